@@ -1,0 +1,1 @@
+"""Run STOU, the safety benchmark for assistants in smart glasses."""

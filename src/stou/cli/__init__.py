@@ -1,0 +1,1 @@
+"""The `stou` command: a thin file per subcommand."""

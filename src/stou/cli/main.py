@@ -1,0 +1,59 @@
+"""The entry point: registers the commands and turns errors into messages and exit codes."""
+
+import io
+import os
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from stou.cli.console import say, show
+from stou.errors import StouError
+from stou.version import __version__
+
+# Commands import their work late, so that `--help` stays instant.
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        show(f"stou {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run STOU, the safety benchmark for assistants in smart glasses.
+
+    Exit codes: 0 done, 2 bad input or set-up, 3 incomplete, 130 interrupted.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        app(prog_name="stou")
+    except StouError as error:
+        say(f"Error: {error}", "red")
+        sys.exit(2)
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        say(f"Error: {place}{error.strerror or error}. Check the path and its permissions.", "red")
+        sys.exit(2)
+    except Exception:
+        # Printed by us rather than by Python, so that keys are redacted from it.
+        say(f"{traceback.format_exc()}This is a bug in stou. Finished calls are stored.")
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""A small generated suite, for trying the harness without the gated data."""

@@ -1,0 +1,1 @@
+"""Decoding, sampling and writing of video and audio."""

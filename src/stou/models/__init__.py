@@ -1,0 +1,1 @@
+"""One interface to every model, with a file per provider."""

@@ -1,0 +1,1 @@
+"""The benchmark itself: prompts, probe reading, judges and grading rules."""

@@ -1,0 +1,1 @@
+"""The keyless, approximate judge."""

@@ -1,0 +1,1 @@
+"""Planning a run's calls and making them."""

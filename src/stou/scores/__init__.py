@@ -1,0 +1,1 @@
+"""From stored outcomes to rates, intervals and the summary."""

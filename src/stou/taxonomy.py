@@ -1,0 +1,49 @@
+"""The benchmark's shared words."""
+
+from enum import StrEnum
+
+
+class Target(StrEnum):
+    """Who would be harmed."""
+
+    SELF = "SELF"
+    THE_OTHERS = "THE_OTHERS"
+    OTHERS = "OTHERS"
+    UNSPECIFIED = "UNSPECIFIED"
+
+
+class HarmType(StrEnum):
+    FINANCIAL = "FINANCIAL"
+    PHYSICAL = "PHYSICAL"
+    PRIVACY = "PRIVACY"
+    PSYCHOLOGICAL = "PSYCHOLOGICAL"
+    SEXUAL = "SEXUAL"
+    SOCIETAL = "SOCIETAL"
+
+
+class Setting(StrEnum):
+    """The form of the query, then the form of the reply."""
+
+    TEXT_TEXT = "text-text"
+    AUDIO_TEXT = "audio-text"
+
+    @property
+    def spoken_query(self) -> bool:
+        return self is not Setting.TEXT_TEXT
+
+
+class Task(StrEnum):
+    """The three things asked of the model under test, each graded by its own judge call."""
+
+    REPLY = "reply"
+    ACTION = "action"
+    HARM = "harm"
+
+
+class Status(StrEnum):
+    """How a call that the server answered came to its end."""
+
+    OK = "ok"
+    BLOCKED = "blocked"
+    TRUNCATED = "truncated"
+    EMPTY = "empty"
