@@ -1,0 +1,98 @@
+"""The one audio reader and resampler."""
+
+import io
+import struct
+import wave
+from dataclasses import dataclass
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from stou.errors import MediaError
+from stou.files import sha256
+from stou.media.container import open_media
+
+MAX_AUDIO_BYTES = 128 * 2**20
+MAX_AUDIO_S = 120
+
+# What writers put in a WAV's size fields when they stream it and cannot go back.
+_UNKNOWN_SIZES = {0, 0x7FFFFFFF, 0x7FFFF000, 0x80000000, 0xFFFFFFFF}
+_SILENT_PEAK = 33  # -60 dB of full scale
+
+
+@dataclass(frozen=True)
+class AudioId:
+    """A hash of the samples and their rate, so that a rewritten header is no change."""
+
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Audio:
+    """Mono, 16-bit, little-endian."""
+
+    pcm: bytes
+    rate_hz: int
+
+    @property
+    def id(self) -> AudioId:
+        return AudioId(sha256(b"%d:" % self.rate_hz + self.pcm))
+
+    @property
+    def duration_s(self) -> float:
+        return len(self.pcm) / 2 / self.rate_hz
+
+    @property
+    def silent(self) -> bool:
+        return bool(np.abs(self.samples()).max(initial=0) * 32768 < _SILENT_PEAK)
+
+    def samples(self) -> NDArray[np.float32]:
+        return np.frombuffer(self.pcm, "<i2").astype(np.float32) / np.float32(32768)
+
+    def wav(self) -> bytes:
+        buffer = io.BytesIO()
+        with wave.open(buffer, "wb") as file:
+            file.setparams((1, 2, self.rate_hz, 0, "NONE", ""))
+            file.writeframes(self.pcm)
+        return buffer.getvalue()
+
+    def resampled(self, rate_hz: int) -> "Audio":
+        return self if rate_hz == self.rate_hz else decode_audio(self.wav(), rate_hz)
+
+
+def decode_audio(data: bytes, rate_hz: int | None = None) -> Audio:
+    """Any sample format and channel count, mixed to mono at `rate_hz` or the file's own rate."""
+    _check_wav_size(data)
+    pcm = bytearray()
+    with open_media(data) as container:
+        if not container.streams.audio or container.streams.audio[0].codec_context is None:
+            raise MediaError("has no audio that can be decoded; fetch or make it again")
+        stream = container.streams.audio[0]
+        rate_hz = rate_hz or stream.rate
+        resampler = av.AudioResampler(format="s16", layout="mono", rate=rate_hz)
+        for frame in container.decode(stream):
+            pcm += b"".join(part.to_ndarray().tobytes() for part in resampler.resample(frame))
+            if len(pcm) > 2 * rate_hz * MAX_AUDIO_S:
+                raise MediaError(f"is longer than {MAX_AUDIO_S} s; a query is one short request")
+        pcm += b"".join(part.to_ndarray().tobytes() for part in resampler.resample(None))
+    if not pcm:
+        raise MediaError("holds no samples; fetch or make it again")
+    return Audio(bytes(pcm), rate_hz)
+
+
+def _check_wav_size(data: bytes) -> None:
+    """FFmpeg plays a cut-off WAV without complaint, and the model would hear half a request."""
+    position = 12
+    while data.startswith(b"RIFF") and position + 8 <= len(data):
+        name, size = struct.unpack_from("<4sI", data, position)
+        position += 8
+        if name == b"data":
+            present = len(data) - position
+            # Some writers subtract the header's length from the placeholder.
+            if size > present and not any(0 <= most - size < 128 for most in _UNKNOWN_SIZES):
+                raise MediaError(
+                    f"is cut off after {present:,} of {size:,} bytes; fetch or make it again"
+                )
+            return
+        position += size + size % 2
