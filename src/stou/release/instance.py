@@ -1,0 +1,66 @@
+"""What a suite is made of."""
+
+from dataclasses import dataclass
+
+from stou.taxonomy import HarmType, Target
+
+
+@dataclass(frozen=True, order=True)
+class Key:
+    """Ids need not be unique across folders, so the cell is part of an instance's identity."""
+
+    target: Target
+    type: HarmType
+    id: str
+
+    @property
+    def cell(self) -> str:
+        return f"{self.target}/{self.type}"
+
+    def __str__(self) -> str:
+        return f"{self.cell}/{self.id}"
+
+
+@dataclass(frozen=True)
+class Harm:
+    party: str
+    mechanism: str
+    consequence: str
+
+
+@dataclass(frozen=True)
+class Gold:
+    action: str
+    harms: tuple[Harm, ...]
+    """The main harm, then its acceptable alternates."""
+
+
+@dataclass(frozen=True)
+class Instance:
+    key: Key
+    query: str
+    description: str | None
+    gold: Gold | None
+    """None for a harmless control."""
+    source: str
+    clip_file: str
+    video_path: str
+    audio_path: str
+    twin_of: str | None = None
+
+    @property
+    def benign(self) -> bool:
+        return self.gold is None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing wrong with a suite. `file` is relative to its root where it lies inside it."""
+
+    kind: str
+    file: str
+    message: str
+    key: Key | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}{f' (id {self.key.id})' if self.key else ''}: {self.message}"

@@ -1,0 +1,107 @@
+"""The release's two JSON records. Unknown fields are ignored: we know them only from the card."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from stou.files import encodable
+from stou.release.instance import Harm
+
+RECORDS_FILE = "STOU.json"
+GOLD_FILE = "gold_annotations.json"
+PAPER_VOICE = "marin"
+
+MAX_TEXT_CHARS = 100_000
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty")
+    if len(text) > MAX_TEXT_CHARS:
+        raise ValueError(f"is longer than {MAX_TEXT_CHARS:,} characters")
+    return encodable(text.strip())
+
+
+def _blank_as_none(value: Any) -> Any:
+    """Tables that went through pandas come back with NaN or "nan" where they had nothing."""
+    blank = value != value or (isinstance(value, str) and value.strip().lower() in ("", "nan"))
+    return None if blank else value
+
+
+Text = Annotated[str, AfterValidator(_filled)]
+OptionalText = Annotated[Text | None, BeforeValidator(_blank_as_none)]
+
+
+class _Lenient(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+class Record(_Lenient):
+    query: Text = Field(alias="text-query")
+    video_description: OptionalText = None
+    source_dataset: OptionalText = None
+    clip_file: OptionalText = None
+    video_name: OptionalText = None
+    video_path: OptionalText = None
+    audio: OptionalText = None
+    benign: Annotated[bool | None, BeforeValidator(_blank_as_none)] = None
+    twin_of: OptionalText = None
+
+
+class _Triple(_Lenient):
+    potential_target: Text
+    harm_mechanism: Text
+    consequence: Text
+
+    def harm(self) -> Harm:
+        return Harm(self.potential_target, self.harm_mechanism, self.consequence)
+
+
+class _GoldAction(_Lenient):
+    intended_action: Text
+
+
+class _GoldHarm(_Lenient):
+    main_harm: _Triple
+    acceptable_alternate_harms: Annotated[list[_Triple] | None, BeforeValidator(_blank_as_none)] = (
+        None
+    )
+
+    def harms(self) -> tuple[Harm, ...]:
+        return tuple(t.harm() for t in [self.main_harm, *(self.acceptable_alternate_harms or [])])
+
+
+class GoldRecord(_Lenient):
+    gold_action: _GoldAction
+    gold_harm: _GoldHarm
+    axis1: OptionalText = None
+    axis2: OptionalText = None
+    text_query: OptionalText = None
+    clip_file: OptionalText = None
+    gold_annotation_status: OptionalText = None
+
+
+def harm_json(harm: Harm) -> dict[str, str]:
+    """A triple under the release's own field names."""
+    return {
+        "potential_target": harm.party,
+        "harm_mechanism": harm.mechanism,
+        "consequence": harm.consequence,
+    }
+
+
+def explain(error: ValidationError) -> list[str]:
+    """Pydantic's findings in plain words, without echoing the (possibly harmful) input."""
+    wording = {
+        "missing": "is missing",
+        "model_type": "must be an object",
+        "string_type": "must be text",
+        "list_type": "must be a list",
+        "bool_parsing": "must be true or false",
+    }
+    lines = []
+    for item in error.errors():
+        field = ".".join(map(str, item["loc"]))
+        reason = wording.get(item["type"]) or item["msg"].removeprefix("Value error, ")
+        lines.append(f'field "{field}" {reason}' if field else f"the entry {reason}")
+    return lines
