@@ -1,0 +1,135 @@
+"""Encodes a clip as upright H.264 and AAC in MP4, in memory, so that no half file can exist."""
+
+import io
+from dataclasses import dataclass
+from fractions import Fraction
+
+import av
+import numpy as np
+from av.filter import Graph
+from av.video.frame import PictureType
+from numpy.typing import NDArray
+
+from stou.errors import MediaError
+from stou.media.frames import MAX_PIXELS
+
+# A faster preset than x264's default, at a lower rate factor: benchmarks/cutting.py weighs them.
+_X264 = {"preset": "superfast", "crf": "21"}
+_AAC = {"aac_coder": "fast", "b": "128k"}
+_COLOUR_TAGS = ("color_range", "colorspace", "color_primaries", "color_trc")
+_TURNS: dict[int, list[tuple[str, str | None]]] = {
+    0: [],
+    90: [("transpose", "cclock")],
+    180: [("hflip", None), ("vflip", None)],
+    270: [("transpose", "clock")],
+}
+
+Stereo = NDArray[np.float32]
+"""Two rows of samples from -1 to 1."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    mp4: bytes
+    frames: int
+    frozen_s: float
+    """The longest time for which one picture is repeated, because the source has no other."""
+
+
+class ClipEncoder:
+    """Takes one picture per tick of `fps`, then the sound."""
+
+    def __init__(self, fps: Fraction, audio_rate_hz: int | None) -> None:
+        self.frames = 0
+        self._fps = fps
+        self._buffer = io.BytesIO()
+        self._container = av.open(self._buffer, "w", format="mp4")
+        self._video = self._container.add_stream("libx264", fps, options=dict(_X264))
+        # Clips are cut in parallel, and one thread gives the same bytes on every run.
+        self._video.codec_context.thread_count = 1
+        self._audio = None
+        if audio_rate_hz:
+            self._audio = self._container.add_stream("aac", audio_rate_hz, options=dict(_AAC))
+        self._graph: Graph | None = None
+        self._shape: tuple[object, ...] = ()
+        self._last: tuple[av.VideoFrame, av.VideoFrame] | None = None
+        self._repeats = self._most_repeats = 0
+
+    def add(self, picture: av.VideoFrame, rotation: int = 0) -> None:
+        """`rotation` is the counterclockwise turn, in degrees, that makes `picture` upright."""
+        if self._last and self._last[0] is picture:
+            frame = self._last[1]
+            self._repeats += 1
+            self._most_repeats = max(self._most_repeats, self._repeats)
+        else:
+            frame = self._convert(picture, round(rotation / 90) * 90 % 360)
+            self._last, self._repeats = (picture, frame), 0
+        if self.frames == 0:
+            self._video.width, self._video.height = frame.width, frame.height
+            self._video.pix_fmt = frame.format.name
+            for tag in _COLOUR_TAGS:
+                setattr(self._video.codec_context, tag, getattr(frame, tag))
+        frame.pts, frame.time_base = self.frames, 1 / self._fps
+        frame.pict_type = PictureType.NONE  # or x264 would obey the source's frame types
+        self._container.mux(self._video.encode(frame))
+        self.frames += 1
+
+    def finish(self, sound: Stereo | None = None) -> Cut:
+        self._container.mux(self._video.encode(None))
+        if self._audio is not None and sound is not None:
+            samples = av.AudioFrame.from_ndarray(sound, format="fltp", layout="stereo")
+            samples.sample_rate, samples.pts = self._audio.rate, 0
+            self._container.mux(self._audio.encode(samples))
+            self._container.mux(self._audio.encode(None))
+        self._container.close()
+        return Cut(self._buffer.getvalue(), self.frames, float(self._most_repeats / self._fps))
+
+    def _convert(self, picture: av.VideoFrame, rotation: int) -> av.VideoFrame:
+        shape = (picture.width, picture.height, picture.format.name, rotation)
+        if self._graph is None or shape != self._shape:
+            self._graph, self._shape = self._filters(picture, rotation), shape
+        self._graph.vpush(picture)
+        return self._graph.vpull()
+
+    def _filters(self, picture: av.VideoFrame, rotation: int) -> Graph:
+        width, height = picture.width, picture.height
+        if width * height > MAX_PIXELS:
+            raise MediaError(f"is {width}x{height}, larger than 8K; scale it down")
+        # 4:2:0, which every player takes, needs even sizes. Cropping a line blurs nothing.
+        steps: list[tuple[str, str | None]] = [("crop", f"{width & ~1}:{height & ~1}:0:0")]
+        if picture.format.is_rgb:
+            steps += [("scale", "out_color_matrix=bt601:out_range=tv"), ("format", "yuv420p")]
+        steps += _TURNS[rotation]
+        formats = "yuv420p|yuvj420p"
+        if self.frames:  # Ego4D videos are joined from parts, which need not match.
+            steps.append(("scale", f"{self._video.width}:{self._video.height}"))
+            formats = str(self._video.pix_fmt)
+        graph = Graph()
+        graph.threads = 1
+        source = graph.add(
+            "buffer",
+            f"video_size={width}x{height}:pix_fmt={picture.format.name}:time_base=1/1000:"
+            f"colorspace={int(picture.colorspace)}:range={int(picture.color_range)}",
+        )
+        filters = [graph.add(*step) for step in [*steps, ("format", formats)]]
+        graph.link_nodes(source, *filters, graph.add("buffersink")).configure()
+        return graph
+
+
+class SoundTrack:
+    """Lays blocks of samples on a timeline by their timestamps; what none covers is silence."""
+
+    def __init__(self, length_s: Fraction, rate_hz: int) -> None:
+        self.samples: Stereo = np.zeros((2, max(1, round(length_s * rate_hz))), np.float32)
+        self._rate_hz = rate_hz
+        self._next: int | None = None
+
+    def place(self, at_s: float, block: Stereo) -> None:
+        start = round(at_s * self._rate_hz)
+        # Timestamps jitter, and following them to the sample would put a click between blocks.
+        if self._next is not None and abs(start - self._next) < self._rate_hz // 200:
+            start = self._next
+        self._next = start + block.shape[1]
+        first, last = max(start, 0), min(self._next, self.samples.shape[1])
+        if first < last:
+            self.samples[:, first:last] = block[:, first - start : last - start]
