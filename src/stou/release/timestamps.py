@@ -106,6 +106,8 @@ def _window(row: Row) -> Window:
         raise _RowError("has more cells than the header; quote any cell that holds the delimiter")
     for column in _REQUIRED[:3]:
         _check_name(row, column)
+    if _source(row) in RELEASE_SOURCES and row["source_id"].startswith("-"):
+        raise _RowError("source_id starts with '-', which downloaders take for an option; mend it")
     start_s, end_s = _seconds(row, "start_sec"), _seconds(row, "end_sec")
     length_s = end_s - start_s
     if not MIN_CLIP_S <= length_s <= MAX_CLIP_S:
