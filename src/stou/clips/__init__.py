@@ -1,0 +1,1 @@
+"""Recreating a suite's clips from their source recordings."""

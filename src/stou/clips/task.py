@@ -1,0 +1,131 @@
+"""One clip: keep it if it is good, or else cut, check and write it."""
+
+import glob
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import lru_cache
+from pathlib import Path
+
+from stou.clips.receipt import split_receipt, window_id, with_receipt
+from stou.clips.sources import SOURCES
+from stou.errors import MediaError, StouError
+from stou.files import FileError, read_bytes, sha256, write_file
+from stou.media.clip_check import ClipFacts, examine_clip
+from stou.media.encoder import Cut
+from stou.media.frames import MAX_CLIP_BYTES
+from stou.media.mp4 import cut_mp4
+from stou.media.vrs import AriaRecording
+from stou.release.timestamps import Window
+
+# Other tools' clips are kept if this close in length: moviepy drops a frame, of 0.1 s at most.
+_LENGTH_TOLERANCE_S = 0.15
+_REMARK_FROZEN_S = 1
+_REMARK_ORIGIN_NS = 100_000_000
+
+
+class State(Enum):
+    CUT = auto()
+    KEPT = auto()
+    SKIPPED = auto()
+    FAILED = auto()
+
+
+@dataclass(frozen=True)
+class Task:
+    path: Path
+    window: Window
+    recording: Path | None
+    """None if the clip is only to be checked."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    task: Task
+    state: State
+    remark: str = ""
+    """Why it failed, or what is odd about a clip that is otherwise good."""
+
+
+def make_clip(task: Task) -> Outcome:
+    if kept := _keep(task):
+        return kept
+    if task.recording is None:
+        return Outcome(task, State.SKIPPED)
+    try:
+        cut, remarks = _cut(task.recording, task.window)
+    except MediaError as error:
+        return Outcome(task, State.FAILED, f"{task.recording} {error}")
+    except OSError as error:
+        return Outcome(task, State.FAILED, f"{task.recording} cannot be read ({error.strerror})")
+    try:
+        facts = examine_clip(cut.mp4)
+        if facts.frames != cut.frames:
+            raise MediaError(f"has {facts.frames} frames in place of {cut.frames}")
+    except MediaError as error:
+        return Outcome(task, State.FAILED, f"the clip cut from {task.recording} {error}")
+    remark = "; ".join([*_blank(facts), *_gaps(cut, facts, task.window), *remarks])
+    try:
+        for left_by_a_kill in task.path.parent.glob(f".{glob.escape(task.path.name)}.*.part"):
+            left_by_a_kill.unlink(missing_ok=True)
+        write_file(task.path, with_receipt(cut.mp4, task.window, remark))
+    except (StouError, OSError) as error:
+        return Outcome(task, State.FAILED, str(error))
+    return Outcome(task, State.CUT, remark)
+
+
+def _keep(task: Task) -> Outcome | None:
+    try:
+        mp4, receipt = split_receipt(read_bytes(task.path, MAX_CLIP_BYTES))
+        if receipt:
+            good = (receipt.window, receipt.sha256) == (window_id(task.window), sha256(mp4))
+            return Outcome(task, State.KEPT, receipt.remark) if good else None
+        facts = examine_clip(mp4)
+    except (FileError, MediaError):
+        return None
+    if abs(_shortfall_s(facts, task.window)) > _LENGTH_TOLERANCE_S:
+        return None
+    return Outcome(task, State.KEPT, "".join(_blank(facts)))
+
+
+def _cut(recording: Path, window: Window) -> tuple[Cut, list[str]]:
+    if not recording.is_file():
+        raise MediaError("is missing; --plan prints the command that downloads it")
+    if not SOURCES[window.source].aria:
+        return cut_mp4(recording, window.start_s, window.end_s), []
+    aria = _open_aria(recording)
+    origin_ns = aria.origin_ns if window.origin_ns is None else window.origin_ns
+    start_ns, end_ns = window.start_ns, window.end_ns
+    if start_ns is None or end_ns is None:
+        start_ns, end_ns = (origin_ns + round(s * 1e9) for s in (window.start_s, window.end_s))
+    remarks = []
+    if aria.has_sound and abs(aria.origin_ns - origin_ns) > _REMARK_ORIGIN_NS:
+        remarks.append(
+            f"its recording starts {(aria.origin_ns - origin_ns) / 1e9:+.2f} s from "
+            "time_origin_ns, so it may be another version"
+        )
+    return aria.cut(start_ns, end_ns), remarks
+
+
+@lru_cache(maxsize=1)
+def _open_aria(recording: Path) -> AriaRecording:
+    return AriaRecording(recording)
+
+
+def _shortfall_s(facts: ClipFacts, window: Window) -> float:
+    return window.end_s - window.start_s - facts.length_s
+
+
+def _blank(facts: ClipFacts) -> list[str]:
+    if not facts.blank:
+        return []
+    extent = "throughout" if facts.blank == facts.sampled else "in part"
+    return [f"blank {extent} ({facts.blank} of {facts.sampled} sampled frames), probably redacted"]
+
+
+def _gaps(cut: Cut, facts: ClipFacts, window: Window) -> list[str]:
+    remarks = []
+    if cut.frozen_s >= _REMARK_FROZEN_S:
+        remarks.append(f"frozen for {cut.frozen_s:.1f} s, where its recording has no frames")
+    if (short_s := _shortfall_s(facts, window)) > _LENGTH_TOLERANCE_S:
+        remarks.append(f"{short_s:.1f} s short, because its recording ends")
+    return remarks

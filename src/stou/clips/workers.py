@@ -1,0 +1,80 @@
+"""Runs tasks in worker processes, so that a decoder that crashes costs one clip.
+
+`ProcessPoolExecutor` would fail every waiting task after one crash, and its workers outlive a
+parent that is killed.
+"""
+
+import multiprocessing
+import os
+import signal
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from multiprocessing.connection import Connection, wait
+
+from stou.clips.task import Outcome, State, Task
+
+Work = Callable[[Task], Outcome]
+
+
+def run_tasks(work: Work, tasks: Iterable[Task], workers: int) -> Generator[Outcome, None, None]:
+    """Outcomes as they come. Tasks start in order; `work` must be importable by name."""
+    waiting = deque(tasks)
+    busy: dict[object, tuple[_Worker, Task]] = {}
+    idle: list[_Worker] = []
+    try:
+        while waiting or busy:
+            while waiting and len(busy) < workers:
+                worker = idle.pop() if idle else _Worker(work)
+                busy[worker.pipe] = (worker, waiting[0])
+                worker.pipe.send(waiting.popleft())
+            for pipe in wait([worker.pipe for worker, _ in busy.values()]):
+                worker, task = busy.pop(pipe)
+                try:
+                    outcome = worker.pipe.recv()
+                    idle.append(worker)
+                except (EOFError, OSError):
+                    worker.stop()
+                    outcome = _crashed(task, f"exit code {worker.process.exitcode}")
+                yield outcome
+    finally:
+        for worker in [*idle, *(worker for worker, _ in busy.values())]:
+            worker.stop()
+
+
+class _Worker:
+    def __init__(self, work: Work) -> None:
+        # Not fork: the progress bar's thread may hold a lock.
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(work, theirs), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
+
+
+def _serve(work: Work, pipe: "Connection[Outcome, Task]") -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+    # projectaria-tools logs dozens of lines per file from C++, and has no switch for it.
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+    while True:
+        task = pipe.recv()  # raises, and so ends this process, once the parent is gone
+        try:
+            outcome = work(task)
+        except Exception as error:
+            outcome = _crashed(task, f"{type(error).__name__}: {error}")
+        pipe.send(outcome)
+
+
+def _crashed(task: Task, cause: str) -> Outcome:
+    return Outcome(
+        task,
+        State.FAILED,
+        f"reading {task.recording or task.path} crashed ({cause}); download it again, or lower "
+        "--num-workers if memory ran out",
+    )

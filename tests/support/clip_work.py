@@ -1,0 +1,14 @@
+"""Stand-ins for cutting, in a module that worker processes can import."""
+
+import os
+import signal
+
+from stou.clips.task import Outcome, State, Task
+
+
+def misbehave_by_name(task: Task) -> Outcome:
+    if task.path.name == "dies":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if task.path.name == "raises":
+        raise KeyError("surprise")
+    return Outcome(task, State.CUT, str(os.getpid()))
