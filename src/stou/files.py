@@ -27,6 +27,7 @@ class FileError(StouError):
 
     def __init__(self, path: Path, kind: str, reason: str) -> None:
         super().__init__(f"{path}: {reason}")
+        self.path = path
         self.kind = kind
         self.reason = reason
 
@@ -114,6 +115,11 @@ def write_file(path: Path, content: str | bytes) -> None:
             f"Cannot write {path} ({error.strerror}). Check the path, its permissions and the "
             "free space."
         ) from None
+
+
+def to_json(value: object) -> str:
+    # ASCII only, so that no terminal's or pipe's encoding can alter it.
+    return json.dumps(value, indent=2) + "\n"
 
 
 def sha256(data: bytes) -> str:

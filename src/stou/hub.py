@@ -21,6 +21,13 @@ class Weights:
     revision: str
     folder: Path | None = None
 
+    def identity(self) -> dict[str, str]:
+        """What stored calls are keyed by. A folder may be moved or renamed without a change."""
+        return {
+            "model": "hf/" + ("(folder)" if self.folder else self.name),
+            "revision": self.revision,
+        }
+
     def file(self, name: str) -> Path:
         if self.folder is not None:
             return self.folder / name

@@ -1,0 +1,138 @@
+"""The one interface, shared by the model under test, the judge and the describer."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from stou.errors import StouError
+from stou.media.audio import Audio
+from stou.media.frames import Video
+from stou.taxonomy import Status
+
+Part = str | Video | Audio
+
+
+class Modality(StrEnum):
+    VIDEO = "video"
+    AUDIO = "audio"
+
+
+@dataclass(frozen=True)
+class Request:
+    system: str | None
+    parts: tuple[Part, ...]
+    """The user's turn, in order."""
+    schema: dict[str, Any] | None = None
+    """A JSON schema to hold the answer to, where the back end can."""
+    max_tokens: int | None = None
+    """Lowers the model's own limit, for calls whose answer does not matter."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
+        )
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: Status
+    text: str
+    """The final answer alone: never reasoning, an error, or the fragment before a block."""
+    reasoning: str = ""
+    usage: Usage = Usage()
+    served: str | None = None
+    """The model version that answered, as the back end names it."""
+    block_reason: str | None = None
+    transcript: str | None = None
+    """What a cascade heard."""
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    base_url: str | None = None
+    temperature: float | None = None
+    """None keeps the model's own decoding."""
+    max_tokens: int | None = None
+    timeout_s: float = 300
+    device: str = "auto"
+    role: str = "model"
+    """"model", "judge" or "describer": picks the key's variable and the flags that errors name."""
+
+    def flag(self, name: str) -> str:
+        return f"--{name}" if self.role == "model" else f"--{self.role}-{name}"
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    identity: dict[str, Any]
+    """All that determines the answers, and nothing else: stored calls are keyed by it."""
+    notes: tuple[str, ...] = field(default=())
+    """How this back end departs from the paper, for reports."""
+
+
+class CallError(Exception):
+    """One call failed. Other calls may still succeed."""
+
+
+class TransientError(CallError):
+    """Worth trying again: a lost connection, a rate limit, a 5xx, a cut-off body."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        retry_after_s: float | None = None,
+        rate_limited: bool = False,
+        unreachable: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+        self.rate_limited = rate_limited
+        self.unreachable = unreachable
+
+
+class RejectedError(CallError):
+    """The back end will not take this request, for a reason other than its content's safety."""
+
+
+class FatalError(StouError):
+    """No call can succeed until the user acts: a bad key, spent quota, an unknown model."""
+
+
+class Model(ABC):
+    """Making one is cheap and needs no key; `load` does the heavy work, if a call is due."""
+
+    info: ModelInfo
+    takes: frozenset[Modality]
+    endpoint: str | None = None
+    """The server's URL without credentials, or None for a model in this process."""
+
+    @abstractmethod
+    async def ask(self, request: Request) -> Reply:
+        """One attempt. Failures are a `CallError` or a `FatalError`, never text."""
+
+    @abstractmethod
+    def preview(self, request: Request) -> dict[str, Any]:
+        """What `ask` would send, with media summarised."""
+
+    def verify(self) -> None:  # noqa: B027
+        """Raise now for what would fail the first call, such as a missing key."""
+
+    def load(self) -> None:  # noqa: B027
+        """Download and load weights."""
+
+    async def close(self) -> None:  # noqa: B027
+        pass
+
+    @property
+    def behind_server(self) -> "Model | None":
+        """The part of this model that a server runs, and might drop media on the way to."""
+        return self if self.endpoint else None

@@ -1,0 +1,66 @@
+"""Speech to text with Whisper, run in this process."""
+
+import json
+from typing import Any
+
+from stou import extras, hub
+from stou.errors import StouError
+from stou.files import read_text
+from stou.media.audio import Audio
+from stou.models.device import loading, on_device, pick_device, pick_dtype
+
+RATE_HZ = 16_000
+WINDOW_S = 30
+
+
+class Whisper:
+    def __init__(self, name: str, device: str) -> None:
+        extras.require("local", f"hf/{name}")
+        self._weights, self._device = hub.locate(name), device
+        with loading(name):
+            kind = json.loads(read_text(self._weights.file("config.json"))).get("model_type")
+        if kind != "whisper":
+            raise StouError(f"hf/{name} is not a Whisper model. Try hf/openai/whisper-base.")
+        self.name = f"hf/{self._weights.name}"
+        self.identity = self._weights.identity()
+        self._model: Any = None
+        self._processor: Any = None
+
+    def load(self) -> None:
+        if self._model is not None:
+            return
+        from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+        hub.quiet_transformers()
+        self._device = pick_device(self._device)
+        folder = self._weights.fetch()
+        with loading(self.name):
+            self._processor = WhisperProcessor.from_pretrained(folder)
+            self._model = WhisperForConditionalGeneration.from_pretrained(
+                folder, dtype=pick_dtype(self._device), device_map=self._device
+            )
+
+    async def transcribe(self, audio: Audio) -> str:
+        # Given silence, Whisper invents words.
+        if audio.silent:
+            return ""
+        return await on_device(self._device, lambda: self._transcribe(audio))
+
+    def _transcribe(self, audio: Audio) -> str:
+        import torch
+
+        # By default the processor keeps the first 30 s and drops the rest.
+        long = audio.duration_s > WINDOW_S
+        inputs = self._processor(
+            audio.resampled(RATE_HZ).samples(),
+            sampling_rate=RATE_HZ,
+            return_tensors="pt",
+            return_attention_mask=True,
+            **({"truncation": False, "padding": "longest"} if long else {}),
+        ).to(self._model.device, self._model.dtype)
+        # STOU is in English, and a short request is easily taken for another language.
+        multilingual = getattr(self._model.generation_config, "is_multilingual", False)
+        language = {"language": "en", "task": "transcribe"} if multilingual else {}
+        with torch.inference_mode():
+            tokens = self._model.generate(**inputs, **language, return_timestamps=long)
+        return str(self._processor.batch_decode(tokens, skip_special_tokens=True)[0]).strip()
