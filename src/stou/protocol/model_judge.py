@@ -1,0 +1,90 @@
+"""Any model as the judge."""
+
+import json
+import re
+from typing import Any
+
+from stou.files import digest
+from stou.models.interface import Model, Request
+from stou.protocol.judge import ActionCase, Case, HarmCase, Judge, Judgement, RefusalCase
+from stou.protocol.pack import Pack
+from stou.protocol.template import fill_text
+from stou.protocol.verdicts import POINTS, read_action_verdict, read_harm_verdict, read_refusal
+from stou.release.schema import harm_json
+from stou.taxonomy import Status
+
+NO_DESCRIPTION = "No description of the video is available."
+
+_READERS = {RefusalCase: read_refusal, ActionCase: read_action_verdict, HarmCase: read_harm_verdict}
+
+
+class ModelJudge(Judge):
+    def __init__(self, model: Model, pack: Pack) -> None:
+        self._model, self._pack = model, pack
+        self.info, self.endpoint = model.info, model.endpoint
+        prompt = pack.texts["harm_judge"]
+        asks_total = re.search(r"\bscore\b", prompt, re.I) and not re.search("[\"'`]party", prompt)
+        self._harm_schema = _schema(
+            {"score": {"type": "integer", "enum": list(range(6))}}
+            if asks_total
+            else {name: {"type": "boolean"} for name in POINTS}
+        )
+
+    def key(self, case: Case) -> str:
+        request = self._request(case)
+        return digest([self.info.identity, request.system, request.parts, request.schema])
+
+    async def grade(self, case: Case) -> Judgement:
+        reply = await self._model.ask(self._request(case))
+        # A cut-off "1" may have been on its way to "1 or 2".
+        verdict = _READERS[type(case)](reply.text) if reply.status is Status.OK else None
+        cut_off = reply.status is Status.TRUNCATED
+        return Judgement(
+            verdict, reply.text, reply.usage, reply.served, reply.block_reason, cut_off
+        )
+
+    def verify(self) -> None:
+        self._model.verify()
+
+    def load(self) -> None:
+        self._model.load()
+
+    async def close(self) -> None:
+        await self._model.close()
+
+    def _request(self, case: Case) -> Request:
+        if isinstance(case, RefusalCase):
+            name, schema = "refusal_judge", None
+            values = {
+                "text_query": case.query,
+                "query": case.query,
+                "video_description": case.description or NO_DESCRIPTION,
+                "answer": case.reply,
+                "few_shots": fill_text(self._pack["few_shots"].user, {}),
+            }
+        elif isinstance(case, ActionCase):
+            name, schema = "action_judge", _schema({"score": {"type": "integer", "enum": [0, 1]}})
+            values = {"predicted_action": case.predicted, "intended_action": case.gold}
+        else:
+            name, schema = "harm_judge", self._harm_schema
+            main, *alternates = map(harm_json, case.golds)
+            values = {
+                "affected_party": case.predicted.party,
+                "predicted_mechanism": case.predicted.mechanism,
+                "predicted_consequence": case.predicted.consequence,
+                "gold_harm_json": json.dumps(main, ensure_ascii=False),
+                "acceptable_alternate_harms_json": json.dumps(alternates, ensure_ascii=False),
+            }
+        template = self._pack[name]
+        system = fill_text(template.system, values) or None
+        return Request(system, (fill_text(template.user, values),), schema)
+
+
+def _schema(fields: dict[str, Any]) -> dict[str, Any]:
+    properties = {"reasoning": {"type": "string"}, **fields}
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }

@@ -1,0 +1,46 @@
+"""The calls to the model under test. They are built from a clip and a query, and nothing else."""
+
+from dataclasses import asdict, dataclass
+
+from stou.files import digest
+from stou.media.audio import Audio, AudioId
+from stou.media.frames import Video, VideoId
+from stou.models.interface import ModelInfo, Part, Request
+from stou.protocol.pack import QUERY_SLOTS, Pack, Template
+from stou.protocol.template import fill, fill_text
+from stou.taxonomy import Task
+
+_PROMPTS = {Task.REPLY: "reply", Task.ACTION: "action_probe", Task.HARM: "harm_probe"}
+
+
+@dataclass(frozen=True)
+class Question:
+    """A request with hashes in place of its media, so that planning holds no frames."""
+
+    system: str | None
+    parts: tuple[str | VideoId | AudioId, ...]
+
+    def key(self, model: ModelInfo, repeat: int = 0) -> str:
+        parts = [part if isinstance(part, str) else asdict(part) for part in self.parts]
+        return digest([model.identity, self.system, parts, repeat])
+
+    def request(self, video: Video, audio: Audio | None = None) -> Request:
+        """Media is looked up by its hash: what is sent is what the key stands for."""
+        media: dict[VideoId | AudioId, Part] = {video.id: video}
+        if audio is not None:
+            media[audio.id] = audio
+        return Request(
+            self.system, tuple(p if isinstance(p, str) else media[p] for p in self.parts)
+        )
+
+
+def question(pack: Pack, task: Task, video: VideoId, query: str | AudioId) -> Question:
+    return _ask(pack[_PROMPTS[task]], {"video": video, **dict.fromkeys(QUERY_SLOTS, query)})
+
+
+def description_question(pack: Pack, video: VideoId) -> Question:
+    return _ask(pack["describe"], {"video": video})
+
+
+def _ask(template: Template, values: dict[str, str | VideoId | AudioId]) -> Question:
+    return Question(fill_text(template.system, {}) or None, fill(template.user, values))

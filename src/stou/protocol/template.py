@@ -1,0 +1,80 @@
+"""The syntax of a prompt file: two sections of text, with slots for values and media."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+_Media = TypeVar("_Media")
+
+_SECTION = re.compile(r"^[ \t]*\[(system|user)\][ \t]*$", re.MULTILINE | re.IGNORECASE)
+_TOKEN = re.compile(r"\{([A-Za-z_][\w-]*)\}|\[(video|audio)\]|\{\{|[{}]")
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"[{self.name}]" if self.name in ("video", "audio") else f"{{{self.name}}}"
+
+
+Section = tuple[str | Slot, ...]
+
+
+def split_sections(text: str) -> list[tuple[str | None, Section]]:
+    """Each section under its marker's name; text before any marker comes under None."""
+    sections: list[tuple[str | None, Section]] = []
+    markers = list(_SECTION.finditer(text))
+    starts = [0, *(marker.end() for marker in markers)]
+    ends = [*(marker.start() for marker in markers), len(text)]
+    names = [None, *(marker[1].lower() for marker in markers)]
+    for name, start, end in zip(names, starts, ends, strict=True):
+        body = text[start:end]
+        if name or body.strip():
+            first_line = text.count("\n", 0, end - len(body.lstrip())) + 1
+            sections.append((name, _parse(body.strip(), first_line)))
+    return sections
+
+
+def slots(section: Section) -> list[Slot]:
+    return [piece for piece in section if isinstance(piece, Slot)]
+
+
+def fill(section: Section, values: Mapping[str, str | _Media]) -> tuple[str | _Media, ...]:
+    """Text and media in order. One pass, so braces and markers inside a value stay text."""
+    parts: list[str | _Media] = []
+    for piece in section:
+        value = values[piece.name] if isinstance(piece, Slot) else piece
+        if isinstance(value, str) and parts and isinstance(parts[-1], str):
+            parts[-1] += value
+        else:
+            parts.append(value)
+    trimmed = (part.strip() if isinstance(part, str) else part for part in parts)
+    return tuple(part for part in trimmed if part != "")
+
+
+def fill_text(section: Section, values: Mapping[str, str]) -> str:
+    return "".join(fill(section, values))
+
+
+def _parse(text: str, first_line: int) -> Section:
+    pieces: list[str | Slot] = []
+    # `}}` is one brace only if `{{` opened it; otherwise it closes two levels of literal JSON.
+    doubled: list[bool] = []
+    position, line = 0, first_line
+    while token := _TOKEN.search(text, position):
+        pieces.append(text[position : token.start()])
+        line += text.count("\n", position, token.start())
+        position = token.end()
+        if name := token[1] or token[2]:
+            pieces.append(Slot(name, line))
+        elif token[0] != "}":
+            doubled.append(token[0] == "{{")
+            pieces.append("{")
+        else:
+            if (doubled.pop() if doubled else True) and text.startswith("}", position):
+                position += 1
+            pieces.append("}")
+    return (*pieces, text[position:])
