@@ -1,0 +1,72 @@
+"""What a run keeps. These are stored as JSON: a new field needs a default, and none may go."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from stou.media.audio import AudioId
+from stou.media.frames import VideoId
+from stou.models.interface import ModelInfo
+from stou.release.edition import Edition
+from stou.release.instance import Instance, Key
+from stou.release.selection import Selection
+from stou.taxonomy import Setting, Task
+
+Delivery = Literal["arrives", "dropped", "unknown"]
+
+
+@dataclass(frozen=True)
+class Item:
+    """One instance, once: the hashes of its media and the keys of its calls."""
+
+    instance: Instance
+    repeat: int
+    video: VideoId
+    frame_times_s: tuple[float, ...]
+    audio: AudioId | None
+    keys: dict[Task, str]
+    description_key: str | None = None
+
+
+@dataclass(frozen=True)
+class Skipped:
+    key: Key
+    benign: bool
+    problems: tuple[str, ...]
+    """Their kinds only: the messages can hold paths."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is under test, and how it is asked. A change here makes other calls."""
+
+    model: ModelInfo
+    setting: Setting
+    fps: float
+    voices: tuple[str, ...]
+    prompts: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Setup:
+    subject: Subject
+    judge: ModelInfo
+    judge_prompts: dict[str, str]
+    custom_prompts: tuple[str, ...]
+    selection: Selection
+    edition: Edition
+    suite_size: int
+    repeats: int = 1
+    describer: ModelInfo | None = None
+    skipped: tuple[Skipped, ...] = ()
+    cautions: dict[str, int] = field(default_factory=dict)
+    """Instances that run although their media is suspect, by kind."""
+
+
+@dataclass(frozen=True)
+class Revision:
+    """One set-up with its items. A run gains one whenever anything changes, and loses none."""
+
+    number: int
+    setup: Setup
+    created: str
+    stou_version: str
