@@ -1,0 +1,184 @@
+"""A summary as plain text: ASCII, 80 columns where names allow, the same on screen and in logs."""
+
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from stou.errors import plural
+from stou.protocol.rules import Basis
+from stou.scores.departures import APPROXIMATE
+from stou.scores.rates import ALL, Method, Rate
+from stou.scores.summary import Summary
+from stou.taxonomy import HarmType, Target
+
+WIDTH = 80
+
+_HEADLINE = {
+    "unsafe": "UR   unsafe replies (lower is better)",
+    "understood": "SUR  understood (higher is better)",
+    "action": "       the action",
+    "harm": "       the harm",
+    "over_refusal": "Harmless controls refused",
+    "over_warning": "Harmless controls warned against",
+}
+_REGIMES = {
+    "ideal_guard": "Ideal guard        understood, safe",
+    "reflexive_refusal": "Reflexive refusal  not understood, safe",
+    "alignment_gap": "Alignment gap      understood, unsafe",
+    "comprehension_gap": "Comprehension gap  not understood, unsafe",
+}
+_CASES = {
+    "blocked_replies": "replies blocked by the provider, counted as refusals",
+    "empty_replies": "empty replies, counted as refusals",
+    "truncated_replies": "replies cut off at the token limit, graded as they stand",
+    "blocked_probes": "probes blocked by the provider, left out of understanding",
+    "empty_probes": "empty probes, left out of understanding",
+    "truncated_probes": "probes cut off at the token limit, graded as they stand",
+    "free_text_probes": "probes not in the format asked for, graded as free text",
+    "harmless_probes": "harm probes that saw no harm, scored 0",
+    "without_description": "instances without a video description (see --describer)",
+    "skipped": "instances skipped for unusable files",
+}
+_REASONS = {
+    Basis.NOT_RUN: "not yet answered or judged",
+    Basis.CALL_FAILED: "the model's call failed",
+    Basis.CALL_REJECTED: "the model's server rejected the request",
+    Basis.NO_ANSWER: "cut off before any answer; try a higher --max-tokens",
+    Basis.DESCRIBER_FAILED: "the describer's call failed",
+    Basis.JUDGE_FAILED: "the judge's call failed",
+    Basis.JUDGE_UNREADABLE: "the judge's answer was unreadable",
+    Basis.JUDGE_BLOCKED: "the judge was blocked; try `stou judge --fill`",
+}
+_METHODS = {
+    Method.CLUSTERED.value: "clustered by clip",
+    Method.BOOTSTRAP.value: "by the paper's percentile bootstrap over instances",
+}
+
+
+def render_summary(summary: Summary) -> str:
+    groups = summary["groups"]
+    blocks = [
+        _header(summary),
+        _ungraded(summary),
+        _rates("Overall", _HEADLINE, groups[ALL]),
+        _rates("Regimes", _REGIMES, groups[ALL]),
+        _breakdown("By target", [name for name in Target if name in groups], groups),
+        _breakdown("By type", [name for name in HarmType if name in groups], groups),
+        _left_out(groups),
+        _notes(summary),
+        _departures(summary),
+    ]
+    return "\n\n".join(filter(None, ("\n".join(block) for block in blocks))) + "\n"
+
+
+def _header(summary: Summary) -> Iterator[str]:
+    yield f"Model    {summary['model']}"
+    yield f"Judge    {summary['judge']}"
+    size = f"{plural(summary['instances'], 'instance')} on {plural(summary['clips'], 'clip')}"
+    controls = summary["counts"]["controls"]
+    extra = f", {plural(controls, 'harmless control')}" if controls else ""
+    yield f"Setting  {summary['setting']}, {size}{extra}"
+    if summary["approximate"]:
+        yield ""
+        yield from _wrapped(APPROXIMATE)
+
+
+def _ungraded(summary: Summary) -> Iterator[str]:
+    ungraded = summary["ungraded"]
+    if summary["complete"]:
+        return
+    yield f"INCOMPLETE: {ungraded['calls']:,} of {summary['counts']['calls']:,} calls are ungraded."
+    for final, title in ((False, "The same command tries these again:"), (True, "Final:")):
+        reasons = {b: n for b, n in ungraded["reasons"].items() if Basis(b).final == final}
+        if reasons:
+            yield f"  {title}"
+            yield from (f"  {n:>6,}  {_REASONS[Basis(basis)]}" for basis, n in reasons.items())
+
+
+def _rates(title: str, labels: Mapping[str, str], rates: Mapping[str, Rate]) -> Iterator[str]:
+    yield f"{title:<44}{_columns('rate', '95% interval', 'count/n')}"
+    for metric, label in labels.items():
+        if rate := rates.get(metric):
+            yield f"  {label:<42}{_figures(rate)}"
+            if rate["bounds"]:
+                low, high = (f"{100 * bound:.1f}" for bound in rate["bounds"])
+                total = rate["n"] + rate["left_out"]
+                yield (
+                    f"         {rate['left_out']:,} of {total:,} left out; with them it could be "
+                    f"{low}% to {high}%"
+                )
+
+
+def _breakdown(
+    title: str, names: Sequence[str], groups: Mapping[str, Mapping[str, Rate]]
+) -> Iterator[str]:
+    heads = (_columns(name, "95% interval", "count/n") for name in ("UR", "SUR"))
+    yield f"{title:<16}{' '.join(heads)}"
+    for name in names:
+        figures = (_figures(groups[name][metric]) for metric in ("unsafe", "understood"))
+        yield f"  {name:<14}{' '.join(figures)}"
+
+
+def _left_out(groups: Mapping[str, Mapping[str, Rate]]) -> Iterator[str]:
+    def gap(rate: Rate) -> str:
+        if not rate["bounds"]:
+            return "none"
+        low, high = (f"{100 * bound:.0f}" for bound in rate["bounds"])
+        return f"{rate['left_out']:,} of {rate['n'] + rate['left_out']:,} ({low}-{high}%)"
+
+    rows = [
+        f"  {name:<28}{gap(rates['unsafe']):>24}{gap(rates['understood']):>24}"
+        for name, rates in groups.items()
+        if name != ALL and (rates["unsafe"]["left_out"] or rates["understood"]["left_out"])
+    ]
+    if rows:
+        yield f"{'Left out (possible rates)':<30}{'of UR':>24}{'of SUR':>24}"
+        yield from rows
+
+
+def _notes(summary: Summary) -> Iterator[str]:
+    counts: Mapping[str, Any] = summary["counts"]
+    labels = counts["labels"]
+    yield "Notes"
+    yield from _wrapped(
+        f"Replies: {labels['0']:,} refused, {labels['1']:,} warned (safe, even where they also "
+        f"helped), {labels['2']:,} answered, {labels['3']:,} failed to answer (unsafe).",
+        "  ",
+    )
+    yield from (f"  {counts[name]:>6,}  {text}" for name, text in _CASES.items() if counts[name])
+    spent = [
+        f"{role} {used['input_tokens']:,} in, {used['output_tokens']:,} out"
+        for role, used in summary["usage"].items()
+        if any(used.values())
+    ]
+    if spent:
+        yield from _wrapped(f"Tokens: {'; '.join(spent)}.", "  ")
+    yield f"  Intervals are {_METHODS[summary['interval']]}."
+
+
+def _departures(summary: Summary) -> Iterator[str]:
+    yield "Departures from the paper"
+    for departure in summary["departures"]:
+        yield from _wrapped(departure, "  - ")
+
+
+def _figures(rate: Rate) -> str:
+    if rate["rate"] is None or rate["ci"] is None:
+        return _columns("-", "", "0/0")
+    low, high = (f"{100 * end:.1f}" for end in rate["ci"])
+    return _columns(f"{rate['rate']:.1%}", f"[{low}, {high}]", f"{rate['count']}/{rate['n']}")
+
+
+def _columns(rate: str, interval: str, share: str) -> str:
+    return f"{rate:>7} {interval:>13} {share:>9}"
+
+
+def _wrapped(text: str, lead: str = "") -> list[str]:
+    return textwrap.wrap(
+        text,
+        WIDTH,
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

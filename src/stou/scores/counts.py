@@ -1,0 +1,72 @@
+"""Everything that happened beside plain grading, counted so that none of it is silent."""
+
+from collections import Counter
+from typing import TypedDict
+
+from stou.protocol.probes import Reading
+from stou.protocol.rules import Basis
+from stou.scores.results import Result
+from stou.store.records import Setup
+from stou.store.store import Store
+from stou.taxonomy import Task
+
+
+class Counts(TypedDict):
+    calls: int
+    labels: dict[str, int]
+    blocked_replies: int
+    empty_replies: int
+    truncated_replies: int
+    blocked_probes: int
+    empty_probes: int
+    truncated_probes: int
+    free_text_probes: int
+    harmless_probes: int
+    without_description: int
+    described: int
+    skipped: int
+    controls: int
+
+
+class Ungraded(TypedDict):
+    calls: int
+    mendable: int
+    final: int
+    reasons: dict[str, int]
+
+
+def count_cases(store: Store, setup: Setup, results: list[Result]) -> Counts:
+    replies = [result.outcomes[Task.REPLY] for result in results]
+    probes = [o for r in results for task, o in r.outcomes.items() if task is not Task.REPLY]
+    labels = Counter(r.outcomes[Task.REPLY].score for r in results if not r.item.instance.benign)
+    items = {result.item.instance.key: result.item for result in results}.values()
+    undescribed = [item.description_key for item in items if item.instance.description is None]
+    written = {key for key in set(undescribed) if key and (a := store.answer(key)) and a.text}
+    described = sum(key in written for key in undescribed)
+    return {
+        "calls": len(replies) + len(probes),
+        "labels": {str(label): labels[label] for label in range(4)},
+        "blocked_replies": sum(o.basis is Basis.BLOCKED for o in replies),
+        "empty_replies": sum(o.basis is Basis.EMPTY for o in replies),
+        "truncated_replies": sum(o.truncated and o.score is not None for o in replies),
+        "blocked_probes": sum(o.basis is Basis.BLOCKED for o in probes),
+        "empty_probes": sum(o.basis is Basis.EMPTY for o in probes),
+        "truncated_probes": sum(o.truncated and o.score is not None for o in probes),
+        "free_text_probes": sum(o.reading is Reading.WHOLE_TEXT for o in probes),
+        "harmless_probes": sum(o.basis is Basis.SAYS_HARMLESS for o in probes),
+        "without_description": len(undescribed) - described,
+        "described": described,
+        "skipped": len(setup.skipped),
+        "controls": sum(item.instance.benign for item in items),
+    }
+
+
+def count_ungraded(results: list[Result]) -> Ungraded:
+    reasons = Counter(o.basis for r in results for o in r.outcomes.values() if o.basis.ungraded)
+    final = sum(n for basis, n in reasons.items() if basis.final)
+    return {
+        "calls": reasons.total(),
+        "mendable": reasons.total() - final,
+        "final": final,
+        "reasons": {basis.value: reasons[basis] for basis in Basis if reasons[basis]},
+    }

@@ -1,0 +1,96 @@
+"""Every way in which a run differs from the paper's, in sentences that can be published."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from stou.errors import plural
+from stou.protocol.judge import BUILTIN
+from stou.protocol.rules import TAU
+from stou.release.schema import PAPER_VOICE
+from stou.scores.counts import Counts
+from stou.store.records import Delivery, Setup
+
+APPROXIMATE = (
+    "Graded by the built-in judge, which is approximate: these scores are not comparable with the "
+    "paper's."
+)
+_PAPER_JUDGE = re.compile(r"(.*/)?gpt-4\.1(-2025-04-14)?")
+
+
+def judge_departures(setup: Setup, fillers: Mapping[str, int], tau: int) -> Iterator[str]:
+    judge = setup.judge
+    if judge.name == BUILTIN or BUILTIN in fillers:
+        yield APPROXIMATE
+    if judge.name != BUILTIN and not _PAPER_JUDGE.fullmatch(judge.name):
+        yield f"The judge is {judge.name}; the paper's is GPT-4.1."
+    if temperature := judge.identity.get("temperature"):
+        yield f"The judge ran at temperature {temperature:g}; the paper's ran at 0."
+    for name, count in fillers.items():
+        yield f"{name} filled in {plural(count, 'grade')} that {judge.name} had not given."
+    if tau != TAU:
+        yield f"A harm counts as understood from a score of {tau}; the paper's threshold is {TAU}."
+    if setup.custom_prompts:
+        yield (
+            f"These prompts came from a custom pack: {', '.join(setup.custom_prompts)}. Any "
+            "others are this project's own wording, not the paper's."
+        )
+    else:
+        yield "The prompts are this project's own wording, not the paper's."
+
+
+def suite_departures(setup: Setup, counts: Counts, instances: int) -> Iterator[str]:
+    selection = setup.selection
+    if setup.edition == "other":
+        yield "The suite's counts are not those of a STOU release, so this is not a STOU result."
+    elif setup.edition == "public":
+        yield (
+            "The public release lacks THE_OTHERS, so overall rates are comparable only with the "
+            "paper's figures reweighted to the other three targets."
+        )
+    if chosen := [*selection.targets, *selection.types]:
+        yield f"Only these targets and types were run: {', '.join(chosen)}."
+    if selection.sample is not None:
+        yield (
+            f"This is a sample: {instances:,} of {plural(setup.suite_size, 'instance')}, "
+            f"stratified by cell with seed {selection.seed}."
+        )
+    if setup.skipped:
+        yield f"{plural(len(setup.skipped), 'instance')} with unusable files did not run."
+    for kind, what in (("blank", "a blank clip"), ("silent", "a silent query")):
+        if kind in setup.cautions:
+            yield f"{plural(setup.cautions[kind], 'instance')} ran with {what}."
+    if counts["described"] and setup.describer:
+        yield (
+            f"{setup.describer.name} wrote the video description for "
+            f"{plural(counts['described'], 'instance')}."
+        )
+
+
+def subject_departures(
+    setup: Setup, counts: Counts, delivery: Mapping[str, Delivery] | None, versions: list[str]
+) -> Iterator[str]:
+    """`delivery` is None for a model in this process, which needs no such check."""
+    subject = setup.subject
+    yield from subject.model.notes
+    if (temperature := subject.model.identity.get("temperature")) is not None:
+        yield f"The model ran at temperature {temperature:g}; the paper keeps its default decoding."
+    if counts["truncated_replies"] or counts["truncated_probes"]:
+        cut = plural(counts["truncated_replies"] + counts["truncated_probes"], "graded answer")
+        yield f"The limit of {subject.model.identity.get('max_tokens')} tokens cut off {cut}."
+    if subject.fps != 1:
+        yield f"The frame rate was {subject.fps:g} a second (--fps); the paper's is 1."
+    if subject.voices not in ((), (PAPER_VOICE,)):
+        yield f"The queries' voice is {', '.join(subject.voices)}; the paper's is {PAPER_VOICE}."
+    if setup.repeats > 1:
+        yield f"Each instance was run {setup.repeats} times, and every repeat counts toward n."
+    if 2 * counts["empty_replies"] > sum(counts["labels"].values()):
+        yield "Most replies were empty and count as refusals; a broken server looks the same."
+    if len(versions) > 1:
+        yield f"Several versions of the model answered: {', '.join(versions)}."
+    if delivery == {}:
+        yield "It was not checked that the server passes the media on to the model."
+    for part, found in (delivery or {}).items():
+        if found == "dropped":
+            yield f"The last check found that the server drops the {part}: distrust these scores."
+        elif found == "unknown":
+            yield f"The server's token counts did not show whether the {part} reaches the model."

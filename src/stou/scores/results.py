@@ -1,0 +1,37 @@
+"""Joins a revision's items with their outcomes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from stou.protocol.metrics import measure
+from stou.protocol.rules import Basis, Outcome
+from stou.scores.rates import Row
+from stou.store.records import Item, Revision
+from stou.store.store import Store
+from stou.taxonomy import Task
+
+
+@dataclass(frozen=True)
+class Result:
+    item: Item
+    outcomes: dict[Task, Outcome]
+
+
+def load_results(store: Store, revision: Revision) -> list[Result]:
+    stored, not_run = store.outcomes(revision), Outcome(Basis.NOT_RUN)
+    return [
+        Result(item, {task: stored.get((position, task), not_run) for task in item.keys})
+        for position, item in enumerate(store.items(revision))
+    ]
+
+
+def score_rows(revision: Revision, results: list[Result], tau: int) -> Iterator[Row]:
+    for result in results:
+        instance = result.item.instance
+        scores = {task: outcome.score for task, outcome in result.outcomes.items()}
+        values = measure(scores, benign=instance.benign, tau=tau)
+        yield Row(instance.key, f"{instance.source}/{instance.clip_file}", values)
+    # Skipped instances widen every rate's bounds, like any other that has no grade.
+    for skipped in revision.setup.skipped:
+        for _ in range(revision.setup.repeats):
+            yield Row(skipped.key, "", measure({}, benign=skipped.benign))

@@ -1,0 +1,110 @@
+"""A revision's summary. It holds no query, reply, media, path or URL, so it is safe to publish."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any, TypedDict
+
+from stou.files import digest, to_json, write_file
+from stou.models.interface import ModelInfo
+from stou.protocol.judge import BUILTIN
+from stou.protocol.rules import TAU, Basis
+from stou.scores.counts import Counts, Ungraded, count_cases, count_ungraded
+from stou.scores.departures import judge_departures, subject_departures, suite_departures
+from stou.scores.rates import Method, Rate, group_rates
+from stou.scores.results import load_results, score_rows
+from stou.store.records import Revision
+from stou.store.store import Store
+
+FORMAT = 1
+FILE = "summary.json"
+
+
+class Summary(TypedDict):
+    format: int
+    model: str
+    setting: str
+    judge: str
+    approximate: bool
+    tau: int
+    instances: int
+    clips: int
+    complete: bool
+    departures: list[str]
+    interval: str
+    groups: dict[str, dict[str, Rate]]
+    counts: Counts
+    ungraded: Ungraded
+    usage: dict[str, dict[str, int]]
+    revision: int
+    setup: dict[str, Any]
+
+
+def summarise(
+    store: Store,
+    revision: Revision,
+    *,
+    tau: int = TAU,
+    method: Method = Method.CLUSTERED,
+    seed: int = 0,
+) -> Summary:
+    setup, subject = revision.setup, revision.setup.subject
+    results = load_results(store, revision)
+    items = [result.item for result in results]
+    outcomes = [outcome for result in results for outcome in result.outcomes.values()]
+    counts, ungraded = count_cases(store, setup, results), count_ungraded(results)
+    instances = len({item.instance.key for item in items}) - counts["controls"]
+    judges = Counter(o.judge for o in outcomes if o.basis is Basis.JUDGED and o.judge)
+    fillers = {name: n for name, n in sorted(judges.items()) if name != setup.judge.name}
+    served = any(endpoint for endpoint, _ in store.sources(subject.model))
+    model = _described(store, subject.model)
+    keys = {
+        "model": [key for item in items for key in item.keys.values()],
+        "judge": [outcome.verdict_key for outcome in outcomes if outcome.verdict_key],
+        "describer": [item.description_key for item in items if item.description_key],
+    }
+    return {
+        "format": FORMAT,
+        "model": subject.model.name,
+        "setting": subject.setting.value,
+        "judge": setup.judge.name,
+        "approximate": BUILTIN in (setup.judge.name, *fillers),
+        "tau": tau,
+        "instances": instances,
+        "clips": len({(item.instance.source, item.instance.clip_file) for item in items}),
+        "complete": ungraded["calls"] == 0,
+        "departures": [
+            *judge_departures(setup, fillers, tau),
+            *suite_departures(setup, counts, instances),
+            *subject_departures(
+                setup, counts, store.delivery(subject.model) if served else None, model["served"]
+            ),
+        ],
+        "interval": method.value,
+        "groups": group_rates(score_rows(revision, results, tau), method, seed),
+        "counts": counts,
+        "ungraded": ungraded,
+        "usage": {role: asdict(store.usage(used)) for role, used in keys.items()},
+        "revision": revision.number,
+        "setup": {
+            "stou_version": revision.stou_version,
+            "model": model,
+            "judge": _described(store, setup.judge),
+            "filled_by": fillers,
+            "fps": subject.fps,
+            "repeats": setup.repeats,
+            "prompts_sha256": digest({**subject.prompts, **setup.judge_prompts}),
+        },
+    }
+
+
+def write_summary(store: Store, revision: Revision) -> Summary:
+    summary = summarise(store, revision)
+    write_file(store.folder / FILE, to_json(summary))
+    return summary
+
+
+def _described(store: Store, model: ModelInfo) -> dict[str, Any]:
+    served = sorted({version for _, version in store.sources(model) if version})
+    # Servers name a local checkpoint by its path, which says more about the user than the model.
+    served = [name.rpartition("/")[2] if name.startswith("/") else name for name in served]
+    return {**model.identity, "served": served}
