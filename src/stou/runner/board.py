@@ -1,0 +1,69 @@
+"""The outcomes of the revision being worked on, with the running figures that users watch."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from stou.listener import Listener
+from stou.models.interface import Usage
+from stou.protocol.metrics import measure
+from stou.protocol.rules import Outcome
+from stou.store.records import Item, Revision
+from stou.store.store import Place, Store
+
+
+class Board:
+    def __init__(
+        self, store: Store, revision: Revision, items: Sequence[Item], listener: Listener
+    ) -> None:
+        self.items = items
+        self.outcomes = store.outcomes(revision)
+        self.open: list[Place] = [
+            (position, task)
+            for position, item in enumerate(items)
+            for task in item.keys
+            if (position, task) not in self.outcomes or self.outcomes[position, task].basis.ungraded
+        ]
+        self.calls = 0
+        self._store, self._revision, self._listener = store, revision, listener
+        self._total = sum(len(item.keys) for item in items)
+        self._done = self._total - len(self.open)
+        self._usage = Usage()
+        self._ungraded = 0
+        self._tally: Counter[tuple[str, bool | None]] = Counter()
+        for position in range(len(items)):
+            self._tally.update(self._measure(position))
+
+    def spent(self, usage: Usage) -> None:
+        self.calls += 1
+        self._usage += usage
+        self.show()
+
+    def settle(self, place: Place, outcome: Outcome) -> None:
+        position, task = place
+        self._store.put_outcome(self._revision, place, self.items[position].keys[task], outcome)
+        self._tally.subtract(self._measure(position))
+        self.outcomes[place] = outcome
+        self._tally.update(self._measure(position))
+        self._done += 1
+        self._ungraded += outcome.basis.ungraded
+        self.show()
+
+    def show(self) -> None:
+        figures = [
+            self._rate("UR", "unsafe"),
+            self._rate("SUR", "understood"),
+            f"tokens {self._usage.input_tokens:,} in, {self._usage.output_tokens:,} out",
+            *([f"{self._ungraded:,} ungraded"] if self._ungraded else []),
+        ]
+        self._listener.progress("Answered and graded", self._done, self._total, " | ".join(figures))
+
+    def _rate(self, label: str, metric: str) -> str:
+        count = self._tally[metric, True]
+        n = count + self._tally[metric, False]
+        return f"{label} {count / n:.1%} of {n:,}" if n else f"{label} -"
+
+    def _measure(self, position: int) -> list[tuple[str, bool | None]]:
+        item = self.items[position]
+        found = {task: self.outcomes.get((position, task)) for task in item.keys}
+        scores = {task: outcome.score for task, outcome in found.items() if outcome}
+        return list(measure(scores, benign=item.instance.benign).items())

@@ -1,0 +1,190 @@
+"""Makes a revision's open calls: model and judge work at the same time, joined by a queue."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import partial
+
+from stou.listener import Listener
+from stou.models.interface import CallError, Model, RejectedError, Request
+from stou.protocol.judge import Judge
+from stou.protocol.rules import Basis, Outcome
+from stou.runner.asking import Call, stream_requests
+from stou.runner.board import Board
+from stou.runner.changes import Provenance
+from stou.runner.delivery import check_delivery
+from stou.runner.empties import EmptyGuard
+from stou.runner.grading import Grader
+from stou.runner.line import Halt, HaltedError, Line
+from stou.runner.options import JudgeOptions, RunOptions
+from stou.runner.plan import Asker
+from stou.store.store import Place, Store
+from stou.taxonomy import Task
+
+# When a run stops itself, calls in flight are already paid for; they get this long to be stored.
+GRACE_S = 10
+
+
+@dataclass(frozen=True)
+class Asking:
+    asker: Asker
+    clips: list[list[Call]]
+    guard: EmptyGuard
+    check: bool
+
+    def due(self) -> list[Model]:
+        """The models that have a call to make."""
+        describing = {call.task is None for calls in self.clips for call in calls}
+        describer = [self.asker.describer] if self.asker.describer and True in describing else []
+        return [self.asker.model] * (False in describing) + describer
+
+
+class Engine:
+    def __init__(
+        self,
+        store: Store,
+        board: Board,
+        judge: Judge,
+        options: RunOptions | JudgeOptions,
+        listener: Listener,
+        asking: Asking | None = None,
+    ) -> None:
+        self._store, self._board, self._options, self._listener = store, board, options, listener
+        self._judge, self._asking = judge, asking
+        self._halt = Halt()
+        # The limit is per server, so a model and a judge on the same one share it.
+        self._slots: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(options.concurrency)
+        )
+        self._lines: dict[Model | Judge, Line] = {}
+        self._grader = Grader(store, judge, self._add_line(judge, "judge"), board)
+        if asking:
+            self._add_line(asking.asker.model, "model")
+            if asking.asker.describer:
+                self._add_line(asking.asker.describer, "describer")
+        self._requests: asyncio.Queue[tuple[Call, Request] | None] = asyncio.Queue(1)
+        self._gradable: asyncio.Queue[Place | None] = asyncio.Queue()
+        self._unanswered = {
+            call.key for calls in (asking.clips if asking else []) for call in calls
+        }
+        self._waiting: dict[str, list[Place]] = defaultdict(list)
+        self._failed: dict[str, Outcome] = {}
+
+    async def run(self) -> None:
+        """Raises whatever stopped the work. All that finished before then is stored."""
+        work = asyncio.create_task(self._guarded(self._work))
+        halted = asyncio.create_task(self._halt.event.wait())
+        try:
+            await asyncio.wait([work, halted], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([work], timeout=GRACE_S)
+        finally:
+            work.cancel()
+            halted.cancel()
+            await asyncio.gather(work, halted, return_exceptions=True)
+            for party in self._lines:
+                await party.close()
+        if self._halt.reason:
+            raise self._halt.reason
+
+    def _add_line(self, party: Model | Judge, role: str) -> Line:
+        options, endpoint = self._options, party.endpoint
+        self._lines[party] = Line(
+            f"the {role} {party.info.name}{f' at {endpoint}' if endpoint else ''}",
+            Provenance(self._store, party.info, endpoint, same_model=options.same_model),
+            self._slots[endpoint or role],
+            options.retries,
+            self._halt,
+            self._listener,
+        )
+        return self._lines[party]
+
+    async def _work(self) -> None:
+        if self._asking and self._asking.check:
+            for model in self._asking.due():
+                spoken = model is self._asking.asker.model and bool(self._board.items[0].audio)
+                line = self._lines[model]
+                await check_delivery(model, line, self._store, self._listener, spoken=spoken)
+        self._board.show()
+        failures = self._store.last_failures()
+        earlier = {p: outcome.verdict_key or "" for p, outcome in self._board.outcomes.items()}
+        for place in sorted(self._board.open, key=lambda p: failures.get(earlier.get(p, ""), 0)):
+            self._advance(place)
+        count = self._options.concurrency
+        async with asyncio.TaskGroup() as graders:
+            for _ in range(count):
+                graders.create_task(self._grade_all())
+            async with asyncio.TaskGroup() as askers:
+                for _ in range(count):
+                    askers.create_task(self._ask_all())
+                await self._guarded(self._feed)
+                for _ in range(count):
+                    await self._requests.put(None)
+            for _ in range(count):
+                self._gradable.put_nowait(None)
+
+    async def _guarded(self, step: Callable[[], Awaitable[None]]) -> None:
+        """A failure halts the run instead of cancelling it, so other calls can still end."""
+        try:
+            await step()
+        except HaltedError:
+            pass
+        except Exception as error:
+            self._halt.set(error)
+
+    def _advance(self, place: Place) -> None:
+        """Queue a call for grading, or park it behind an answer that it still needs."""
+        item, task = self._board.items[place[0]], place[1]
+        for key in (item.keys[task], item.description_key if task is Task.REPLY else None):
+            if key in self._unanswered:
+                self._waiting[key].append(place)
+                return
+        self._gradable.put_nowait(place)
+
+    async def _feed(self) -> None:
+        if self._asking:
+            async with aclosing(stream_requests(self._asking.asker, self._asking.clips)) as stream:
+                async for pair in stream:
+                    self._halt.check()
+                    await self._requests.put(pair)
+
+    async def _ask_all(self) -> None:
+        while pair := await self._requests.get():
+            await self._guarded(partial(self._ask, *pair))
+
+    async def _ask(self, call: Call, request: Request) -> None:
+        assert self._asking is not None
+        model = self._asking.asker.model if call.task else self._asking.asker.describer
+        assert model is not None
+        line = self._lines[model]
+        try:
+            reply = await line.call(partial(model.ask, request))
+        except CallError as error:
+            basis = Basis.CALL_REJECTED if isinstance(error, RejectedError) else Basis.CALL_FAILED
+            self._store.put_failure(call.key, basis, str(error))
+            self._failed[call.key] = Outcome(basis, message=str(error))
+            line.failed(call.item.video.sha256, str(error))
+        else:
+            line.provenance.saw(reply.served)
+            self._store.put_answer(call.key, model.info, model.endpoint, reply)
+            self._board.spent(reply.usage)
+            line.succeeded()
+            if call.task is Task.REPLY:
+                self._asking.guard.saw(reply.status)
+        self._unanswered.discard(call.key)
+        for place in self._waiting.pop(call.key, []):
+            self._advance(place)
+
+    async def _grade_all(self) -> None:
+        while place := await self._gradable.get():
+            await self._guarded(partial(self._grade, place))
+            await asyncio.sleep(0)  # stored verdicts never wait, and would starve the other tasks
+
+    async def _grade(self, place: Place) -> None:
+        item, task = self._board.items[place[0]], place[1]
+        if reply := self._store.answer(item.keys[task]):
+            self._board.settle(place, await self._grader.grade(item, task, reply))
+        else:
+            earlier = self._board.outcomes.get(place, Outcome(Basis.NOT_RUN))
+            self._board.settle(place, self._failed.get(item.keys[task], earlier))

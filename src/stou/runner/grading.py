@@ -1,0 +1,83 @@
+"""Takes one stored answer to its outcome, calling the judge only if no verdict is stored."""
+
+import asyncio
+from dataclasses import replace
+from functools import partial
+from weakref import WeakValueDictionary
+
+from stou.models.interface import CallError, Reply
+from stou.protocol.judge import Case, Judge
+from stou.protocol.rules import Basis, Outcome, triage
+from stou.runner.board import Board
+from stou.runner.line import Line
+from stou.store.records import Item
+from stou.store.store import Store
+from stou.taxonomy import Task
+
+READING_ATTEMPTS = 3
+
+
+def prepare_case(store: Store, item: Item, task: Task, reply: Reply) -> tuple[Outcome, Case | None]:
+    description = item.instance.description
+    described = store.answer(item.description_key) if item.description_key else None
+    if described:
+        description = described.text or None
+    outcome, case = triage(task, reply, item.instance, description)
+    if case and task is Task.REPLY and item.description_key and not described:
+        return replace(outcome, basis=Basis.DESCRIBER_FAILED), None
+    return outcome, case
+
+
+class Grader:
+    def __init__(self, store: Store, judge: Judge, line: Line, board: Board) -> None:
+        self._store, self._judge, self._line, self._board = store, judge, line, board
+        # Equal cases share a verdict, so the second waits for the first instead of paying again.
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def grade(self, item: Item, task: Task, reply: Reply) -> Outcome:
+        outcome, case = prepare_case(self._store, item, task, reply)
+        if case is None:
+            return outcome
+        key = self._judge.key(case)
+        outcome = replace(outcome, judge=self._judge.info.name, verdict_key=key)
+        async with self._turns.setdefault(key, asyncio.Lock()):
+            if reason := self._store.block_reason(key):
+                return replace(outcome, basis=Basis.JUDGE_BLOCKED, message=reason)
+            if self._store.verdict(key) is None and (failure := await self._call(key, case)):
+                basis, message = failure
+                if basis is not Basis.JUDGE_BLOCKED:
+                    self._line.failed(item.video.sha256, message)
+                return replace(outcome, basis=basis, message=message)
+        verdict = self._store.verdict(key)
+        assert verdict is not None
+        return replace(outcome, basis=Basis.JUDGED, score=verdict.score)
+
+    async def _call(self, key: str, case: Case) -> tuple[Basis, str] | None:
+        """Stores a verdict, or says why there is none."""
+        for _ in range(READING_ATTEMPTS):
+            try:
+                judgement = await self._line.call(partial(self._judge.grade, case))
+            except CallError as error:
+                self._store.put_failure(key, Basis.JUDGE_FAILED, str(error))
+                return Basis.JUDGE_FAILED, str(error)
+            self._line.provenance.saw(judgement.served)
+            if judgement.verdict is not None:
+                self._store.put_verdict(key, self._judge.info, self._judge.endpoint, judgement)
+                self._board.spent(judgement.usage)
+                self._line.succeeded()
+                return None
+            if judgement.block_reason:
+                failure = Basis.JUDGE_BLOCKED, judgement.block_reason
+            else:
+                failure = Basis.JUDGE_UNREADABLE, _unreadable(judgement.raw, judgement.cut_off)
+            self._store.put_failure(key, *failure, judgement.raw, judgement.usage)
+            self._board.spent(judgement.usage)
+            if judgement.block_reason:
+                break
+        return failure
+
+
+def _unreadable(raw: str, cut_off: bool) -> str:
+    if cut_off:
+        return "the judge reached its token limit; raise --judge-max-tokens"
+    return f"no verdict in the judge's answer, {raw[:80]!r}{'...' if len(raw) > 80 else ''}"

@@ -1,0 +1,180 @@
+"""The two jobs from start to end: run a model, and grade stored replies again."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from stou.errors import StouError, bullets
+from stou.listener import Listener
+from stou.models.endpoint import is_local
+from stou.models.spec import open_model, require_senses
+from stou.protocol.judge import BUILTIN, Judge
+from stou.protocol.model_judge import ModelJudge
+from stou.protocol.pack import JUDGE_PROMPTS, Pack, load_pack
+from stou.release.layout import Layout
+from stou.release.reader import read_release
+from stou.release.selection import Selection, select
+from stou.release.source import locate_release
+from stou.runner.asking import due_calls
+from stou.runner.blocking import block_on
+from stou.runner.board import Board
+from stou.runner.changes import describe_changes, refuse_changed_subject
+from stou.runner.empties import EmptyGuard
+from stou.runner.engine import Asking, Engine
+from stou.runner.line import OutageError
+from stou.runner.options import JudgeOptions, RunOptions
+from stou.runner.plan import Asker, Planner, subject_of
+from stou.runner.rehearsal import rehearse
+from stou.scores.summary import Summary, write_summary
+from stou.store.records import Item, Revision, Setup
+from stou.store.store import Store
+
+
+def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
+    """The summary, or for a dry run the calls that would be made."""
+    selection = Selection.parse(options.target, options.type, options.sample, options.seed)
+    release = read_release(locate_release(options.release, listener), options.clips_dir)
+    keys = select(release, selection)
+    pack = load_pack(options.prompts)
+    asker, judge = _open_asker(options, pack, release.layout), _open_judge(options, pack)
+    if not options.dry_run:
+        for model in filter(None, (asker.model, asker.describer)):
+            model.verify()
+        judge.verify()
+    with Store(options.out, "rehearse" if options.dry_run else "create") as store:
+        readable = [release.instances[key] for key in keys if key in release.instances]
+        subject = subject_of(readable, asker, options)
+        if not options.accept_changes:
+            refuse_changed_subject(store, subject)
+        planner = Planner(release, selection, asker, options, listener)
+        setup, items = planner.plan(keys, subject, judge.info, store)
+        guard = EmptyGuard(store, items, allowed=options.allow_empty)
+        guard.set_aside_if_suspect()
+        clips = due_calls(items, set(store.statuses()), store.last_failures())
+        asking = Asking(asker, clips, guard, check=not options.skip_check)
+        if options.dry_run:
+            board = Board(store, store.use_revision(setup, items), items, listener)
+            Engine(store, board, judge, options, listener, asking)  # refuses a changed endpoint
+            _warn_about_licences(asking, listener)
+            return rehearse(store, board, judge, asking)
+        with _working_on(store, setup, items, listener) as (revision, board):
+            engine = Engine(store, board, judge, options, listener, asking)
+            _warn_about_licences(asking, listener)
+            for model in asking.due():
+                model.load()
+            try:
+                _execute(engine, board, judge, listener)
+            finally:
+                diagnosis = guard.set_aside_if_suspect()
+            if diagnosis:
+                raise diagnosis
+        return write_summary(store, revision)
+
+
+def regrade(options: JudgeOptions, listener: Listener) -> Summary:
+    with Store(options.run, "write") as store:
+        source = store.revision(options.revision)
+        setup, items = source.setup, store.items(source)
+        pack = load_pack(options.prompts) if options.prompts else Pack(setup.judge_prompts)
+        judge = _open_judge(options, pack)
+        judge.verify()
+        if options.prompts and not options.fill:
+            kept = (name for name in setup.custom_prompts if name not in JUDGE_PROMPTS)
+            custom = (*kept, *pack.custom(JUDGE_PROMPTS))
+            setup = replace(setup, judge_prompts=pack.subset(JUDGE_PROMPTS), custom_prompts=custom)
+        elif options.prompts:
+            raise StouError("--fill keeps the run's prompts, so that its grades stay alike.")
+        if not options.fill:
+            setup = replace(setup, judge=judge.info)
+        with _working_on(store, setup, items, listener) as (revision, board):
+            # What became of calls without an answer is known only to the revision that made them.
+            answered = store.statuses()
+            for place, outcome in store.outcomes(source).items():
+                if items[place[0]].keys[place[1]] not in answered:
+                    board.outcomes.setdefault(place, outcome)
+            _execute(Engine(store, board, judge, options, listener), board, judge, listener)
+        return write_summary(store, revision)
+
+
+def _open_asker(options: RunOptions, pack: Pack, layout: Layout) -> Asker:
+    spoken = options.chosen_setting().spoken_query
+    if options.voice and not spoken:
+        raise StouError("--voice has no effect on typed queries. Drop it, or change --setting.")
+    model, describer = open_model(options.model, options.model_options()), None
+    require_senses(model, options.model, hearing=spoken)
+    if options.describer:
+        describer = open_model(options.describer, options.describer_options())
+        require_senses(describer, options.describer, hearing=False)
+    return Asker(model, describer, pack, layout, options.voice)
+
+
+def _open_judge(options: RunOptions | JudgeOptions, pack: Pack) -> Judge:
+    if options.judge.strip() != BUILTIN:
+        return ModelJudge(open_model(options.judge, options.judge_options()), pack)
+    from stou.protocol.builtin.judge import BuiltinJudge
+
+    return BuiltinJudge()
+
+
+def _warn_about_licences(asking: Asking, listener: Listener) -> None:
+    for endpoint in sorted({model.endpoint for model in asking.due() if model.endpoint}):
+        if not is_local(endpoint):
+            listener.notice(
+                f"Notice: this run sends the clips' frames to {endpoint}, which is not on this "
+                "machine. The clips' licences apply (Ego4D, AEA and Nymeria+ each have their "
+                "own): make sure that they allow it, and that the provider does not keep or train "
+                "on what it receives."
+            )
+
+
+def _execute(engine: Engine, board: Board, judge: Judge, listener: Listener) -> None:
+    if not board.open:
+        return
+    judge.load()
+    try:
+        block_on(engine.run)
+    except OutageError as error:
+        listener.notice(str(error))
+    failed = {
+        outcome.message: f"{board.items[position].instance.key}, {task}: {outcome.message}"
+        for (position, task), outcome in sorted(board.outcomes.items(), reverse=True)
+        if outcome.basis.ungraded and outcome.message
+    }
+    if failed:
+        listener.notice(
+            f"Examples of calls without a grade:\n{bullets(sorted(failed.values()), 5)}"
+        )
+
+
+@contextmanager
+def _working_on(
+    store: Store, setup: Setup, items: Sequence[Item], listener: Listener
+) -> Iterator[tuple[Revision, Board]]:
+    """Keeps summary.json true however the work ends."""
+    before = store.revisions()
+    revision = store.use_revision(setup, items)
+    new = revision.number not in {known.number for known in before}
+    if new and before:
+        news = describe_changes(store, before[0], setup, items)
+        listener.notice(
+            f"This is revision {revision.number} of {store.folder}: {news}. Stored calls are "
+            f"reused where nothing differs, and `stou report --revision {before[0].number}` still "
+            "shows the last one."
+        )
+    board = Board(store, revision, items, listener)
+    try:
+        write_summary(store, revision)
+        yield revision, board
+    except BaseException:
+        # The first error is the one to show; a full disk would fail these too.
+        with suppress(StouError):
+            store.commit()
+            # A false start, such as a mistyped judge, must not push good results aside.
+            if before and not board.calls and revision.number != before[0].number:
+                if new:
+                    store.drop_revision(revision.number)
+                store.make_latest(before[0].number)
+            write_summary(store, store.revision())
+        raise
+    store.commit()

@@ -1,0 +1,111 @@
+"""The path that every call takes: a limit on calls in flight, retries, and the reasons to stop."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from stou.errors import StouError
+from stou.listener import Listener
+from stou.models.interface import FatalError, TransientError
+from stou.models.retries import Retries
+from stou.runner.changes import Provenance
+
+_Result = TypeVar("_Result")
+
+# Counted in clips, since one oversized clip fails all of its calls and proves nothing.
+FAILING_CLIPS_TO_STOP = 6
+RETRIES_BEFORE_FIRST_CONTACT = 2
+_NOTICE_EVERY_S = 30
+
+
+class OutageError(StouError):
+    """Nothing but failures lately. The run ends as incomplete, rather than as badly set up."""
+
+
+class HaltedError(Exception):
+    """The run is stopping, so this call was not made."""
+
+
+class Halt:
+    """Set once, by whichever task first finds a reason to stop."""
+
+    def __init__(self) -> None:
+        self.reason: Exception | None = None
+        self.event = asyncio.Event()
+
+    def set(self, reason: Exception) -> None:
+        self.reason = self.reason or reason
+        self.event.set()
+
+    def check(self) -> None:
+        if self.reason is not None:
+            raise HaltedError
+
+    async def sleep(self, wait_s: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.event.wait(), wait_s)
+
+
+class Line:
+    """Calls to one model."""
+
+    def __init__(
+        self,
+        who: str,
+        provenance: Provenance,
+        slots: asyncio.Semaphore,
+        retries: int,
+        halt: Halt,
+        listener: Listener,
+    ) -> None:
+        self.provenance = provenance
+        self._who, self._slots, self._halt, self._listener = who, slots, halt, listener
+        self._most_retries = retries
+        self._retries = Retries(self._limit, halt.sleep, self._announce)
+        self._reached = False
+        self._failing: set[str] = set()
+        self._noticed_s = -float(_NOTICE_EVERY_S)
+
+    async def call(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
+        async def unless_halted() -> _Result:
+            self._halt.check()
+            return await attempt()
+
+        # The slot is held through the waits, so that a rate limit also slows new calls.
+        async with self._slots:
+            try:
+                result = await self._retries.call(unless_halted)
+            except TransientError as error:
+                if error.unreachable and not self._reached:
+                    raise FatalError(
+                        f"Cannot reach {self._who}: {error}. Check the base URL, and that the "
+                        "server is running."
+                    ) from None
+                raise
+        self._reached = True
+        return result
+
+    def succeeded(self) -> None:
+        self._failing.clear()
+
+    def failed(self, clip: str, message: str) -> None:
+        self._failing.add(clip)
+        if len(self._failing) >= FAILING_CLIPS_TO_STOP:
+            self._halt.set(
+                OutageError(
+                    f"Stopped early: every call to {self._who} has failed for "
+                    f"{len(self._failing)} clips in a row, the last with: {message}"
+                )
+            )
+
+    def _limit(self, error: TransientError) -> int:
+        if error.unreachable and not self._reached:
+            return min(self._most_retries, RETRIES_BEFORE_FIRST_CONTACT)
+        return self._most_retries
+
+    def _announce(self, error: TransientError, wait_s: float) -> None:
+        if time.monotonic() - self._noticed_s >= _NOTICE_EVERY_S:
+            self._noticed_s = time.monotonic()
+            self._listener.notice(f"Retrying {self._who} in {wait_s:.1f} s: {error}")

@@ -1,0 +1,147 @@
+"""From a release and options to the list of calls, with every input checked on the way."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from stou.errors import StouError, bullets, plural
+from stou.listener import Listener
+from stou.media.frames import VideoId
+from stou.models.interface import Model, ModelInfo
+from stou.protocol.pack import JUDGE_PROMPTS, MODEL_PROMPTS, Pack
+from stou.protocol.questions import Question, description_question, question
+from stou.protocol.rules import tasks_of
+from stou.release.edition import edition_of
+from stou.release.instance import Instance, Key, Problem
+from stou.release.layout import Layout, voice_of
+from stou.release.media import ClipFacts, MediaReport, check_media
+from stou.release.reader import Release
+from stou.release.selection import Selection
+from stou.runner.options import RunOptions
+from stou.store.records import Item, Setup, Skipped, Subject
+from stou.store.store import Store
+from stou.taxonomy import Task
+
+
+@dataclass(frozen=True)
+class Asker:
+    """All that is needed to put an item's questions. Re-grading goes without one."""
+
+    model: Model
+    describer: Model | None
+    pack: Pack
+    layout: Layout
+    voice: str | None
+
+    def question(self, item: Item, task: Task) -> Question:
+        return question(self.pack, task, item.video, item.audio or item.instance.query)
+
+
+def subject_of(instances: list[Instance], asker: Asker, options: RunOptions) -> Subject:
+    setting = options.chosen_setting()
+    voices = {options.voice or voice_of(instance) for instance in instances}
+    return Subject(
+        model=asker.model.info,
+        setting=setting,
+        fps=options.fps,
+        voices=tuple(sorted(voices)) if setting.spoken_query else (),
+        prompts=asker.pack.subset(MODEL_PROMPTS),
+    )
+
+
+@dataclass(frozen=True)
+class Planner:
+    release: Release
+    selection: Selection
+    asker: Asker
+    options: RunOptions
+    listener: Listener
+
+    def plan(
+        self, keys: list[Key], subject: Subject, judge: ModelInfo, store: Store
+    ) -> tuple[Setup, list[Item]]:
+        release, asker = self.release, self.asker
+        readable = [release.instances[key] for key in keys if key in release.instances]
+        clips = store.clips()
+        try:
+            media = check_media(
+                release.layout,
+                readable,
+                self.listener,
+                clips,
+                fps=subject.fps,
+                spoken=subject.setting.spoken_query,
+                voice=asker.voice,
+            )
+        finally:
+            store.put_clips(dict(clips))
+        bad = {key: release.broken[key] for key in keys if key in release.broken} | media.problems
+        usable = [instance for instance in readable if instance.key not in bad]
+        self._refuse_or_skip(bad, len(keys))
+        cautions = {i.key: media.cautions[i.key] for i in usable if i.key in media.cautions}
+        if cautions:
+            self.listener.notice(
+                f"Warning: {plural(len(cautions), 'instance')} will run on media that shows or "
+                f"says nothing:\n{_listed(cautions, 5)}"
+            )
+        used_prompts = [*MODEL_PROMPTS, *JUDGE_PROMPTS, *(["describe"] if asker.describer else [])]
+        harmful = set(release.harmful_keys)
+        setup = Setup(
+            subject=subject,
+            judge=judge,
+            judge_prompts=asker.pack.subset(JUDGE_PROMPTS),
+            custom_prompts=asker.pack.custom(used_prompts),
+            selection=self.selection,
+            edition=edition_of(harmful),
+            suite_size=len(harmful),
+            repeats=self.options.repeats,
+            describer=asker.describer.info if asker.describer else None,
+            skipped=tuple(
+                Skipped(key, key not in harmful, tuple(sorted({p.kind for p in bad[key]})))
+                for key in sorted(bad)
+            ),
+            cautions=dict(Counter(p.kind for found in cautions.values() for p in found)),
+        )
+        # By clip, so that each is decoded once and servers' caches hit.
+        usable.sort(key=lambda instance: (instance.source, instance.clip_file, instance.key))
+        return setup, [item for instance in usable for item in self._items(instance, media, clips)]
+
+    def _items(
+        self, instance: Instance, media: MediaReport, clips: dict[VideoId, ClipFacts]
+    ) -> Iterator[Item]:
+        asker = self.asker
+        video, audio = media.videos[instance.key], media.audios.get(instance.key)
+        description_key = None
+        if asker.describer and instance.description is None:
+            description_key = description_question(asker.pack, video).key(asker.describer.info)
+        for repeat in range(self.options.repeats):
+            keys = {
+                task: question(asker.pack, task, video, audio or instance.query).key(
+                    asker.model.info, repeat
+                )
+                for task in tasks_of(instance)
+            }
+            yield Item(instance, repeat, video, clips[video].times_s, audio, keys, description_key)
+
+    def _refuse_or_skip(self, bad: dict[Key, list[Problem]], total: int) -> None:
+        if not bad:
+            return
+        found = (
+            f"{len(bad):,} of {plural(total, 'instance')} in {self.release.layout.root} cannot "
+            f"be used:\n{_listed(bad, 20)}\n"
+        )
+        if len(bad) == total:
+            raise StouError(f"{found}No call was made. `stou validate` lists every problem.")
+        if not self.options.skip_bad:
+            raise StouError(
+                f"{found}No call was made. Mend the files (`stou validate` lists every problem), "
+                "or add --skip-bad to go on without those instances; the report counts them."
+            )
+        self.listener.notice(f"{found}Going on without them.")
+
+
+def _listed(problems: dict[Key, list[Problem]], most: int) -> str:
+    users = Counter(problem for found in problems.values() for problem in found)
+    return bullets(
+        (f"{problem} [{n} instances]" if n > 1 else problem for problem, n in users.items()), most
+    )
