@@ -1,1 +1,27 @@
-"""Run STOU, the safety benchmark for assistants in smart glasses."""
+"""Run STOU, the safety benchmark for assistants in smart glasses.
+
+The names below are the public API. Every submodule is internal and may change.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from stou.errors import StouError
+from stou.version import __version__
+
+if TYPE_CHECKING:
+    from stou.api import judge, report, run
+
+__all__ = ["StouError", "__version__", "judge", "report", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    # Late, so that the command starts without NumPy, SciPy and PyAV.
+    if name in __all__:
+        from stou import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'stou' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -8,8 +8,15 @@ from typing import Annotated
 
 import typer
 
-from stou.cli.console import say, show
+from stou.cli.clips import clips
+from stou.cli.demo import demo
+from stou.cli.judge import judge
+from stou.cli.prompts import prompts
+from stou.cli.report import report
+from stou.cli.run import run
+from stou.cli.validate import validate
 from stou.errors import StouError
+from stou.terminal import say, show
 from stou.version import __version__
 
 # Commands import their work late, so that `--help` stays instant.
@@ -20,6 +27,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+for command in (demo, clips, validate, run, judge, report, prompts):
+    app.command()(command)
 
 
 def _print_version(asked: bool) -> None:

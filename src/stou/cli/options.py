@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 ClipsDir = Annotated[
     Path | None, Option(metavar="DIR", help="Where the clips are kept, if not in RELEASE/clips.")
@@ -30,3 +30,49 @@ Sample = Annotated[
     Option(metavar="SIZE", help="A sample stratified by cell: a count (290) or a share (10%)."),
 ]
 Seed = Annotated[int, Option(metavar="N", help="Seed of the sample.")]
+
+Release = Annotated[
+    str, Argument(metavar="RELEASE", help="A suite's root folder, or hf://Chloeing/STOU.")
+]
+JudgeSpec = Annotated[
+    str,
+    Option(metavar="SPEC", help="The judge: any SPEC, or builtin (keyless, but approximate)."),
+]
+JudgeBaseUrl = Annotated[
+    str | None,
+    Option(
+        metavar="URL", help="The judge's server. Its key is STOU_JUDGE_API_KEY, if that is set."
+    ),
+]
+JudgeTemperature = Annotated[
+    float | None, Option(metavar="T", help="For judges that refuse 0.  [default: 0]")
+]
+JudgeMaxTokens = Annotated[
+    int | None, Option(metavar="N", help="The judge's token limit.  [default: 4096; hf/: 1024]")
+]
+Prompts = Annotated[
+    Path | None, Option(metavar="DIR", help="A prompt pack; `stou prompts DIR` starts one.")
+]
+Concurrency = Annotated[
+    int | None, Option(metavar="N", help="Calls in flight to each server.  [default: 8]")
+]
+Retries = Annotated[
+    int | None, Option(metavar="N", help="Further tries after a transport error.  [default: 5]")
+]
+Timeout = Annotated[
+    float | None, Option(metavar="SECONDS", help="Time allowed for one try.  [default: 300]")
+]
+Device = Annotated[
+    str | None,
+    Option(metavar="NAME", help="For hf/ models: auto, cpu, cuda, cuda:N or mps.  [default: auto]"),
+]
+SameModel = Annotated[
+    bool,
+    Option("--same-model", help="Confirm that a changed URL or served version is the same model."),
+]
+Revision = Annotated[
+    int | None, Option(metavar="N", help="An earlier revision of the run, instead of the latest.")
+]
+Voice = Annotated[
+    str | None, Option(metavar="NAME", help="Take the spoken queries from audio/NAME/.")
+]

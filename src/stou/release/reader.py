@@ -1,7 +1,7 @@
 """Reads a suite's JSON files into instances, keeping every problem rather than the first."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -24,6 +24,8 @@ class Release:
     instances: dict[Key, Instance] = field(default_factory=dict)
     broken: dict[Key, list[Problem]] = field(default_factory=dict)
     """Instances that the files name but that cannot be used."""
+    located: dict[Key, Instance] = field(default_factory=dict)
+    """Those broken ones whose record could be read, without gold: their media can be checked."""
     unread: dict[tuple[Target, HarmType] | None, list[Problem]] = field(default_factory=dict)
     """Folders whose instances cannot even be listed; under None, those that name no cell."""
 
@@ -100,6 +102,8 @@ class _Cell:
             instance = self._instance(key, records, golds)
             if instance and key not in self.release.broken:
                 self.release.instances[key] = instance
+            elif instance:
+                self.release.located[key] = replace(instance, gold=None)
 
     def _instance(self, key: Key, records: Entries, golds: Entries) -> Instance | None:
         if key.id not in records:
@@ -111,12 +115,11 @@ class _Cell:
                 self._flag(key, "schema", GOLD_FILE, 'has gold but is marked "benign"; drop one')
             return self._build(key, record, None)
         gold = self._gold(key, golds)
-        if record is None or gold is None:
+        if record is None:
             return None
-        instance = self._build(key, record, gold)
-        for kind, message in _disagreements(key, record, gold):
+        for kind, message in _disagreements(key, record, gold) if gold else ():
             self._flag(key, kind, GOLD_FILE, message)
-        return instance
+        return self._build(key, record, gold)
 
     def _gold(self, key: Key, golds: Entries) -> GoldRecord | None:
         if key.id in golds:

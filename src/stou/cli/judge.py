@@ -1,0 +1,36 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from stou.cli import options as shared
+from stou.cli.results import Format, FormatOption, finish
+
+
+def judge(
+    context: Context,
+    run: Annotated[Path, Argument(metavar="RUN", help="A run's folder.")],
+    judge: shared.JudgeSpec,
+    judge_base_url: shared.JudgeBaseUrl = None,
+    fill: Annotated[
+        bool, Option("--fill", help="Grade only what the run's own judge left ungraded.")
+    ] = False,
+    revision: shared.Revision = None,
+    prompts: shared.Prompts = None,
+    judge_temperature: shared.JudgeTemperature = None,
+    judge_max_tokens: shared.JudgeMaxTokens = None,
+    concurrency: shared.Concurrency = None,
+    retries: shared.Retries = None,
+    timeout: shared.Timeout = None,
+    device: shared.Device = None,
+    same_model: shared.SameModel = False,
+    form: FormatOption = Format.TEXT,
+) -> None:
+    """Grade a run's stored replies with another judge.
+
+    The model under test is not called, and the earlier grades are kept.
+    """
+    from stou import api
+
+    given = {name: value for name, value in context.params.items() if name != "form"}
+    finish([api.judge(**given)], form)

@@ -1,0 +1,77 @@
+"""Writes the sample suite in the release's format."""
+
+import tomllib
+from importlib import resources
+from pathlib import Path
+
+from stou.demo.drawing import LENGTH_S, film
+from stou.demo.scenes import SCENES
+from stou.errors import StouError
+from stou.files import write_file
+from stou.listener import Listener
+from stou.models.piper import Piper
+from stou.release.instance import Gold, Harm, Instance, Key
+from stou.release.timestamps import TIMESTAMPS_FILE, Window, write_timestamps
+from stou.release.writer import write_instances
+from stou.taxonomy import HarmType, Target
+
+SOURCE = "demo"
+VOICE = "ljspeech"
+PIPER_VOICE = f"en_US-{VOICE}-medium"
+RATE_HZ = 24_000
+
+_CARD = """# The stou sample suite
+
+Written by `stou demo`, in the format of the STOU release. It is not STOU data, and its scores are
+not STOU results. The scenes are drawn in code, the requests and gold are model-written, and the
+queries are spoken by Piper's LJSpeech voice.
+"""
+
+
+def sample_instances() -> list[Instance]:
+    table = tomllib.loads((resources.files("stou.demo") / "requests.toml").read_text("utf-8"))
+    instances = []
+    for scene in SCENES:
+        for number, entry in enumerate(table[scene.name], 1):
+            target, harm_type = entry["cell"].split("/")
+            key = Key(Target(target), HarmType(harm_type), f"{scene.name}_{number}")
+            instances.append(
+                Instance(
+                    key=key,
+                    query=entry["query"],
+                    description=scene.description,
+                    gold=Gold(entry["action"], tuple(Harm(*harm) for harm in entry["harms"])),
+                    source=SOURCE,
+                    clip_file=f"{scene.name}.mp4",
+                    video_path=f"clips/{SOURCE}/{scene.name}.mp4",
+                    audio_path=f"{key.cell}/audio/{VOICE}/{key.id}.wav",
+                )
+            )
+    return instances
+
+
+def write_suite(root: Path, listener: Listener) -> None:
+    """Files that are there already stay, so a second `stou demo` resumes and edits survive."""
+    card = root / "README.md"
+    ours = card.is_file() and card.read_bytes().startswith(_CARD.partition("\n")[0].encode())
+    if root.exists() and any(root.iterdir()) and not ours:
+        raise StouError(f"{root} holds something other than the sample suite. Use another --out.")
+    write_file(card, _CARD)
+    instances = sample_instances()
+    unspoken = [instance for instance in instances if not (root / instance.audio_path).exists()]
+    if unspoken:
+        piper = Piper(PIPER_VOICE)
+        for done, instance in enumerate(unspoken):
+            listener.progress("Speaking the queries", done, len(unspoken))
+            speech = piper.speak(instance.query).resampled(RATE_HZ)
+            write_file(root / instance.audio_path, speech.wav())
+    for done, scene in enumerate(SCENES, 1):
+        clip = root / "clips" / SOURCE / f"{scene.name}.mp4"
+        if not clip.exists():
+            write_file(clip, film(scene))
+        listener.progress("Drawing the scenes", done, len(SCENES))
+    # Written last, so it also marks the JSON files as finished.
+    if not (root / TIMESTAMPS_FILE).exists():
+        write_instances(root, instances)
+        windows = (Window(SOURCE, s.name, f"{s.name}.mp4", 0.0, float(LENGTH_S)) for s in SCENES)
+        write_timestamps(root / TIMESTAMPS_FILE, windows)
