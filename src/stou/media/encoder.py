@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from stou.errors import MediaError
 from stou.media.frames import MAX_PIXELS
 
-# A faster preset than x264's default, at a lower rate factor: benchmarks/cutting.py weighs them.
-_X264 = {"preset": "superfast", "crf": "21"}
+# Larger files buy speed; benchmarks/cutting.py weighs the two. At this preset B-frames and
+# weighted prediction gain nothing on a moving camera, and CABAC slows every later decode too.
+_X264 = {"preset": "superfast", "crf": "22", "x264-params": "bframes=0:weightp=0:cabac=0"}
 _AAC = {"aac_coder": "fast", "b": "128k"}
 _COLOUR_TAGS = ("color_range", "colorspace", "color_primaries", "color_trc")
 _TURNS: dict[int, list[tuple[str, str | None]]] = {
