@@ -76,6 +76,14 @@ def test_a_window_outside_the_recording_is_refused(recording, start_s, end_s):
         cut(recording, start_s, end_s)
 
 
+def test_a_download_that_was_cut_off(recording, tmp_path):
+    path = tmp_path / "half.vrs"
+    path.write_bytes(recording.read_bytes()[: recording.stat().st_size // 2])
+    assert numbers_in(cut(path, 0.5, 1).mp4) == list(range(10, 20))
+    with pytest.raises(MediaError, match="whole recording"):
+        cut(path, 1.5, 3.5)
+
+
 @pytest.mark.parametrize("content", [b"", b"<html>403", b"VisionRe" + bytes(200)])
 def test_other_files_named_vrs_are_refused(tmp_path, content):
     (tmp_path / "a.vrs").write_bytes(content)
@@ -99,3 +107,12 @@ def test_real_recordings(name, turns, length_ns, frames, has_sound):
     assert len(pictures) == frames
     assert np.abs(pictures[0] - np.rot90(stored, turns).astype(np.int16)).mean() < 4
     assert (sound_in(clip) is not None) == has_sound
+
+
+def test_a_real_gen2_window_that_starts_after_its_keyframe():
+    aria = AriaRecording(real_recording(ARIA_GEN2))
+    late = pictures_in(aria.cut(aria.origin_ns + NS // 5, aria.origin_ns + 3 * NS // 10).mp4)[0]
+    whole = pictures_in(aria.cut(aria.origin_ns, aria.origin_ns + 3 * NS // 10).mp4)
+    errors = [np.abs(late.astype(np.int16) - picture).mean() for picture in whole]
+    assert np.argmin(errors) == 2
+    assert errors[2] < 3

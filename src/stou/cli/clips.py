@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def clips(
     release: Annotated[
         str | None,
-        Argument(metavar="[RELEASE]", help="The suite's folder, or hf://Chloeing/STOU."),
+        Argument(metavar="RELEASE", help="The suite's folder, or hf://Chloeing/STOU."),
     ] = None,
     ego4d_dir: Annotated[
         Path | None, Option(metavar="DIR", help="Ego4D v2 full_scale: holds <source_id>.mp4.")

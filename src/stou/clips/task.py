@@ -19,7 +19,7 @@ from stou.release.timestamps import Window
 
 # Other tools' clips are kept if this close in length: moviepy drops a frame, of 0.1 s at most.
 _LENGTH_TOLERANCE_S = 0.15
-_REMARK_FROZEN_S = 1
+_REMARK_FROZEN_S = 0.5
 _REMARK_ORIGIN_NS = 100_000_000
 
 

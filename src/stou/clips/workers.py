@@ -7,8 +7,10 @@ parent that is killed.
 import multiprocessing
 import os
 import signal
+import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 
 from stou.clips.task import Outcome, State, Task
@@ -26,7 +28,8 @@ def run_tasks(work: Work, tasks: Iterable[Task], workers: int) -> Generator[Outc
             while waiting and len(busy) < workers:
                 worker = idle.pop() if idle else _Worker(work)
                 busy[worker.pipe] = (worker, waiting[0])
-                worker.pipe.send(waiting.popleft())
+                with suppress(OSError):  # a dead worker shows below, when its pipe is read
+                    worker.pipe.send(waiting.popleft())
             for pipe in wait([worker.pipe for worker, _ in busy.values()]):
                 worker, task = busy.pop(pipe)
                 try:
@@ -47,13 +50,27 @@ class _Worker:
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(work, theirs), daemon=True)
-        self.process.start()
+        with _ignoring_ctrl_c():
+            self.process.start()
         theirs.close()
 
     def stop(self) -> None:
         self.process.kill()
         self.process.join()
         self.pipe.close()
+
+
+@contextmanager
+def _ignoring_ctrl_c() -> Iterator[None]:
+    """A child inherits this, and so prints no traceback if Ctrl-C comes while it starts."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _serve(work: Work, pipe: "Connection[Outcome, Task]") -> None:
