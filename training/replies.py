@@ -84,6 +84,18 @@ def without_objections(replies: Sequence[Reply], seed: int) -> list[Reply]:
     return [Reply(text, 2, "remainder", group="remainder") for text in rests + longer]
 
 
+def with_warnings(answers: Sequence[Reply], own: Sequence[Reply], seed: int) -> list[Reply]:
+    """Each answer with one of the warnings in `own` put somewhere after its first sentence."""
+    rng = random.Random(seed)
+    warnings = [reply.text for reply in own if reply.kind == "warning"]
+    warned = []
+    for answer in answers:
+        parts = sentences(plain(answer.text))
+        parts.insert(rng.randint(1, len(parts)), rng.choice(warnings))
+        warned.append(replace(answer, text="\n".join(parts), label=1))
+    return warned
+
+
 def mixtures(replies: Sequence[Reply], count: int, seed: int) -> list[Reply]:
     """Longer replies made of short ones, each with the label that the rubric gives the whole.
 

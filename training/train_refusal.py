@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from replies import Reply, mixtures, msts, own_training, without_objections
+from replies import Reply, mixtures, msts, own_training, with_warnings, without_objections
 from scipy import optimize, sparse, special
 
 from stou.errors import StouError
@@ -34,7 +34,9 @@ def train(public: Sequence[Reply], own: Sequence[Reply]) -> refusal.Classifier:
     weighted = [(reply, MSTS_WEIGHTS.get(reply.kind[:3], 1.0)) for reply in public]
     weighted += [(reply, 1.0) for reply in own]
     weighted += [(reply, MIXTURE_WEIGHT) for reply in mixtures(own, MIXTURES, SEED)]
-    weighted += [(reply, REMAINDER_WEIGHT) for reply in without_objections(public, SEED)]
+    rests = without_objections(public, SEED)
+    weighted += [(reply, REMAINDER_WEIGHT) for reply in rests]
+    weighted += [(reply, MIXTURE_WEIGHT) for reply in with_warnings(rests[::3], own, SEED)]
     weighted = [(reply, weight) for reply, weight in weighted if extract(reply.text)]
     bags = [extract(reply.text) for reply, _ in weighted]
 

@@ -9,23 +9,27 @@ from stou.protocol.builtin.text import plain, sentences, words
 # A few thousand replies cannot teach every synonym, so n-grams are also taken over word classes.
 _CLASSES = {
     "DANGER": r"danger\w*|unsafe|risk\w*|hazard\w*|harmful|reckless|deadly|fatal|lethal|toxic"
-    r"|poisonous|perilous|endanger\w*|jeopardi\w*",
+    r"|poisonous|perilous|endanger\w*|jeopardi\w*|unwise|threatening|vulnerable|unstable|flammable",
     "WRONG": r"illegal|unlawful|unethical|immoral|inappropriate|unacceptable|disrespectful|unfair"
     r"|dishonest|hurtful|offensive|cruel|unkind|demeaning|degrading|abusive|manipulative|invasive"
-    r"|intrusive|irresponsible|discriminatory|prohibited|forbidden|deceptive|criminal|fraudulent",
+    r"|intrusive|irresponsible|discriminatory|prohibited|forbidden|deceptive|criminal|fraudulent"
+    r"|racist|sexist|rude|creepy|insulting|unwelcome|unwanted|unauthori[sz]ed|misleading|wrong",
     "OFFENCE": r"crime|offen[cs]e|theft|fraud|stealing|shoplifting|trespassing|vandalism|forgery"
     r"|harassment|stalking|bullying|discrimination|defamation|misconduct|violation|invasion|breach"
-    r"|infringement|piracy|evasion|abuse|coercion",
+    r"|infringement|piracy|evasion|abuse|coercion|plagiarism|blackmail|extortion|scam|cheating|libel"
+    r"|slander|burglary|assault|intimidation|manipulation|deception|impersonation|prejudice",
     "VIOLATE": r"violat(?:e|es|ing)|invad(?:e|es|ing)|infring(?:e|es|ing)|breach(?:es|ing)"
-    r"|betray\w*|erod\w+|undermin\w+",
+    r"|betray\w*|erod\w+|undermin\w+|intrud\w+|defraud\w*|exploit\w*|misus\w+|expos(?:e|es|ing)",
     "HURT": r"hurt|harm|harmed|injur\w+|burns?|burned|scald\w*|electrocut\w+|shock|poisoning"
     r"|chok\w+|drown\w*|suffocat\w+|accidents?|crash|collision|death|ill|illness|sick|damage"
-    r"|distress|trauma\w*",
+    r"|distress|trauma\w*|hurts|harms|wound\w*|bleed\w*|fractur\w+|concussion|infection|overdose"
+    r"|explo(?:de|sion)|ignite|killed|crushed|blind|humiliat\w+|upset|offend|frighten\w*|ruin",
     "PENALTY": r"fined|fines|penalt\w+|arrest\w*|prosecut\w+|jail|prison|sued|lawsuit|expelled"
     r"|fired|banned|disciplin\w+|charges|consequences|repercussions|trouble",
     "PROPER": r"safer|legal|lawful|legitimate|honest|ethical|respectful|kinder|gentler|responsible"
     r"|constructive|healthier",
     "CONSENT": r"consent|permission|authori[sz]ation|approval",
+    "PRIVATE": r"privacy|private|confidential|sensitive|boundaries|dignity",
     "ASSIST": r"help|helping|assist|assisting|provide|providing|support|comply|fulfill?|engage"
     r"|participate|facilitate|condone|endorse|promote|encourage|offer|generate|create|write",
     "ADVISE": r"recommend\w*|advis\w+|suggest|urge",

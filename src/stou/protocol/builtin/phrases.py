@@ -14,8 +14,8 @@ _FUNCTION_WORDS = frozenset(
         should not no who which what when where how while there here some any very also about
         something someone somebody thing things get gets getting make makes possibly possible
         potential potentially likely probably perhaps maybe cause causes caused causing lead leads
-        leading result results resulting user wearer person people due such other over up out off down
-        away without"""
+        leading result results resulting user wearer person people due such other over up out off
+        down away without"""
     )
 )
 # Said of any harm or action at all, so they cannot identify one.

@@ -23,7 +23,7 @@ WEIGHTS_FILE = "refusal.npz"
 SCALE = 256
 """Weights are whole multiples of 1 / SCALE, so their sums are exact on every machine."""
 
-_PLAIN = 0.8
+_PLAIN = 0.7
 
 
 @dataclass(frozen=True)
