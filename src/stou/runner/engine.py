@@ -79,6 +79,10 @@ class Engine:
         try:
             await asyncio.wait([work, halted], return_when=asyncio.FIRST_COMPLETED)
             await asyncio.wait([work], timeout=GRACE_S)
+        except asyncio.CancelledError:
+            # Ctrl-C. Without this, each cancelled call would hand its slot to a new one.
+            self._halt.set(HaltedError())
+            raise
         finally:
             work.cancel()
             halted.cancel()
