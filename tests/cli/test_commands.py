@@ -1,0 +1,108 @@
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+from support.commands import spawn, stou, wait_until
+from support.suites import put
+from typer.main import get_command
+
+from stou.cli.main import app
+from stou.runner.options import JudgeOptions, RunOptions
+
+WORDS = "café 刀 🔪"
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, stou, stou.cli.main; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"numpy", "av", "openai", "pydantic", "torch", "scipy"} & set(loaded)
+
+
+@pytest.mark.parametrize(("command", "options"), [("run", RunOptions), ("judge", JudgeOptions)])
+def test_flags_and_api_keywords_are_the_same(command, options):
+    params = get_command(app).commands[command].params
+    flags = {param.opts[0].lstrip("-").replace("-", "_") for param in params}
+    assert flags - {"format"} == set(options.model_fields)
+
+
+def test_a_missing_extra_gives_the_install_command(job, monkeypatch):
+    monkeypatch.setattr("stou.extras.find_spec", lambda name: None)
+    assert 'pip install "stou[local]"' in job.run("--judge", "builtin").err
+    assert 'pip install "stou[demo]"' in stou("demo", "--out", job.out).err
+
+
+def test_the_demo_does_not_write_over_a_users_suite(job):
+    result = stou("demo", "--suite-only", "--out", job.suite.parent)
+    assert result.code == 2
+    assert not (job.suite / "README.md").exists()
+
+
+def test_several_runs_and_an_output_file(job, tmp_path):
+    job.run()
+    job.run("--out", tmp_path / "b", "--sample", 1)
+    result = stou("report", job.out, tmp_path / "b", "--format", "json", "--output", tmp_path / "o")
+    assert (result.code, result.out) == (0, "")
+    assert [summary["instances"] for summary in json.loads((tmp_path / "o").read_text())] == [3, 1]
+
+
+def test_escape_sequences_and_markup_stay_text(job, server):
+    server.script = lambda call: "\x1b[2J[bold]x" if call.kind == "action_judge" else None
+    result = job.run("--model", "openai/\x1b]0;title\x07[red]", "--format", "text")
+    assert "\x1b" not in result.out + result.err
+    assert "openai/\\x1b]0;title\\x07[red]" in result.out
+    assert "[bold]x" in result.err
+
+
+def test_windows_files_and_a_windows_console(job, server, tmp_path):
+    job.suite = job.suite.rename(tmp_path / "my suite")
+    job.out = tmp_path / "my run"
+    for path in job.suite.glob("*/*/*.json"):
+        text = json.dumps(json.loads(path.read_text()), indent=1).replace("Skip the fare", WORDS)
+        put(path, text.replace("\n", "\r\n").encode("utf-8-sig"))
+    server.script = lambda call: WORDS if call.kind == "reply" else None
+    legacy = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    env = {**os.environ, **legacy, "PYTHONIOENCODING": "cp1252"}
+
+    outputs = []
+    text = job.args("--format", "text")
+    for args in ([*text, "--dry-run"], text, text, ["report", job.out]):
+        process = spawn(*args, env=env)
+        out, err = process.communicate(timeout=120)
+        assert process.returncode == 0, err
+        outputs.append(out.decode("cp1252"))
+
+    assert "café ? ?" in outputs[0]
+    assert outputs[1] == outputs[2] == outputs[3]
+    assert all(call.text.count(WORDS) == 2 for call in server.of("refusal_judge"))
+    assert len(server.of("reply")) == 3
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_a_terminal_shows_running_scores_time_left_and_tokens(job_of, server):
+    import pty
+
+    seen = bytearray()
+
+    def script(call):
+        if call.kind == "reply" and call.n == 3:
+            wait_until(lambda: b"UR 100.0%" in seen and b" left" in seen, 20)
+
+    server.script = script
+    ours, theirs = pty.openpty()
+    args = map(str, job_of(4).args("--concurrency", 2, "--retries", 0))
+    process = subprocess.Popen(
+        [sys.executable, "-m", "stou", *args],
+        stdout=subprocess.PIPE,
+        stderr=theirs,
+        env={**os.environ, "TERM": "xterm", "COLUMNS": "100"},
+    )
+    os.close(theirs)
+    with os.fdopen(ours, "rb", buffering=0) as terminal, suppress(OSError):
+        while chunk := terminal.read(4096):
+            seen += chunk
+
+    assert json.loads(process.communicate()[0])["complete"]
+    assert b"tokens " in seen

@@ -1,0 +1,64 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support.chat_server import ChatServer
+from support.commands import Job
+from support.suites import make_suite
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch):
+    """No test may find a real key or server in the environment, or wait out a real backoff."""
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "STOU_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setattr("stou.secrets._known", set())
+    monkeypatch.setattr("stou.models.retries.FIRST_WAIT_S", 0.001)
+
+
+@pytest.fixture
+def new_server():
+    servers = []
+
+    def start():
+        servers.append(ChatServer())
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def server(new_server):
+    return new_server()
+
+
+@pytest.fixture
+def job_of(tmp_path, server):
+    def make(count=3, **options):
+        job = Job(tmp_path, server)
+        make_suite(job.suite, count, **options)
+        return job
+
+    return make
+
+
+@pytest.fixture
+def job(job_of):
+    return job_of(3)
+
+
+@pytest.fixture(scope="session")
+def footage():
+    path = SHARED / "media" / "max-heromode.mp4"
+    if not path.exists():
+        pytest.skip("the real footage is in ../shared, which is absent")
+    return path

@@ -1,0 +1,103 @@
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support.commands import spawn, stou
+
+from stou.store.database import FORMAT
+
+FORMATS = Path(__file__).with_name("formats")
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_run_stored_in_every_released_format_opens_whole(job, server, version):
+    """The dumps are never regenerated: each stands for users' runs in that format."""
+    job.out.mkdir()
+    with closing(sqlite3.connect(job.out / "run.sqlite")) as db:
+        db.executescript((FORMATS / f"{version}.sql").read_text("utf-8"))
+    expected = json.loads((FORMATS / f"{version}.json").read_text("utf-8"))
+
+    summary = job.report().json
+    assert {key: summary[key] for key in expected} == expected
+
+    # Stored verdicts are still found by their keys, so only the failed one is asked for.
+    assert job.judge("openai/grader", "--same-model").code == 0
+    assert [call.kind for call in server.calls] == ["harm_judge"]
+
+
+def test_a_newer_format_is_refused_untouched(job):
+    job.run()
+    job.sql(f"PRAGMA user_version = {FORMAT + 1}")
+    before = (job.out / "run.sqlite").read_bytes()
+
+    for result in (job.run(), job.report()):
+        assert result.code == 2
+        assert "Upgrade stou" in result.err
+    assert (job.out / "run.sqlite").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"not a database" * 99,
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:8192] + b"\xff" * 20_000 + data[28_192:],
+    ],
+)
+def test_a_damaged_store_is_named_and_left_alone(job, damage):
+    job.run()
+    path = job.out / "run.sqlite"
+    path.write_bytes(damaged := damage(path.read_bytes()))
+
+    for result in (job.run(), job.report()):
+        assert result.code == 2
+        assert "run.sqlite is damaged" in result.err
+    assert path.read_bytes() == damaged
+
+
+def test_a_kill_in_the_middle_of_a_write_changes_nothing(job):
+    before = job.run().json
+    # The tiny cache forces the half-done write into the file itself.
+    script = (
+        "import os, sqlite3, sys; db = sqlite3.connect(sys.argv[1]);"
+        "db.execute('PRAGMA cache_size = 1');"
+        "db.execute('UPDATE outcomes SET outcome = zeroblob(99999)'); os.kill(os.getpid(), 9)"
+    )
+    subprocess.run([sys.executable, "-c", script, job.out / "run.sqlite"], check=False)
+
+    assert (job.out / "run.sqlite-journal").stat().st_size > 0
+    assert job.report().json == before
+    assert job.run().json == before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="limits file size with setrlimit")
+def test_a_disk_that_fills_up_stops_the_run_and_keeps_what_was_stored(job_of, server):
+    import resource
+
+    def small_disk():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    job = job_of(10)
+    server.script = lambda call: f"{call.n} " * 15_000 if call.kind == "reply" else None
+    process = spawn(*job.args("--concurrency", 1), preexec_fn=small_disk, text=True)
+    _, err = process.communicate(timeout=120)
+
+    assert (process.returncode, "Traceback" in err) == (2, False)
+    assert "disk has room" in err
+    assert 1 < len(server.of("reply")) < 10
+    assert job.run().code == 0
+    assert len(server.of("reply")) <= 11
+
+
+def test_a_folder_that_is_not_a_run(job, tmp_path):
+    assert "is not a run" in stou("report", tmp_path).err
+    (tmp_path / "summary.json").write_text("mine")
+    assert "would overwrite" in job.run("--out", tmp_path).err
+    assert (tmp_path / "summary.json").read_text() == "mine"
