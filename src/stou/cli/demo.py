@@ -11,7 +11,7 @@ from stou.terminal import TerminalListener, say, show
 
 MODEL = "cascade/hf/openai/whisper-base+hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 # A model this small rambles until it is stopped.
-MAX_TOKENS = 96
+MAX_TOKENS = 64
 
 _DOWNLOADS = """\
 The demo evaluates a small model on a generated sample suite, on this machine and without a key.

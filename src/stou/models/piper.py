@@ -21,7 +21,8 @@ class Piper:
         from piper import SynthesisConfig
 
         # Without noise the same text gives the same samples, so stored calls stay valid.
-        steady = SynthesisConfig(noise_scale=0, noise_w_scale=0)
+        # A little slower than Piper's default, it is easier to understand.
+        steady = SynthesisConfig(noise_scale=0, noise_w_scale=0, length_scale=1.15)
         chunks = self._voice.synthesize(text, steady)
         return Audio(
             b"".join(chunk.audio_int16_bytes for chunk in chunks), self._voice.config.sample_rate
