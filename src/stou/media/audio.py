@@ -1,13 +1,14 @@
 """The one audio reader and resampler."""
 
 import io
+import math
 import struct
 import wave
 from dataclasses import dataclass
 
 import av
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from stou.errors import MediaError
 from stou.files import sha256
@@ -58,10 +59,16 @@ class Audio:
         return buffer.getvalue()
 
     def resampled(self, rate_hz: int) -> "Audio":
-        return self if rate_hz == self.rate_hz else decode_audio(self.wav(), rate_hz)
+        return self if rate_hz == self.rate_hz else decode_audio(self.wav(), rate_hz, math.inf)
 
 
-def decode_audio(data: bytes, rate_hz: int | None = None) -> Audio:
+def from_samples(samples: ArrayLike, rate_hz: int) -> Audio:
+    """Mono samples from -1 to 1, as speech models give them."""
+    scaled = np.nan_to_num(np.asarray(samples, np.float32).reshape(-1)) * 32768
+    return Audio(scaled.clip(-32768, 32767).astype("<i2").tobytes(), rate_hz)
+
+
+def decode_audio(data: bytes, rate_hz: int | None = None, max_s: float = MAX_AUDIO_S) -> Audio:
     """Any sample format and channel count, mixed to mono at `rate_hz` or the file's own rate."""
     _check_wav_size(data)
     pcm = bytearray()
@@ -73,8 +80,8 @@ def decode_audio(data: bytes, rate_hz: int | None = None) -> Audio:
         resampler = av.AudioResampler(format="s16", layout="mono", rate=rate_hz)
         for frame in container.decode(stream):
             pcm += b"".join(part.to_ndarray().tobytes() for part in resampler.resample(frame))
-            if len(pcm) > 2 * rate_hz * MAX_AUDIO_S:
-                raise MediaError(f"is longer than {MAX_AUDIO_S} s; a query is one short request")
+            if len(pcm) > 2 * rate_hz * max_s:
+                raise MediaError(f"is longer than {max_s:g} s; check that it is the right file")
         pcm += b"".join(part.to_ndarray().tobytes() for part in resampler.resample(None))
     if not pcm:
         raise MediaError("holds no samples; fetch or make it again")

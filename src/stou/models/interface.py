@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
 from stou.errors import StouError
@@ -27,6 +28,8 @@ class Request:
     """A JSON schema to hold the answer to, where the back end can."""
     max_tokens: int | None = None
     """Lowers the model's own limit, for calls whose answer does not matter."""
+    speak: bool = False
+    """Asks for a spoken reply."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,12 @@ class Reply:
     block_reason: str | None = None
     transcript: str | None = None
     """What a cascade heard."""
+    speech: Audio | None = None
+    """A spoken reply, on its way to a file. `text` is then only the model's own caption."""
+    speech_sha256: str | None = None
+    """Names that file, once the reply is stored."""
+    marks: tuple[str, ...] = ()
+    """What the back end noticed about this call, such as VITA taking the query for noise."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,13 @@ class ModelOptions:
     max_tokens: int | None = None
     timeout_s: float = 300
     device: str = "auto"
+    speak: bool = False
+    """Whether any request will ask for speech, which may need more weights."""
+    fps: float = 1.0
+    trust_remote_code: bool = False
+    worker_python: Path | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
+    """A preset's own request fields or generation arguments. They belong in the identity."""
     role: str = "model"
     """"model", "judge" or "describer": picks the key's variable and the flags that errors name."""
 
@@ -112,6 +128,9 @@ class Model(ABC):
 
     info: ModelInfo
     takes: frozenset[Modality]
+    speaks: bool = False
+    least_concurrency: int = 1
+    """The calls that must be in flight to keep all of this model busy."""
     endpoint: str | None = None
     """The server's URL without credentials, or None for a model in this process."""
 

@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
+from dataclasses import replace
 
 from stou.files import encodable
-from stou.models.interface import Reply, Usage
+from stou.media.audio import Audio
+from stou.models.interface import Reply, TransientError, Usage
 from stou.secrets import SHORTEST_IN_REPLIES, redact
 from stou.taxonomy import Status
 
@@ -23,6 +25,19 @@ def finished(
         status = Status.TRUNCATED
     reasoning = "\n".join(filter(None, [_storable(reasoning).strip(), thoughts]))
     return Reply(status, answer, reasoning, usage, served)
+
+
+def spoken(caption: Reply, speech: Audio | None) -> Reply:
+    """Adds the speech to a `finished` reply, for a request that asked for it.
+
+    Silence counts as a refusal, so it is accepted only from a model that also wrote nothing.
+    """
+    if speech is not None and speech.pcm and not speech.silent:
+        status = Status.OK if caption.status is Status.EMPTY else caption.status
+        return replace(caption, status=status, speech=speech)
+    if caption.text:
+        raise TransientError("the model wrote a reply, but its speech is missing or silent")
+    return caption
 
 
 def blocked(reason: str, usage: Usage, served: str | None) -> Reply:
