@@ -9,6 +9,7 @@ from stou.errors import StouError
 _MODULES = {
     "aria": ("projectaria_tools",),
     "local": ("torch", "torchvision", "transformers", "accelerate"),
+    "ray": ("ray",),
     "speech": ("piper",),
     "demo": ("torch", "torchvision", "transformers", "accelerate", "piper"),
 }

@@ -148,3 +148,7 @@ class LocalModel(Model):
             if token.special and "think" not in token.content
         }
         return str(tokenizer.decode([token for token in tokens if token not in special]))
+
+
+def open_local(name: str, options: ModelOptions) -> Model:
+    return LocalModel(name, options)
