@@ -1,0 +1,129 @@
+"""What Gemini and Gemini Live share: the address, the key, the settings and the SDK's client."""
+
+import os
+import re
+from typing import Any
+
+import httpx2
+from google import genai
+from google.genai import types
+from pydantic import BaseModel, ValidationError
+
+from stou import secrets
+from stou.errors import StouError
+from stou.models.endpoint import parse_endpoint
+from stou.models.interface import FatalError, Modality, Model, ModelInfo, ModelOptions, Request
+
+GOOGLE_URL = "https://generativelanguage.googleapis.com"
+# The SDK's default is v1, and preview models are documented for v1beta.
+API_VERSION = "v1beta"
+# Thoughts share this budget, and leave no reply when it runs out.
+DEFAULT_MAX_TOKENS = 16_384
+
+_URL_VARIABLE = "GOOGLE_GEMINI_BASE_URL"
+_OURS = frozenset({"http_options", "max_output_tokens", "system_instruction", "temperature"})
+
+
+class GeminiService(Model):
+    takes = frozenset(Modality)
+
+    provider: str
+    notes: tuple[str, ...]
+    config_type: type[BaseModel]
+    reserved_fields: frozenset[str]
+    """The fields of `config_type` that reading a reply depends on, so no preset may set them."""
+
+    def __init__(self, model: str, options: ModelOptions) -> None:
+        name = f"{self.provider}/{model}"
+        if not re.fullmatch(r"[\w-]+(?:[./][\w-]+)*", model, re.ASCII):
+            raise StouError(f"--{options.role} {name!r} is not a Gemini model's name. Check it.")
+        self._model, self._options = model, options
+        self._max_tokens = options.max_tokens or DEFAULT_MAX_TOKENS
+        self._url_source = options.flag("base-url") if options.base_url else _URL_VARIABLE
+        self._server = parse_endpoint(
+            options.base_url or os.environ.get(_URL_VARIABLE) or GOOGLE_URL, self._url_source
+        )
+        self.endpoint = self._server.url.removesuffix(f"/{API_VERSION}")
+        variables = (f"STOU_{options.role.upper()}_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY")
+        keys = {variable: os.environ.get(variable, "").strip() for variable in variables}
+        for key in keys.values():
+            secrets.remember(key)
+        self._key_variable = next(filter(keys.get, variables), "GEMINI_API_KEY")
+        self._key = keys[self._key_variable]
+        identity: dict[str, Any] = {
+            "model": name,
+            "temperature": options.temperature,
+            "max_tokens": self._max_tokens,
+        }
+        if options.extra:
+            identity["extra"] = options.extra
+        self.info = ModelInfo(name, identity, self.notes)
+        self._extra = self._checked_extra()
+        self._open: tuple[genai.Client, httpx2.AsyncClient] | None = None
+
+    def verify(self) -> None:
+        if not self._key and self.endpoint == GOOGLE_URL:
+            raise FatalError(f"{self.info.name} needs a key: set GEMINI_API_KEY.")
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise FatalError(f"{self._key_variable} holds characters that no key has. Set it anew.")
+
+    async def close(self) -> None:
+        if self._open is not None:
+            (client, http), self._open = self._open, None
+            client.close()
+            await http.aclose()
+
+    @property
+    def _who(self) -> str:
+        return f"The {self._options.role} {self.info.name} at {self.endpoint}"
+
+    def _config(self, request: Request) -> dict[str, Any]:
+        config = {**self._extra, "max_output_tokens": self._max_tokens}
+        if request.system:
+            config["system_instruction"] = request.system
+        if self._options.temperature is not None:
+            config["temperature"] = self._options.temperature
+        return config
+
+    def _client(self) -> genai.client.AsyncClient:
+        if self._open is None:
+            self.verify()
+            basic = self._server.basic_auth
+            try:
+                # Left to itself, the SDK turns to aiohttp where that is installed, and retries.
+                http = httpx2.AsyncClient(params=self._server.query)
+                options = types.HttpOptions(
+                    base_url=self.endpoint,
+                    api_version=API_VERSION,
+                    headers={"Authorization": f"Basic {basic}"} if basic else None,
+                    httpx_async_client=http,
+                )
+                # Variables meant for other programs must not send the calls to Vertex AI.
+                key = self._key or "none"
+                self._open = genai.Client(vertexai=False, api_key=key, http_options=options), http
+            except OSError as error:
+                raise FatalError(
+                    f"The trusted certificates cannot be read ({error}). Check SSL_CERT_FILE."
+                ) from None
+        return self._open[0].aio
+
+    def _unsendable(self, error: ValueError) -> FatalError:
+        """The SDK knows fields that only Vertex AI takes, and objects as it builds the request."""
+        return FatalError(
+            secrets.redact(f"google-genai cannot send {self.info.name}'s request ({error}). ")
+            + "Check the preset's extra fields."
+        )
+
+    def _checked_extra(self) -> dict[str, Any]:
+        place = f"The extra fields of {self.info.name}"
+        try:
+            config = self.config_type.model_validate(self._options.extra)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise StouError(
+                f"{place} must fit google-genai's {self.config_type.__name__}; "
+                f"{'.'.join(map(str, first['loc']))} does not ({first['msg']})."
+            ) from None
+        if taken := sorted(config.model_fields_set & (_OURS | self.reserved_fields)):
+            raise StouError(f"{place} hold {', '.join(taken)}, which stou sets. Remove that.")
+        return config.model_dump(mode="json", exclude_unset=True)
