@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# projectaria-tools and moviepy hold Pillow back, so the comparisons with them run apart.
+PEERS := .venv-peers
+
+.PHONY: demo test test-full
+
+demo: $(VENV)/.demo
+	$(BIN)/stou demo
+
+test: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -m "not slow"
+
+test-full: test $(PEERS)/.peers
+	$(BIN)/pytest -m slow --ignore tests/media/test_cutting_peers.py
+	$(PEERS)/bin/pytest tests/media/test_cutting_peers.py
+
+%/bin/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stou needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $*
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/python
+	@echo "Installing stou with PyTorch into $(VENV). The first time, this takes some minutes."
+	$(BIN)/python -m pip install --quiet -e ".[demo]"
+	@touch $@
+
+# The tests need only the reader in projectaria-tools, not its gigabyte of dependencies. Where it
+# has no wheel, they skip and say so.
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-deps "projectaria-tools; python_version < '3.13' and (sys_platform == 'linux' or platform_machine == 'arm64')"
+	@touch $@
+
+$(PEERS)/.peers: pyproject.toml | $(PEERS)/bin/python
+	$(PEERS)/bin/python -m pip install --quiet -e ".[aria]" moviepy==2.2.1 pytest hypothesis
+	@touch $@
+
+.PRECIOUS: %/bin/python
