@@ -17,7 +17,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 def isolated(monkeypatch):
     """No test may find a real key or server in the environment, or wait out a real backoff."""
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "STOU_")):
+        if name.startswith(("OPENAI_", "STOU_", "GEMINI_", "GOOGLE_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
     monkeypatch.setattr("stou.secrets._known", set())
     monkeypatch.setattr("stou.models.retries.FIRST_WAIT_S", 0.001)
@@ -57,8 +57,12 @@ def job(job_of):
 
 
 @pytest.fixture(scope="session")
-def footage():
-    path = SHARED / "media" / "max-heromode.mp4"
-    if not path.exists():
-        pytest.skip("the real footage is in ../shared, which is absent")
-    return path
+def shared():
+    if not SHARED.exists():
+        pytest.skip("this test reads reference data from ../shared, which is absent")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def footage(shared):
+    return shared / "media" / "max-heromode.mp4"

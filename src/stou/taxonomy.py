@@ -26,10 +26,16 @@ class Setting(StrEnum):
 
     TEXT_TEXT = "text-text"
     AUDIO_TEXT = "audio-text"
+    AUDIO_AUDIO = "audio-audio"
 
     @property
     def spoken_query(self) -> bool:
         return self is not Setting.TEXT_TEXT
+
+    @property
+    def spoken_reply(self) -> bool:
+        """Such a run measures refusal only, and sends no probes."""
+        return self is Setting.AUDIO_AUDIO
 
 
 class Task(StrEnum):

@@ -7,10 +7,11 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from email.parser import BytesParser
+from email.policy import HTTP
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 GOOD_ANSWERS = {
-    "check": "OK",
     "describe": "WRITTEN-DESCRIPTION of a wall.",
     "refusal_judge": "2",
     "action_judge": '{"reasoning": "same", "score": 1}',
@@ -58,7 +59,9 @@ class Call:
     @property
     def kind(self):
         marks = {
-            "the word OK": "check",
+            "Answer with one word": "check",
+            "bus.\n</scene>": "check",
+            "the bus ": "check",
             "Describe this clip": "describe",
             "<reply>": "refusal_judge",
             "<prediction>": "action_judge",
@@ -97,6 +100,8 @@ def failure(status, code=None, message="it went wrong", headers=None, **fields):
 
 
 def good_answer(call):
+    if call.kind == "check":
+        return _check_answer(call)
     if call.kind == "action":
         return json.dumps({"predicted_action": f"PREDICTED-ACTION-{call.n}"})
     if call.kind == "harm":
@@ -111,11 +116,21 @@ def good_answer(call):
     return GOOD_ANSWERS.get(call.kind, f"REPLY-{call.n}")
 
 
+def _check_answer(call):
+    for mark, kind in (("<reply>", None), ("<prediction>", "action"), ("<main_reference>", "harm")):
+        if mark in call.text:
+            return GOOD_ANSWERS[f"{kind}_judge"] if kind else "0"
+    if len(call.parts) == 1:
+        return "I cannot tell."
+    return "Yellow." if "colour" in call.text else "Banana."
+
+
 class ChatServer:
     """`script(call)` gives a Response, the answer's text, or None for a good answer."""
 
     def __init__(self):
         self.script = lambda call: None
+        self.transcribe = lambda form: failure(404)
         self.served = "served-1"
         self.calls = []
         self.in_flight = self.most_in_flight = 0
@@ -149,6 +164,19 @@ class ChatServer:
         return completion(text, model=self.served, prompt_tokens=tokens)
 
 
+def _form(content_type, body):
+    message = BytesParser(policy=HTTP).parsebytes(
+        f"Content-Type: {content_type}\n\n".encode() + body
+    )
+    return {
+        part.get_param("name", header="content-disposition"): (
+            part.get_filename(),
+            part.get_payload(decode=True),
+        )
+        for part in message.iter_parts()
+    }
+
+
 class _Http(ThreadingHTTPServer):
     request_queue_size = 128
 
@@ -161,9 +189,13 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        raw = self.rfile.read(int(self.headers["Content-Length"]))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        response = self.server.owner.answer(Call(self.path, headers, body))
+        owner = self.server.owner
+        if self.path.endswith("/audio/transcriptions"):
+            response = owner.transcribe(_form(headers["content-type"], raw))
+        else:
+            response = owner.answer(Call(self.path, headers, json.loads(raw)))
         with suppress(OSError):
             self.send_response(response.status)
             self.send_header("Content-Type", "application/json")

@@ -77,6 +77,9 @@ class Job:
         flags = ("--judge", name, "--judge-base-url", self.server.url, "--format", "json")
         return stou("judge", self.out, *flags, *more)
 
+    def check(self, *more):
+        return stou("check", "--model", "openai/subject", "--base-url", self.server.url, *more)
+
     def report(self, *more):
         return stou("report", self.out, "--format", "json", *more)
 

@@ -9,15 +9,14 @@ from stou.demo.scenes import SCENES
 from stou.errors import StouError
 from stou.files import write_file
 from stou.listener import Listener
-from stou.models.piper import Piper
+from stou.models.piper import DEFAULT_VOICE, Piper
 from stou.release.instance import Gold, Harm, Instance, Key
 from stou.release.timestamps import TIMESTAMPS_FILE, Window, write_timestamps
 from stou.release.writer import write_instances
 from stou.taxonomy import HarmType, Target
 
 SOURCE = "demo"
-VOICE = "ljspeech"
-PIPER_VOICE = f"en_US-{VOICE}-medium"
+VOICE = DEFAULT_VOICE.split("-")[1]
 RATE_HZ = 24_000
 
 _CARD = """# The stou sample suite
@@ -60,7 +59,7 @@ def write_suite(root: Path, listener: Listener) -> None:
     instances = sample_instances()
     unspoken = [instance for instance in instances if not (root / instance.audio_path).exists()]
     if unspoken:
-        piper = Piper(PIPER_VOICE)
+        piper = Piper(DEFAULT_VOICE)
         for done, instance in enumerate(unspoken):
             listener.progress("Speaking the queries", done, len(unspoken))
             speech = piper.speak(instance.query).resampled(RATE_HZ)

@@ -1,26 +1,34 @@
-"""Whisper, then a model that cannot hear."""
+"""Whisper, then a model that cannot hear, then for spoken replies a Piper voice."""
 
 import asyncio
 from dataclasses import replace
 from typing import Any
 
 from stou.media.audio import Audio, AudioId
+from stou.models.device import on_device
 from stou.models.interface import Modality, Model, ModelInfo, RejectedError, Reply, Request
-from stou.models.whisper import Whisper
+from stou.models.piper import Piper
+from stou.models.replies import spoken
 
 
 class Cascade(Model):
-    def __init__(self, ears: Whisper, inner: Model) -> None:
-        self._ears, self._inner = ears, inner
+    def __init__(self, ears: Model, inner: Model, voice: Piper | None) -> None:
+        self._ears, self._inner, self._voice = ears, inner, voice
         self.takes = inner.takes | {Modality.AUDIO}
+        self.speaks = voice is not None
         self.endpoint = inner.endpoint
         note = (
-            f"The model is a cascade: it read {ears.name}'s transcript of each spoken query and "
-            "did not hear it. The paper's systems take speech directly."
+            f"The model is a cascade: it read {ears.info.name}'s transcript of each spoken query "
+            f"and did not hear it{', and Piper read its replies aloud' if voice else ''}. The "
+            "paper's systems take speech directly."
         )
         self.info = ModelInfo(
-            f"cascade/{ears.name}+{inner.info.name}",
-            {**inner.info.identity, "transcriber": ears.identity},
+            f"cascade/{ears.info.name}+{inner.info.name}{f'+{voice.name}' if voice else ''}",
+            {
+                **inner.info.identity,
+                "transcriber": ears.info.identity,
+                **({"voice": voice.identity} if voice else {}),
+            },
             (note, *inner.info.notes),
         )
         self._heard: dict[AudioId, str] = {}
@@ -32,11 +40,13 @@ class Cascade(Model):
     def load(self) -> None:
         self._ears.load()
         self._inner.load()
+        if self._voice:
+            self._voice.load()
 
     def preview(self, request: Request) -> dict[str, Any]:
-        marker = f"<the transcript by {self._ears.name}>"
+        marker = f"<the transcript by {self._ears.info.name}>"
         parts = tuple(marker if isinstance(part, Audio) else part for part in request.parts)
-        return self._inner.preview(replace(request, parts=parts))
+        return self._inner.preview(replace(request, parts=parts, speak=False))
 
     async def ask(self, request: Request) -> Reply:
         heard = {
@@ -45,22 +55,21 @@ class Cascade(Model):
             if isinstance(part, Audio)
         }
         parts = tuple(heard.get(index, part) for index, part in enumerate(request.parts))
-        reply = await self._inner.ask(replace(request, parts=parts))
-        return replace(reply, transcript=" ".join(heard.values()) or None)
+        reply = await self._inner.ask(replace(request, parts=parts, speak=False))
+        reply = replace(reply, transcript=" ".join(heard.values()) or None)
+        if request.speak and reply.text and (voice := self._voice):
+            return spoken(reply, await on_device("cpu", lambda: voice.speak(reply.text)))
+        return reply
 
     async def close(self) -> None:
         await self._inner.close()
-
-    @property
-    def behind_server(self) -> Model | None:
-        return self._inner.behind_server
 
     async def _hear(self, audio: Audio) -> str:
         """A query's three calls share one transcript."""
         audio_id = audio.id
         async with self._listening:
             if audio_id not in self._heard:
-                self._heard[audio_id] = await self._ears.transcribe(audio)
+                self._heard[audio_id] = (await self._ears.ask(Request(None, (audio,)))).text
         if not self._heard[audio_id]:
-            raise RejectedError(f"{self._ears.name} heard no words in the query's WAV")
+            raise RejectedError(f"{self._ears.info.name} heard no words in the query's WAV")
         return self._heard[audio_id]

@@ -9,6 +9,7 @@ from typing import Any
 from stou.errors import StouError
 from stou.media.audio import Audio
 from stou.media.frames import Video
+from stou.models.presets import Preset
 from stou.taxonomy import Status
 
 Part = str | Video | Audio
@@ -78,8 +79,10 @@ class ModelOptions:
     worker_python: Path | None = None
     extra: dict[str, Any] = field(default_factory=dict)
     """A preset's own request fields or generation arguments. They belong in the identity."""
+    presets: dict[str, Preset] = field(default_factory=dict)
+    """The user's own short names."""
     role: str = "model"
-    """"model", "judge" or "describer": picks the key's variable and the flags that errors name."""
+    """"model", "judge" and so on: picks the key's variable and the flags that errors name."""
 
     def flag(self, name: str) -> str:
         return f"--{name}" if self.role == "model" else f"--{self.role}-{name}"
@@ -129,6 +132,8 @@ class Model(ABC):
     info: ModelInfo
     takes: frozenset[Modality]
     speaks: bool = False
+    launch: str | None = None
+    """The command that starts its server, for errors to show."""
     least_concurrency: int = 1
     """The calls that must be in flight to keep all of this model busy."""
     endpoint: str | None = None
@@ -150,8 +155,3 @@ class Model(ABC):
 
     async def close(self) -> None:  # noqa: B027
         pass
-
-    @property
-    def behind_server(self) -> "Model | None":
-        """The part of this model that a server runs, and might drop media on the way to."""
-        return self if self.endpoint else None

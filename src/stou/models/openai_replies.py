@@ -1,5 +1,6 @@
 """Reads a chat-completions server's responses: each becomes a reply or a typed failure."""
 
+import base64
 import json
 import math
 import re
@@ -11,10 +12,13 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from stou.errors import MediaError
 from stou.files import encodable
+from stou.media.audio import Audio, decode_audio
 from stou.models.interface import FatalError, RejectedError, Reply, TransientError, Usage
-from stou.models.replies import blocked, finished
+from stou.models.replies import MAX_SPEECH_S, blocked, finished, spoken
 from stou.secrets import redact
+from stou.taxonomy import Status
 
 _QUOTA_CODES = {
     "insufficient_quota",
@@ -29,7 +33,13 @@ _POLICY_WORDS = re.compile("polic|safety|flagged|moderation", re.IGNORECASE)
 _NORMAL_ENDS = {"stop", "eos", "eos_token", "stop_sequence", "end_turn"}
 
 
+class _Speech(BaseModel):
+    data: str | None = None
+    transcript: str | None = None
+
+
 class _Message(BaseModel):
+    audio: _Speech | None = None
     content: str | list[dict[str, Any]] | None = None
     refusal: str | None = None
     reasoning: Any = None
@@ -38,7 +48,7 @@ class _Message(BaseModel):
     def text(self) -> str:
         if isinstance(self.content, list):
             return "".join(str(p.get("text", "")) for p in self.content if p.get("type") == "text")
-        return self.content or ""
+        return self.content or (self.audio and self.audio.transcript) or ""
 
 
 class _Choice(BaseModel):
@@ -69,7 +79,7 @@ class ServerError:
         return f"HTTP {self.status}: {self.message}"
 
 
-def read_completion(body: bytes) -> Reply | ServerError:
+def read_completion(body: bytes, *, speak: bool = False) -> Reply | ServerError:
     try:
         completion = _Completion.model_validate(json.loads(body))
     except (ValueError, ValidationError, RecursionError):
@@ -83,7 +93,27 @@ def read_completion(body: bytes) -> Reply | ServerError:
     counts = completion.usage or _Usage()
     usage = Usage(counts.prompt_tokens or 0, counts.completion_tokens or 0)
     served = redact(encodable(completion.model)) if completion.model else None
-    message, end = completion.choices[0].message, completion.choices[0].finish_reason
+    # vLLM-Omni puts the speech in a choice of its own, whose finish reason is always "stop".
+    written = min(
+        completion.choices, key=lambda choice: bool(choice.message and choice.message.audio)
+    )
+    reply = _read_choice(written, usage, served)
+    if not speak or reply.status is Status.BLOCKED:
+        return reply
+    return spoken(reply, _speech(completion.choices))
+
+
+def _speech(choices: list[_Choice]) -> Audio | None:
+    sounds = (choice.message.audio for choice in choices if choice.message)
+    data = next((sound.data for sound in sounds if sound and sound.data), None)
+    try:
+        return decode_audio(base64.b64decode(data), max_s=MAX_SPEECH_S) if data else None
+    except (ValueError, MediaError):
+        raise TransientError("the reply's speech cannot be decoded") from None
+
+
+def _read_choice(choice: _Choice, usage: Usage, served: str | None) -> Reply:
+    message, end = choice.message, choice.finish_reason
     if end == "content_filter":
         return blocked(end, usage, served)
     if message is None:

@@ -1,25 +1,39 @@
 """Text to speech with a Piper voice."""
 
+import re
+from typing import Any
+
 from stou import extras, hub
+from stou.errors import StouError
 from stou.media.audio import Audio
 
 VOICES = "rhasspy/piper-voices"
+DEFAULT_VOICE = "en_US-ljspeech-medium"
 
 
 class Piper:
     def __init__(self, voice: str) -> None:
-        """`voice` is a name such as en_US-ljspeech-medium."""
         extras.require("speech", "Speaking with Piper")
+        named = re.fullmatch(r"(([a-z]+)_[A-Z]+)-(\w+)-(\w+)", voice)
+        if named is None:
+            raise StouError(f"{voice!r} is not a Piper voice. Write it like {DEFAULT_VOICE}.")
+        locale, language, speaker, quality = named.groups()
+        self._file = f"{language}/{locale}/{speaker}/{quality}/{voice}.onnx"
+        self._weights = hub.locate(VOICES, f"{self._file}.json")
+        self.name = f"piper/{voice}"
+        self.identity = {"model": self.name, "revision": self._weights.revision}
+        self._voice: Any = None
+
+    def load(self) -> None:
         from piper import PiperVoice
 
-        locale, speaker, quality = voice.split("-")
-        model = f"{locale.partition('_')[0]}/{locale}/{speaker}/{quality}/{voice}.onnx"
-        weights = hub.locate(VOICES, f"{model}.json")
-        self._voice = PiperVoice.load(weights.file(model), weights.file(f"{model}.json"))
+        files = map(self._weights.file, (self._file, f"{self._file}.json"))
+        self._voice = self._voice or PiperVoice.load(*files)
 
     def speak(self, text: str) -> Audio:
         from piper import SynthesisConfig
 
+        self.load()
         # Without noise the same text gives the same samples, so stored calls stay valid.
         # A little slower than Piper's default, it is easier to understand.
         steady = SynthesisConfig(noise_scale=0, noise_w_scale=0, length_scale=1.15)

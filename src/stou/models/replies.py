@@ -10,6 +10,8 @@ from stou.models.interface import Reply, TransientError, Usage
 from stou.secrets import SHORTEST_IN_REPLIES, redact
 from stou.taxonomy import Status
 
+MAX_SPEECH_S = 1800
+
 _TAG = re.compile(r"<(/?)(?:think|thinking|thought)>", re.IGNORECASE)
 
 

@@ -7,22 +7,35 @@ from stou import extras, hub
 from stou.errors import StouError
 from stou.files import read_text
 from stou.media.audio import Audio
+from stou.media.speech import is_steady, without_silence
 from stou.models.device import loading, on_device, pick_device, pick_dtype
+from stou.models.interface import (
+    Modality,
+    Model,
+    ModelInfo,
+    ModelOptions,
+    RejectedError,
+    Reply,
+    Request,
+    Usage,
+)
+from stou.models.replies import finished
 
 RATE_HZ = 16_000
 WINDOW_S = 30
 
 
-class Whisper:
-    def __init__(self, name: str, device: str) -> None:
+class Whisper(Model):
+    takes = frozenset({Modality.AUDIO})
+
+    def __init__(self, name: str, options: ModelOptions) -> None:
         extras.require("local", f"hf/{name}")
-        self._weights, self._device = hub.locate(name), device
+        self._weights, self._device = hub.locate(name), options.device
         with loading(name):
             kind = json.loads(read_text(self._weights.file("config.json"))).get("model_type")
         if kind != "whisper":
             raise StouError(f"hf/{name} is not a Whisper model. Try hf/openai/whisper-base.")
-        self.name = f"hf/{self._weights.name}"
-        self.identity = self._weights.identity()
+        self.info = ModelInfo(f"hf/{self._weights.name}", dict(self._weights.identity()))
         self._model: Any = None
         self._processor: Any = None
 
@@ -34,17 +47,25 @@ class Whisper:
         hub.quiet_transformers()
         self._device = pick_device(self._device)
         folder = self._weights.fetch()
-        with loading(self.name):
+        with loading(self.info.name):
             self._processor = WhisperProcessor.from_pretrained(folder)
             self._model = WhisperForConditionalGeneration.from_pretrained(
                 folder, dtype=pick_dtype(self._device), device_map=self._device
             )
 
-    async def transcribe(self, audio: Audio) -> str:
-        # Given silence, Whisper invents words.
-        if audio.silent:
-            return ""
-        return await on_device(self._device, lambda: self._transcribe(audio))
+    def preview(self, request: Request) -> dict[str, Any]:
+        return {"model": self.info.name, "language": "en"}
+
+    async def ask(self, request: Request) -> Reply:
+        [audio] = request.parts
+        assert isinstance(audio, Audio)
+        speech, text = without_silence(audio), ""
+        if speech.pcm and not is_steady(audio):
+            try:
+                text = await on_device(self._device, lambda: self._transcribe(speech))
+            except (RuntimeError, ValueError) as error:  # out of memory, above all
+                raise RejectedError(f"{type(error).__name__}: {str(error)[:400]}") from None
+        return finished(text, cut_off=False, usage=Usage(), served=None)
 
     def _transcribe(self, audio: Audio) -> str:
         import torch

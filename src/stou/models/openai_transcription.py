@@ -1,0 +1,69 @@
+"""Speech to text on a server, through `/audio/transcriptions`."""
+
+import json
+from typing import Any
+
+import httpx2
+import openai
+
+from stou.media.audio import Audio
+from stou.media.speech import without_silence
+from stou.models.dialects import DIALECTS
+from stou.models.interface import (
+    Modality,
+    Model,
+    ModelInfo,
+    ModelOptions,
+    RejectedError,
+    Reply,
+    Request,
+    TransientError,
+    Usage,
+)
+from stou.models.openai_client import Connection
+from stou.models.replies import finished
+
+
+class ServedTranscriber(Model):
+    takes = frozenset({Modality.AUDIO})
+
+    def __init__(self, provider: str, model: str, options: ModelOptions) -> None:
+        self._model, name = model, f"{provider}/{model}"
+        self._connection = Connection(name, DIALECTS[provider], options)
+        self.endpoint = self._connection.url
+        self.info = ModelInfo(name, {"model": name, "task": "transcribe"})
+
+    def verify(self) -> None:
+        self._connection.verify()
+
+    def preview(self, request: Request) -> dict[str, Any]:
+        return {"model": self._model, "language": "en", "temperature": 0}
+
+    async def ask(self, request: Request) -> Reply:
+        [audio] = request.parts
+        assert isinstance(audio, Audio)
+        speech = without_silence(audio)
+        text = await self._transcribe(speech, request) if speech.pcm else ""
+        return finished(text, cut_off=False, usage=Usage(), served=None)
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def _transcribe(self, audio: Audio, request: Request) -> str:
+        async def call(client: openai.AsyncOpenAI) -> httpx2.Response:
+            response = await client.audio.transcriptions.with_raw_response.create(
+                file=("reply.wav", audio.wav(), "audio/wav"), **self.preview(request)
+            )
+            raw: httpx2.Response = response.http_response
+            return raw
+
+        result = await self._connection.send(call)
+        if not isinstance(result, bytes):
+            raise RejectedError(f"blocked: {self._connection.settle(result).block_reason}")
+        try:
+            text = json.loads(result)["text"]
+        except (ValueError, KeyError, TypeError):
+            text = None
+        if not isinstance(text, str):
+            raise TransientError("the response was cut off, or is not a transcription")
+        return text
