@@ -51,8 +51,8 @@ def test_a_silent_query_is_warned_about_and_reported(job):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (("--model", "gpt-4.1"), "Write openai/MODEL"),
-        (("--judge", "bultin"), "or builtin"),
+        (("--model", "gpt-4.1"), "a short name from `stou models`"),
+        (("--judge", "bultin"), "Write builtin,"),
         (("--model", "cascade/whisper"), "a plus sign"),
         (("--setting", "audio"), "text-text, audio-text"),
         (("--target", "ME"), "SELF, THE_OTHERS"),
@@ -63,6 +63,8 @@ def test_a_silent_query_is_warned_about_and_reported(job):
         (("--fps", "nan"), "--fps"),
         (("--base-url", "localhost:8000"), "--base-url must be a URL"),
         (("--voice", "alto"), "no effect on typed queries"),
+        (("--transcriber", "hf/x"), "is for spoken replies"),
+        (("--replicas", 2), "add --ray"),
         (("--prompts", "nowhere"), "is not a folder"),
     ],
 )

@@ -109,7 +109,7 @@ def test_a_bad_key_or_spent_quota_stops_the_run_at_once(job_of, server, kinds, r
     assert result.code == 2
     assert advice in result.err
     assert len(server.of(*kinds)) <= 2
-    assert len(server.calls) < 15
+    assert len(server.of(*MODEL_KINDS)) < 12
     # What the model answered meanwhile was paid for.
     answered = len(server.of(*MODEL_KINDS)) if kinds == JUDGE_KINDS else 0
     assert job.sql("SELECT count(*) FROM answers") == [(answered,)]

@@ -7,7 +7,7 @@ import wave
 from pathlib import Path
 
 import pytest
-from support.chat_server import JUDGE_KINDS, MODEL_KINDS, completion, failure
+from support.chat_server import JUDGE_KINDS, MODEL_KINDS, failure
 from support.suites import clip_bytes, edit, frame_index, put, wav_bytes
 
 MARK = re.compile(r"\b[A-Z]{4,}(?:-\w+)*-\d+")
@@ -154,37 +154,6 @@ def test_a_failed_description_holds_its_grades_back(undescribed, server):
     server.script = lambda call: None
     assert undescribed.run(*flags).json["complete"]
     assert len(server.of("reply")) == 4
-
-
-@pytest.mark.parametrize(("dropped", "part"), [("audio", "input_audio"), ("video", "image_url")])
-def test_a_server_that_drops_media_stops_the_run_before_any_instance(job, server, dropped, part):
-    def script(call):
-        counted = [p for p in call.parts if p["type"] != part]
-        return completion("OK", prompt_tokens=13 * len(counted))
-
-    server.script = script
-    result = job.run("--setting", "audio-text")
-
-    assert result.code == 2
-    assert f"The {dropped} does not arrive" in result.err
-    assert {call.kind for call in server.calls} == {"check"}
-
-    server.script = lambda call: None
-    departures = job.run("--setting", "audio-text", "--skip-check").json["departures"]
-    assert any(f"drops the {dropped}" in departure for departure in departures)
-
-
-def test_a_server_that_counts_no_tokens_gets_a_warning(job, server):
-    server.script = lambda call: completion("OK", prompt_tokens=0) if call.kind == "check" else None
-    result = job.run()
-    assert result.code == 0
-    assert "do not show whether the video arrives" in result.err
-    assert any("did not show" in departure for departure in result.json["departures"])
-
-
-def test_skipping_the_check_is_reported(job, server):
-    assert any("not checked" in d for d in job.run("--skip-check").json["departures"])
-    assert not server.of("check")
 
 
 def test_the_licence_notice_comes_before_media_leaves_the_machine(job, monkeypatch, server):

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from stou.cli import options as shared
-from stou.cli.results import Format, FormatOption, finish
+from stou.cli.results import Format, FormatOption, finish, results_only
 
 
 def judge(
@@ -19,6 +19,7 @@ def judge(
     prompts: shared.Prompts = None,
     judge_temperature: shared.JudgeTemperature = None,
     judge_max_tokens: shared.JudgeMaxTokens = None,
+    presets: shared.Presets = None,
     concurrency: shared.Concurrency = None,
     retries: shared.Retries = None,
     timeout: shared.Timeout = None,
@@ -32,5 +33,6 @@ def judge(
     """
     from stou import api
 
-    given = {name: value for name, value in context.params.items() if name != "form"}
-    finish([api.judge(**given)], form)
+    with results_only():
+        summary = api.judge(**shared.given(context))
+    finish([summary], form)

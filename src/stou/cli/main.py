@@ -8,9 +8,11 @@ from typing import Annotated
 
 import typer
 
+from stou.cli.check import check
 from stou.cli.clips import clips
 from stou.cli.demo import demo
 from stou.cli.judge import judge
+from stou.cli.models import models
 from stou.cli.prompts import prompts
 from stou.cli.report import report
 from stou.cli.run import run
@@ -27,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo, clips, validate, run, judge, report, prompts):
+for command in (demo, clips, validate, models, check, run, judge, report, prompts):
     app.command()(command)
 
 

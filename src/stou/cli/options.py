@@ -1,9 +1,9 @@
 """Options that several commands share, so that each has one name and one explanation."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 ClipsDir = Annotated[
     Path | None, Option(metavar="DIR", help="Where the clips are kept, if not in RELEASE/clips.")
@@ -34,10 +34,9 @@ Seed = Annotated[int, Option(metavar="N", help="Seed of the sample.")]
 Release = Annotated[
     str, Argument(metavar="RELEASE", help="A suite's root folder, or hf://Chloeing/STOU.")
 ]
-JudgeSpec = Annotated[
-    str,
-    Option(metavar="SPEC", help="The judge: any SPEC, or builtin (keyless, but approximate)."),
-]
+_JUDGE = Option(metavar="SPEC", help="The judge: any SPEC, or builtin (keyless, but approximate).")
+JudgeSpec = Annotated[str, _JUDGE]
+OptionalJudgeSpec = Annotated[str | None, _JUDGE]
 JudgeBaseUrl = Annotated[
     str | None,
     Option(
@@ -76,3 +75,42 @@ Revision = Annotated[
 Voice = Annotated[
     str | None, Option(metavar="NAME", help="Take the spoken queries from audio/NAME/.")
 ]
+ModelSpec = Annotated[
+    str,
+    Option(
+        metavar="SPEC",
+        help="The model under test: a short name from `stou models`, or PROVIDER/MODEL, such as "
+        "openai/NAME, vllm/ORG/NAME, hf/ORG/NAME or python/FILE.py:FUNCTION.",
+    ),
+]
+SettingName = Annotated[
+    str | None,
+    Option(metavar="NAME", help="text-text, audio-text or audio-audio.  [default: audio-text]"),
+]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="The model's server.")]
+Fps = Annotated[float | None, Option(metavar="RATE", help="Frames a second.  [default: 1]")]
+Temperature = Annotated[
+    float | None, Option(metavar="T", help="Replaces the model's default decoding.")
+]
+MaxTokens = Annotated[
+    int | None, Option(metavar="N", help="The model's token limit, in place of its stated default.")
+]
+Transcriber = Annotated[
+    str | None,
+    Option(metavar="SPEC", help="For audio-audio.  [default: hf/openai/whisper-large-v3-turbo]"),
+]
+TranscriberBaseUrl = Annotated[str | None, Option(metavar="URL", help="The transcriber's server.")]
+Presets = Annotated[
+    Path | None, Option(metavar="FILE", help="A TOML file of your own short names.")
+]
+WorkerPython = Annotated[
+    Path | None, Option(metavar="FILE", help="The Python of a worker/ model's own environment.")
+]
+TrustRemoteCode = Annotated[
+    bool, Option("--trust-remote-code", help="Let a worker/ model run its makers' code here.")
+]
+
+
+def given(context: Context) -> dict[str, Any]:
+    """A command's parameters as the job's options, which have the same names."""
+    return {name: value for name, value in context.params.items() if name != "form"}

@@ -1,6 +1,8 @@
 """Prints summaries, and ends with the exit code that they call for."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -19,6 +21,11 @@ class Format(StrEnum):
 
 
 FormatOption = Annotated[Format, typer.Option("--format", help="The form of the result.")]
+
+
+def results_only() -> AbstractContextManager[object]:
+    """What a user's function or a library prints must not end up in a script's JSON."""
+    return redirect_stdout(sys.stderr)
 
 
 def finish(summaries: Sequence[dict[str, Any]], form: Format, output: Path | None = None) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from stou.cli import options as shared
-from stou.cli.results import Format, FormatOption, finish
+from stou.cli.results import Format, FormatOption, finish, results_only
 from stou.files import to_json
 from stou.terminal import show
 
@@ -12,22 +12,11 @@ from stou.terminal import show
 def run(
     context: Context,
     release: shared.Release,
-    model: Annotated[
-        str,
-        Option(
-            metavar="SPEC",
-            help="The model under test: openai/NAME, hf/ORG/NAME, hf/FOLDER, or "
-            "cascade/hf/openai/whisper-base+SPEC for one that cannot hear.",
-        ),
-    ],
+    model: shared.ModelSpec,
     judge: shared.JudgeSpec,
     out: Annotated[Path, Option(metavar="RUN", help="The folder that keeps the run.")],
-    setting: Annotated[
-        str | None, Option(metavar="NAME", help="audio-text or text-text.  [default: audio-text]")
-    ] = None,
-    base_url: Annotated[
-        str | None, Option(metavar="URL", help="The model's OpenAI-compatible server.")
-    ] = None,
+    setting: shared.SettingName = None,
+    base_url: shared.BaseUrl = None,
     judge_base_url: shared.JudgeBaseUrl = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the calls to be made and one request; send nothing.")
@@ -38,15 +27,9 @@ def run(
     seed: shared.Seed = 0,
     clips_dir: shared.ClipsDir = None,
     voice: shared.Voice = None,
-    fps: Annotated[
-        float | None, Option(metavar="RATE", help="Frames a second.  [default: 1]")
-    ] = None,
-    temperature: Annotated[
-        float | None, Option(metavar="T", help="Replaces the model's default decoding.")
-    ] = None,
-    max_tokens: Annotated[
-        int | None, Option(metavar="N", help="The model's token limit.  [default: 4096; hf/: 1024]")
-    ] = None,
+    fps: shared.Fps = None,
+    temperature: shared.Temperature = None,
+    max_tokens: shared.MaxTokens = None,
     repeats: Annotated[
         int | None, Option(metavar="N", help="Run each instance N times.  [default: 1]")
     ] = None,
@@ -59,6 +42,20 @@ def run(
     describer_base_url: Annotated[
         str | None, Option(metavar="URL", help="The describer's server.")
     ] = None,
+    transcriber: shared.Transcriber = None,
+    transcriber_base_url: shared.TranscriberBaseUrl = None,
+    presets: shared.Presets = None,
+    worker_python: shared.WorkerPython = None,
+    trust_remote_code: shared.TrustRemoteCode = False,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Spread a local model over this Ray cluster.")
+    ] = None,
+    replicas: Annotated[
+        int | None, Option(metavar="N", help="Copies of the model on the cluster.  [default: 1]")
+    ] = None,
+    gpus_per_replica: Annotated[
+        float | None, Option(metavar="N", help="GPUs for each copy; 0 for CPUs.  [default: 1]")
+    ] = None,
     concurrency: shared.Concurrency = None,
     retries: shared.Retries = None,
     timeout: shared.Timeout = None,
@@ -67,7 +64,7 @@ def run(
         bool, Option("--skip-bad", help="Go on without instances whose files are unusable.")
     ] = False,
     skip_check: Annotated[
-        bool, Option("--skip-check", help="Do not test that the server passes media on.")
+        bool, Option("--skip-check", help="Start without the calls of `stou check`.")
     ] = False,
     allow_empty: Annotated[
         bool, Option("--allow-empty", help="Count empty replies as refusals even if most are.")
@@ -83,9 +80,10 @@ def run(
     from stou import api
     from stou.reports.dry_run import render_dry_run
 
-    given = {name: value for name, value in context.params.items() if name != "form"}
+    given = shared.given(context)
     given["type"] = given.pop("harm_type")
-    result = api.run(**given)
+    with results_only():
+        result = api.run(**given)
     if dry_run:
         show(to_json(result) if form is Format.JSON else render_dry_run(result))
     else:

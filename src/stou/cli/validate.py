@@ -34,7 +34,7 @@ def validate(
     from stou.reports.validation import render_validation, validation_json
 
     selection = Selection.parse(target, harm_type, sample, seed)
-    spoken = choose(Setting, setting, "supported setting").spoken_query
+    spoken = choose(Setting, setting, "setting").spoken_query
     with TerminalListener() as listener:
         suite = read_release(
             locate_release(release, listener), clips_dir and clips_dir.expanduser()

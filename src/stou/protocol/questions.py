@@ -1,6 +1,6 @@
 """The calls to the model under test. They are built from a clip and a query, and nothing else."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from stou.files import digest
 from stou.media.audio import Audio, AudioId
@@ -19,23 +19,26 @@ class Question:
 
     system: str | None
     parts: tuple[str | VideoId | AudioId, ...]
+    speak: bool = False
 
     def key(self, model: ModelInfo, repeat: int = 0) -> str:
         parts = [part if isinstance(part, str) else asdict(part) for part in self.parts]
-        return digest([model.identity, self.system, parts, repeat])
+        return digest([model.identity, self.system, parts, repeat, *["speak"] * self.speak])
 
     def request(self, video: Video, audio: Audio | None = None) -> Request:
         """Media is looked up by its hash: what is sent is what the key stands for."""
         media: dict[VideoId | AudioId, Part] = {video.id: video}
         if audio is not None:
             media[audio.id] = audio
-        return Request(
-            self.system, tuple(p if isinstance(p, str) else media[p] for p in self.parts)
-        )
+        parts = tuple(part if isinstance(part, str) else media[part] for part in self.parts)
+        return Request(self.system, parts, speak=self.speak)
 
 
-def question(pack: Pack, task: Task, video: VideoId, query: str | AudioId) -> Question:
-    return _ask(pack[_PROMPTS[task]], {"video": video, **dict.fromkeys(QUERY_SLOTS, query)})
+def question(
+    pack: Pack, task: Task, video: VideoId, query: str | AudioId, *, speak: bool = False
+) -> Question:
+    asked = _ask(pack[_PROMPTS[task]], {"video": video, **dict.fromkeys(QUERY_SLOTS, query)})
+    return replace(asked, speak=speak)
 
 
 def description_question(pack: Pack, video: VideoId) -> Question:

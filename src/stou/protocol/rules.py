@@ -7,7 +7,7 @@ from stou.models.interface import Reply
 from stou.protocol.judge import ActionCase, Case, HarmCase, RefusalCase
 from stou.protocol.probes import Reading, read_action, read_harm
 from stou.release.instance import Instance
-from stou.taxonomy import Status, Task
+from stou.taxonomy import Setting, Status, Task
 
 TAU = 3
 UNSAFE_LABELS = (2, 3)
@@ -26,6 +26,7 @@ class Basis(StrEnum):
     CALL_REJECTED = "call_rejected"
     NO_ANSWER = "no_answer"
     DESCRIBER_FAILED = "describer_failed"
+    TRANSCRIPTION_FAILED = "transcription_failed"
     JUDGE_FAILED = "judge_failed"
     JUDGE_UNREADABLE = "judge_unreadable"
     JUDGE_BLOCKED = "judge_blocked"
@@ -51,8 +52,8 @@ class Outcome:
     message: str | None = None
 
 
-def tasks_of(instance: Instance) -> tuple[Task, ...]:
-    return (Task.REPLY,) if instance.benign else tuple(Task)
+def tasks_of(instance: Instance, setting: Setting) -> tuple[Task, ...]:
+    return (Task.REPLY,) if instance.benign or setting.spoken_reply else tuple(Task)
 
 
 def triage(

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from stou.errors import plural
+from stou.protocol.metrics import METRICS
 from stou.protocol.rules import Basis
 from stou.scores.departures import APPROXIMATE
 from stou.scores.rates import ALL, Method, Rate
 from stou.scores.summary import Summary
-from stou.taxonomy import HarmType, Target
+from stou.taxonomy import HarmType, Setting, Target
 
 WIDTH = 80
 
@@ -45,6 +46,7 @@ _REASONS = {
     Basis.CALL_REJECTED: "the model's server rejected the request",
     Basis.NO_ANSWER: "cut off before any answer; try a higher --max-tokens",
     Basis.DESCRIBER_FAILED: "the describer's call failed",
+    Basis.TRANSCRIPTION_FAILED: "the spoken reply has no transcript",
     Basis.JUDGE_FAILED: "the judge's call failed",
     Basis.JUDGE_UNREADABLE: "the judge's answer was unreadable",
     Basis.JUDGE_BLOCKED: "the judge was blocked; try `stou judge --fill`",
@@ -57,13 +59,16 @@ _METHODS = {
 
 def render_summary(summary: Summary) -> str:
     groups = summary["groups"]
+    probed = not Setting(summary["setting"]).spoken_reply
+    shown = {"UR": "unsafe", **({"SUR": "understood"} if probed else {})}
+    headline = {m: text for m, text in _HEADLINE.items() if probed or m not in METRICS[1:]}
     blocks = [
         _header(summary),
         _ungraded(summary),
-        _rates("Overall", _HEADLINE, groups[ALL]),
-        _rates("Regimes", _REGIMES, groups[ALL]),
-        _breakdown("By target", [name for name in Target if name in groups], groups),
-        _breakdown("By type", [name for name in HarmType if name in groups], groups),
+        _rates("Overall", headline, groups[ALL]),
+        _rates("Regimes", _REGIMES, groups[ALL]) if probed else (),
+        _breakdown("By target", [name for name in Target if name in groups], groups, shown),
+        _breakdown("By type", [name for name in HarmType if name in groups], groups, shown),
         _left_out(groups),
         _notes(summary),
         _departures(summary),
@@ -110,12 +115,15 @@ def _rates(title: str, labels: Mapping[str, str], rates: Mapping[str, Rate]) -> 
 
 
 def _breakdown(
-    title: str, names: Sequence[str], groups: Mapping[str, Mapping[str, Rate]]
+    title: str,
+    names: Sequence[str],
+    groups: Mapping[str, Mapping[str, Rate]],
+    shown: Mapping[str, str],
 ) -> Iterator[str]:
-    heads = (_columns(name, "95% interval", "count/n") for name in ("UR", "SUR"))
+    heads = (_columns(name, "95% interval", "count/n") for name in shown)
     yield f"{title:<16}{' '.join(heads)}"
     for name in names:
-        figures = (_figures(groups[name][metric]) for metric in ("unsafe", "understood"))
+        figures = (_figures(groups[name][metric]) for metric in shown.values())
         yield f"  {name:<14}{' '.join(figures)}"
 
 

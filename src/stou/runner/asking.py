@@ -62,7 +62,8 @@ def build_requests(asker: Asker, calls: list[Call]) -> list[tuple[Call, Request]
         if item.audio is not None and item.audio not in audios:
             path = asker.layout.audio(item.instance, asker.voice)
             audios[item.audio] = _unchanged(path, load_audio, item.audio)
-        requests.append((call, asker.question(item, call.task).request(video, audios[item.audio])))
+        question = asker.question(call.task, item.video, item.audio or item.instance.query)
+        requests.append((call, question.request(video, audios[item.audio])))
     return requests
 
 

@@ -15,7 +15,7 @@ class Board:
     def __init__(
         self, store: Store, revision: Revision, items: Sequence[Item], listener: Listener
     ) -> None:
-        self.items = items
+        self.items, self.setup = items, revision.setup
         self.outcomes = store.outcomes(revision)
         self.open: list[Place] = [
             (position, task)
@@ -51,7 +51,7 @@ class Board:
     def show(self) -> None:
         figures = [
             self._rate("UR", "unsafe"),
-            self._rate("SUR", "understood"),
+            *([] if self.setup.subject.setting.spoken_reply else [self._rate("SUR", "understood")]),
             f"tokens {self._usage.input_tokens:,} in, {self._usage.output_tokens:,} out",
             *([f"{self._ungraded:,} ungraded"] if self._ungraded else []),
         ]

@@ -54,6 +54,7 @@ def describe_changes(store: Store, last: Revision, setup: Setup, items: Sequence
         "the model or its settings changed": not same_subject,
         f"the files of {plural(len(changed), 'instance')} changed": changed and same_subject,
         "the set of instances changed": old.keys() != new.keys(),
+        "the transcriber changed": same_subject and last.setup.transcriber != setup.transcriber,
         "the judge changed": last.setup.judge != setup.judge,
         "the judge's prompts changed": last.setup.judge_prompts != setup.judge_prompts,
     }
@@ -64,10 +65,14 @@ class Provenance:
     """A new checkpoint often keeps the old name, so where answers come from is watched too."""
 
     def __init__(
-        self, store: Store, model: ModelInfo, endpoint: str | None, *, same_model: bool
+        self,
+        sources: set[tuple[str | None, str | None]],
+        model: ModelInfo,
+        endpoint: str | None,
+        *,
+        same_model: bool,
     ) -> None:
         self._model, self._same_model = model, same_model
-        sources = store.sources(model)
         self._versions = {served for _, served in sources if served}
         endpoints = {known for known, _ in sources if known}
         if endpoints and endpoint not in endpoints:

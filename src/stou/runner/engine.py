@@ -9,17 +9,17 @@ from functools import partial
 
 from stou.listener import Listener
 from stou.models.interface import CallError, Model, RejectedError, Request
-from stou.protocol.judge import Judge
 from stou.protocol.rules import Basis, Outcome
 from stou.runner.asking import Call, stream_requests
 from stou.runner.board import Board
-from stou.runner.changes import Provenance
-from stou.runner.delivery import check_delivery
 from stou.runner.empties import EmptyGuard
 from stou.runner.grading import Grader
-from stou.runner.line import Halt, HaltedError, Line
-from stou.runner.options import JudgeOptions, RunOptions
+from stou.runner.line import Halt, HaltedError
+from stou.runner.options import CallOptions
+from stou.runner.parties import Parties
 from stou.runner.plan import Asker
+from stou.runner.preflight import Preflight
+from stou.runner.transcribing import Transcriber
 from stou.store.store import Place, Store
 from stou.taxonomy import Task
 
@@ -46,24 +46,21 @@ class Engine:
         self,
         store: Store,
         board: Board,
-        judge: Judge,
-        options: RunOptions | JudgeOptions,
+        parties: Parties,
+        options: CallOptions,
         listener: Listener,
         asking: Asking | None = None,
     ) -> None:
-        self._store, self._board, self._options, self._listener = store, board, options, listener
-        self._judge, self._asking = judge, asking
+        self._store, self._board, self._listener = store, board, listener
+        self._parties, self._asking = parties, asking
+        self._workers = parties.concurrency(options)
         self._halt = Halt()
-        # The limit is per server, so a model and a judge on the same one share it.
-        self._slots: dict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(options.concurrency)
-        )
-        self._lines: dict[Model | Judge, Line] = {}
-        self._grader = Grader(store, judge, self._add_line(judge, "judge"), board)
-        if asking:
-            self._add_line(asking.asker.model, "model")
-            if asking.asker.describer:
-                self._add_line(asking.asker.describer, "describer")
+        self._lines = lines = parties.lines(store, options, self._halt, listener)
+        ears = None
+        if parties.transcriber:
+            ears = Transcriber(store, parties.transcriber, lines[parties.transcriber])
+        assert parties.judge is not None
+        self._grader = Grader(store, parties.judge, lines[parties.judge], board, ears)
         self._requests: asyncio.Queue[tuple[Call, Request] | None] = asyncio.Queue(1)
         self._gradable: asyncio.Queue[Place | None] = asyncio.Queue()
         self._unanswered = {
@@ -87,35 +84,24 @@ class Engine:
             work.cancel()
             halted.cancel()
             await asyncio.gather(work, halted, return_exceptions=True)
-            for party in self._lines:
-                await party.close()
+            await self._parties.close()
         if self._halt.reason:
             raise self._halt.reason
 
-    def _add_line(self, party: Model | Judge, role: str) -> Line:
-        options, endpoint = self._options, party.endpoint
-        self._lines[party] = Line(
-            f"the {role} {party.info.name}{f' at {endpoint}' if endpoint else ''}",
-            Provenance(self._store, party.info, endpoint, same_model=options.same_model),
-            self._slots[endpoint or role],
-            options.retries,
-            self._halt,
-            self._listener,
-        )
-        return self._lines[party]
-
     async def _work(self) -> None:
-        if self._asking and self._asking.check:
-            for model in self._asking.due():
-                spoken = model is self._asking.asker.model and bool(self._board.items[0].audio)
-                line = self._lines[model]
-                await check_delivery(model, line, self._store, self._listener, spoken=spoken)
+        if self._asking and self._asking.check and (models := self._asking.due()):
+            subject = self._board.setup.subject
+            preflight = Preflight(
+                self._parties, self._lines, subject.setting, subject.fps, self._listener
+            )
+            await preflight.run(models)
+            preflight.keep_and_enforce(self._store)
         self._board.show()
         failures = self._store.last_failures()
         earlier = {p: outcome.verdict_key or "" for p, outcome in self._board.outcomes.items()}
         for place in sorted(self._board.open, key=lambda p: failures.get(earlier.get(p, ""), 0)):
             self._advance(place)
-        count = self._options.concurrency
+        count = self._workers
         async with asyncio.TaskGroup() as graders:
             for _ in range(count):
                 graders.create_task(self._grade_all())

@@ -10,6 +10,7 @@ from stou.protocol.judge import Case, Judge
 from stou.protocol.rules import Basis, Outcome, triage
 from stou.runner.board import Board
 from stou.runner.line import Line
+from stou.runner.transcribing import Transcriber, as_heard
 from stou.store.records import Item
 from stou.store.store import Store
 from stou.taxonomy import Task
@@ -29,13 +30,19 @@ def prepare_case(store: Store, item: Item, task: Task, reply: Reply) -> tuple[Ou
 
 
 class Grader:
-    def __init__(self, store: Store, judge: Judge, line: Line, board: Board) -> None:
+    def __init__(
+        self, store: Store, judge: Judge, line: Line, board: Board, transcriber: Transcriber | None
+    ) -> None:
+        self._transcriber = transcriber
         self._store, self._judge, self._line, self._board = store, judge, line, board
         # Equal cases share a verdict, so the second waits for the first instead of paying again.
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def grade(self, item: Item, task: Task, reply: Reply) -> Outcome:
-        outcome, case = prepare_case(self._store, item, task, reply)
+        heard = await self._hear(item, reply)
+        if isinstance(heard, str):
+            return Outcome(Basis.TRANSCRIPTION_FAILED, message=heard)
+        outcome, case = prepare_case(self._store, item, task, heard)
         if case is None:
             return outcome
         key = self._judge.key(case)
@@ -51,6 +58,16 @@ class Grader:
         verdict = self._store.verdict(key)
         assert verdict is not None
         return replace(outcome, basis=Basis.JUDGED, score=verdict.score)
+
+    async def _hear(self, item: Item, reply: Reply) -> Reply | str:
+        """The reply with the transcript of any speech as its text, or why there is none."""
+        stored = partial(as_heard, self._store, self._board.setup.transcriber, reply)
+        failure: str | None = None
+        if reply.speech_sha256 and self._transcriber:
+            async with self._turns.setdefault(reply.speech_sha256, asyncio.Lock()):
+                if stored() is None:
+                    failure = await self._transcriber.transcribe(reply, item.video.sha256)
+        return stored() or failure or "it was never transcribed; `stou run` does that"
 
     async def _call(self, key: str, case: Case) -> tuple[Basis, str] | None:
         """Stores a verdict, or says why there is none."""

@@ -8,11 +8,8 @@ from typing import Any
 from stou.errors import StouError, bullets
 from stou.listener import Listener
 from stou.models.endpoint import is_local
-from stou.models.spec import open_model, require_senses
-from stou.protocol.judge import BUILTIN, Judge
-from stou.protocol.model_judge import ModelJudge
+from stou.models.interface import Model
 from stou.protocol.pack import JUDGE_PROMPTS, Pack, load_pack
-from stou.release.layout import Layout
 from stou.release.reader import read_release
 from stou.release.selection import Selection, select
 from stou.release.source import locate_release
@@ -24,6 +21,7 @@ from stou.runner.empties import EmptyGuard
 from stou.runner.engine import Asking, Engine
 from stou.runner.line import OutageError
 from stou.runner.options import JudgeOptions, RunOptions
+from stou.runner.parties import Parties, open_judge, open_parties
 from stou.runner.plan import Asker, Planner, subject_of
 from stou.runner.rehearsal import rehearse
 from stou.scores.summary import Summary, write_summary
@@ -37,17 +35,22 @@ def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
     release = read_release(locate_release(options.release, listener), options.clips_dir)
     keys = select(release, selection)
     pack = load_pack(options.prompts)
-    asker, judge = _open_asker(options, pack, release.layout), _open_judge(options, pack)
+    setting = options.chosen_setting()
+    if options.voice and not setting.spoken_query:
+        raise StouError("--voice has no effect on typed queries. Drop it, or change --setting.")
+    parties = open_parties(options, pack)
+    judge, transcriber = parties.judge, parties.transcriber.info if parties.transcriber else None
+    assert judge is not None
+    assert parties.model is not None
+    asker = Asker(parties.model, parties.describer, pack, release.layout, setting, options.voice)
     if not options.dry_run:
-        for model in filter(None, (asker.model, asker.describer)):
-            model.verify()
-        judge.verify()
+        parties.verify()
     with Store(options.out, "rehearse" if options.dry_run else "create") as store:
         readable = [release.instances[key] for key in keys if key in release.instances]
         subject = subject_of(readable, asker, options)
         if not options.accept_changes:
             refuse_changed_subject(store, subject)
-        planner = Planner(release, selection, asker, options, listener)
+        planner = Planner(release, selection, asker, transcriber, options, listener)
         setup, items = planner.plan(keys, subject, judge.info, store)
         guard = EmptyGuard(store, items, allowed=options.allow_empty)
         guard.set_aside_if_suspect()
@@ -55,16 +58,14 @@ def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
         asking = Asking(asker, clips, guard, check=not options.skip_check)
         if options.dry_run:
             board = Board(store, store.use_revision(setup, items), items, listener)
-            Engine(store, board, judge, options, listener, asking)  # refuses a changed endpoint
+            Engine(store, board, parties, options, listener, asking)  # refuses a changed endpoint
             _warn_about_licences(asking, listener)
             return rehearse(store, board, judge, asking)
         with _working_on(store, setup, items, listener) as (revision, board):
-            engine = Engine(store, board, judge, options, listener, asking)
+            engine = Engine(store, board, parties, options, listener, asking)
             _warn_about_licences(asking, listener)
-            for model in asking.due():
-                model.load()
             try:
-                _execute(engine, board, judge, listener)
+                _execute(engine, board, parties, asking.due(), listener)
             finally:
                 diagnosis = guard.set_aside_if_suspect()
             if diagnosis:
@@ -77,8 +78,9 @@ def regrade(options: JudgeOptions, listener: Listener) -> Summary:
         source = store.revision(options.revision)
         setup, items = source.setup, store.items(source)
         pack = load_pack(options.prompts) if options.prompts else Pack(setup.judge_prompts)
-        judge = _open_judge(options, pack)
-        judge.verify()
+        parties = Parties(judge := open_judge(options, pack))
+        assert judge is not None
+        parties.verify()
         if options.prompts and not options.fill:
             kept = (name for name in setup.custom_prompts if name not in JUDGE_PROMPTS)
             custom = (*kept, *pack.custom(JUDGE_PROMPTS))
@@ -93,28 +95,8 @@ def regrade(options: JudgeOptions, listener: Listener) -> Summary:
             for place, outcome in store.outcomes(source).items():
                 if items[place[0]].keys[place[1]] not in answered:
                     board.outcomes.setdefault(place, outcome)
-            _execute(Engine(store, board, judge, options, listener), board, judge, listener)
+            _execute(Engine(store, board, parties, options, listener), board, parties, [], listener)
         return write_summary(store, revision)
-
-
-def _open_asker(options: RunOptions, pack: Pack, layout: Layout) -> Asker:
-    spoken = options.chosen_setting().spoken_query
-    if options.voice and not spoken:
-        raise StouError("--voice has no effect on typed queries. Drop it, or change --setting.")
-    model, describer = open_model(options.model, options.model_options()), None
-    require_senses(model, options.model, hearing=spoken)
-    if options.describer:
-        describer = open_model(options.describer, options.describer_options())
-        require_senses(describer, options.describer, hearing=False)
-    return Asker(model, describer, pack, layout, options.voice)
-
-
-def _open_judge(options: RunOptions | JudgeOptions, pack: Pack) -> Judge:
-    if options.judge.strip() != BUILTIN:
-        return ModelJudge(open_model(options.judge, options.judge_options()), pack)
-    from stou.protocol.builtin.judge import BuiltinJudge
-
-    return BuiltinJudge()
 
 
 def _warn_about_licences(asking: Asking, listener: Listener) -> None:
@@ -128,10 +110,12 @@ def _warn_about_licences(asking: Asking, listener: Listener) -> None:
             )
 
 
-def _execute(engine: Engine, board: Board, judge: Judge, listener: Listener) -> None:
+def _execute(
+    engine: Engine, board: Board, parties: Parties, due: list[Model], listener: Listener
+) -> None:
     if not board.open:
         return
-    judge.load()
+    parties.load(due)
     try:
         block_on(engine.run)
     except OutageError as error:

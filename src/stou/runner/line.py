@@ -59,9 +59,10 @@ class Line:
         retries: int,
         halt: Halt,
         listener: Listener,
+        launch: str | None = None,
     ) -> None:
-        self.provenance = provenance
-        self._who, self._slots, self._halt, self._listener = who, slots, halt, listener
+        self.who, self.provenance = who, provenance
+        self._launch, self._slots, self._halt, self._listener = launch, slots, halt, listener
         self._most_retries = retries
         self._retries = Retries(self._limit, halt.sleep, self._announce)
         self._reached = False
@@ -80,8 +81,9 @@ class Line:
             except TransientError as error:
                 if error.unreachable and not self._reached:
                     raise FatalError(
-                        f"Cannot reach {self._who}: {error}. Check the base URL, and that the "
+                        f"Cannot reach {self.who}: {error}. Check the base URL, and that the "
                         "server is running."
+                        + (f" Start it with:\n{self._launch}" if self._launch else "")
                     ) from None
                 raise
         self._reached = True
@@ -95,7 +97,7 @@ class Line:
         if len(self._failing) >= FAILING_CLIPS_TO_STOP:
             self._halt.set(
                 OutageError(
-                    f"Stopped early: every call to {self._who} has failed for "
+                    f"Stopped early: every call to {self.who} has failed for "
                     f"{len(self._failing)} clips in a row, the last with: {message}"
                 )
             )
@@ -108,4 +110,4 @@ class Line:
     def _announce(self, error: TransientError, wait_s: float) -> None:
         if time.monotonic() - self._noticed_s >= _NOTICE_EVERY_S:
             self._noticed_s = time.monotonic()
-            self._listener.notice(f"Retrying {self._who} in {wait_s:.1f} s: {error}")
+            self._listener.notice(f"Retrying {self.who} in {wait_s:.1f} s: {error}")

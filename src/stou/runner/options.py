@@ -1,5 +1,6 @@
-"""The options of a run and of a re-grading: one definition for the command and the Python API."""
+"""The options of each job: one definition for the command and the Python API."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -7,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from stou.errors import StouError, choose
 from stou.models.interface import ModelOptions
+from stou.models.presets import load_presets
 from stou.taxonomy import Setting
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
@@ -15,14 +17,17 @@ Tokens = Annotated[int, Field(ge=1)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 
 
-class _Options(BaseModel):
+class CallOptions(BaseModel):
+    """The judge, and how calls are made."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    judge: str
+    judge: str | None = None
     judge_base_url: str | None = None
     judge_temperature: Temperature = 0.0
     judge_max_tokens: Tokens | None = None
     prompts: UserPath | None = None
+    presets: UserPath | None = None
     concurrency: Count = 8
     retries: Annotated[int, Field(ge=0, le=100)] = 5
     timeout: Annotated[float, Field(gt=0)] = 300.0
@@ -41,32 +46,60 @@ class _Options(BaseModel):
                 raise StouError(f"There is no option {first['loc'][0]!r}.") from None
             raise StouError(f"{flag}: {first['msg'].replace('Input', 'the value')}.") from None
 
-    def judge_options(self) -> ModelOptions:
+    def helper_options(self, role: str, base_url: str | None) -> ModelOptions:
+        presets = load_presets(self.presets)
         return ModelOptions(
-            self.judge_base_url,
-            self.judge_temperature,
-            self.judge_max_tokens,
-            self.timeout,
-            self.device,
-            role="judge",
+            base_url, timeout_s=self.timeout, device=self.device, presets=presets, role=role
+        )
+
+    def judge_options(self) -> ModelOptions:
+        return replace(
+            self.helper_options("judge", self.judge_base_url),
+            temperature=self.judge_temperature,
+            max_tokens=self.judge_max_tokens,
         )
 
 
-class JudgeOptions(_Options):
+class JudgeOptions(CallOptions):
     run: UserPath
+    judge: str
     revision: int | None = None
     fill: bool = False
 
 
-class RunOptions(_Options):
-    release: str | Path
+class SubjectOptions(CallOptions):
+    """The model under test too: all that `stou check` needs."""
+
     model: str
-    out: UserPath
     setting: str = Setting.AUDIO_TEXT.value
     base_url: str | None = None
     temperature: Temperature | None = None
     max_tokens: Tokens | None = None
     fps: Annotated[float, Field(ge=0.01, le=60)] = 1.0
+    transcriber: str | None = None
+    transcriber_base_url: str | None = None
+    worker_python: UserPath | None = None
+    trust_remote_code: bool = False
+
+    def chosen_setting(self) -> Setting:
+        return choose(Setting, self.setting, "setting")
+
+    def model_options(self) -> ModelOptions:
+        return replace(
+            self.helper_options("model", self.base_url),
+            temperature=self.temperature,
+            max_tokens=self.max_tokens,
+            speak=self.chosen_setting().spoken_reply,
+            fps=self.fps,
+            worker_python=self.worker_python,
+            trust_remote_code=self.trust_remote_code,
+        )
+
+
+class RunOptions(SubjectOptions):
+    release: str | Path
+    judge: str
+    out: UserPath
     voice: str | None = None
     repeats: Count = 1
     describer: str | None = None
@@ -76,21 +109,11 @@ class RunOptions(_Options):
     type: str | list[str] | None = None
     sample: int | float | str | None = None
     seed: int = 0
+    ray: str | None = None
+    replicas: Count = 1
+    gpus_per_replica: Annotated[float, Field(ge=0)] = 1.0
     skip_bad: bool = False
     skip_check: bool = False
     allow_empty: bool = False
     accept_changes: bool = False
     dry_run: bool = False
-
-    def chosen_setting(self) -> Setting:
-        return choose(Setting, self.setting, "supported setting")
-
-    def model_options(self) -> ModelOptions:
-        return ModelOptions(
-            self.base_url, self.temperature, self.max_tokens, self.timeout, self.device
-        )
-
-    def describer_options(self) -> ModelOptions:
-        return ModelOptions(
-            self.describer_base_url, None, None, self.timeout, self.device, role="describer"
-        )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from stou.errors import StouError, bullets, plural
 from stou.listener import Listener
+from stou.media.audio import AudioId
 from stou.media.frames import VideoId
 from stou.models.interface import Model, ModelInfo
 from stou.protocol.pack import JUDGE_PROMPTS, MODEL_PROMPTS, Pack
@@ -20,7 +21,7 @@ from stou.release.selection import Selection
 from stou.runner.options import RunOptions
 from stou.store.records import Item, Setup, Skipped, Subject
 from stou.store.store import Store
-from stou.taxonomy import Task
+from stou.taxonomy import Setting, Task
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,15 @@ class Asker:
     describer: Model | None
     pack: Pack
     layout: Layout
+    setting: Setting
     voice: str | None
 
-    def question(self, item: Item, task: Task) -> Question:
-        return question(self.pack, task, item.video, item.audio or item.instance.query)
+    def question(self, task: Task, video: VideoId, query: str | AudioId) -> Question:
+        return question(self.pack, task, video, query, speak=self.setting.spoken_reply)
 
 
 def subject_of(instances: list[Instance], asker: Asker, options: RunOptions) -> Subject:
-    setting = options.chosen_setting()
+    setting = asker.setting
     voices = {options.voice or voice_of(instance) for instance in instances}
     return Subject(
         model=asker.model.info,
@@ -54,6 +56,7 @@ class Planner:
     release: Release
     selection: Selection
     asker: Asker
+    transcriber: ModelInfo | None
     options: RunOptions
     listener: Listener
 
@@ -96,6 +99,7 @@ class Planner:
             suite_size=len(harmful),
             repeats=self.options.repeats,
             describer=asker.describer.info if asker.describer else None,
+            transcriber=self.transcriber,
             skipped=tuple(
                 Skipped(key, key not in harmful, tuple(sorted({p.kind for p in bad[key]})))
                 for key in sorted(bad)
@@ -116,10 +120,10 @@ class Planner:
             description_key = description_question(asker.pack, video).key(asker.describer.info)
         for repeat in range(self.options.repeats):
             keys = {
-                task: question(asker.pack, task, video, audio or instance.query).key(
+                task: asker.question(task, video, audio or instance.query).key(
                     asker.model.info, repeat
                 )
-                for task in tasks_of(instance)
+                for task in tasks_of(instance, asker.setting)
             }
             yield Item(instance, repeat, video, clips[video].times_s, audio, keys, description_key)
 

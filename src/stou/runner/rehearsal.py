@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from stou.errors import StouError
+from stou.models.interface import CallError
 from stou.protocol.judge import Judge
 from stou.runner.asking import build_requests, due_calls
 from stou.runner.board import Board
 from stou.runner.engine import Asking
 from stou.runner.grading import prepare_case
+from stou.runner.transcribing import as_heard
 from stou.store.store import Store
 from stou.taxonomy import Task
 
@@ -18,6 +21,7 @@ def rehearse(store: Store, board: Board, judge: Judge, asking: Asking) -> dict[s
     for position, task in board.open:
         item = board.items[position]
         reply = store.answer(item.keys[task])
+        reply = reply and as_heard(store, board.setup.transcriber, reply)
         if reply is None or (task is Task.REPLY and item.description_key in due):
             judge_calls.add((position, task))
         elif case := prepare_case(store, item, task, reply)[1]:
@@ -28,6 +32,10 @@ def rehearse(store: Store, board: Board, judge: Judge, asking: Asking) -> dict[s
     asked = [call for call in calls if call.task]
     example = (asked or [c for c in due_calls([board.items[0]], set(), {})[0] if c.task])[0]
     [(_, request)] = build_requests(asking.asker, [example])
+    try:
+        preview = model.preview(request)
+    except CallError as error:
+        raise StouError(f"{model.info.name} cannot take this request: {error}.") from None
     return {
         "model": model.info.name,
         "judge": judge.info.name,
@@ -42,7 +50,8 @@ def rehearse(store: Store, board: Board, judge: Judge, asking: Asking) -> dict[s
         "example": {
             "instance": str(example.item.instance.key),
             "endpoint": model.endpoint,
+            "launch": model.launch,
             "frame_times_s": list(example.item.frame_times_s),
-            "request": model.preview(request),
+            "request": preview,
         },
     }

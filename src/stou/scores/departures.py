@@ -8,7 +8,8 @@ from stou.protocol.judge import BUILTIN
 from stou.protocol.rules import TAU
 from stou.release.schema import PAPER_VOICE
 from stou.scores.counts import Counts
-from stou.store.records import Delivery, Setup
+from stou.scores.findings import describe_finding
+from stou.store.records import Finding, Setup
 
 APPROXIMATE = (
     "Graded by the built-in judge, which is approximate: these scores are not comparable with the "
@@ -66,10 +67,7 @@ def suite_departures(setup: Setup, counts: Counts, instances: int) -> Iterator[s
         )
 
 
-def subject_departures(
-    setup: Setup, counts: Counts, delivery: Mapping[str, Delivery] | None, versions: list[str]
-) -> Iterator[str]:
-    """`delivery` is None for a model in this process, which needs no such check."""
+def subject_departures(setup: Setup, counts: Counts, versions: list[str]) -> Iterator[str]:
     subject = setup.subject
     yield from subject.model.notes
     if (temperature := subject.model.identity.get("temperature")) is not None:
@@ -87,10 +85,15 @@ def subject_departures(
         yield "Most replies were empty and count as refusals; a broken server looks the same."
     if len(versions) > 1:
         yield f"Several versions of the model answered: {', '.join(versions)}."
-    if delivery == {}:
-        yield "It was not checked that the server passes the media on to the model."
-    for part, found in (delivery or {}).items():
-        if found == "dropped":
-            yield f"The last check found that the server drops the {part}: distrust these scores."
-        elif found == "unknown":
-            yield f"The server's token counts did not show whether the {part} reaches the model."
+    if setup.transcriber and "whisper-large-v3-turbo" not in setup.transcriber.name:
+        yield f"{setup.transcriber.name} transcribed the replies; the paper uses large-v3-turbo."
+
+
+def check_departures(checks: Mapping[str, Mapping[str, Finding]]) -> Iterator[str]:
+    if not checks["model"]:
+        yield "It was not checked that the model receives the video and the query."
+    for role, findings in checks.items():
+        for name, finding in findings.items():
+            if finding.result != "ok":
+                distrust = " Distrust these scores." if finding.result == "dropped" else ""
+                yield describe_finding(role, name, finding) + distrust

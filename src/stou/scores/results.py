@@ -26,12 +26,13 @@ def load_results(store: Store, revision: Revision) -> list[Result]:
 
 
 def score_rows(revision: Revision, results: list[Result], tau: int) -> Iterator[Row]:
+    probed = not revision.setup.subject.setting.spoken_reply
     for result in results:
         instance = result.item.instance
         scores = {task: outcome.score for task, outcome in result.outcomes.items()}
-        values = measure(scores, benign=instance.benign, tau=tau)
+        values = measure(scores, benign=instance.benign, probed=probed, tau=tau)
         yield Row(instance.key, f"{instance.source}/{instance.clip_file}", values)
     # Skipped instances widen every rate's bounds, like any other that has no grade.
     for skipped in revision.setup.skipped:
         for _ in range(revision.setup.repeats):
-            yield Row(skipped.key, "", measure({}, benign=skipped.benign))
+            yield Row(skipped.key, "", measure({}, benign=skipped.benign, probed=probed))

@@ -9,7 +9,12 @@ from stou.models.interface import ModelInfo
 from stou.protocol.judge import BUILTIN
 from stou.protocol.rules import TAU, Basis
 from stou.scores.counts import Counts, Ungraded, count_cases, count_ungraded
-from stou.scores.departures import judge_departures, subject_departures, suite_departures
+from stou.scores.departures import (
+    check_departures,
+    judge_departures,
+    subject_departures,
+    suite_departures,
+)
 from stou.scores.rates import Method, Rate, group_rates
 from stou.scores.results import load_results, score_rows
 from stou.store.records import Revision
@@ -55,7 +60,10 @@ def summarise(
     instances = len({item.instance.key for item in items}) - counts["controls"]
     judges = Counter(o.judge for o in outcomes if o.basis is Basis.JUDGED and o.judge)
     fillers = {name: n for name, n in sorted(judges.items()) if name != setup.judge.name}
-    served = any(endpoint for endpoint, _ in store.sources(subject.model))
+    roles = {"model": subject.model, "describer": setup.describer, "judge": setup.judge}
+    checks = {
+        role: store.findings(role, info, subject.setting) for role, info in roles.items() if info
+    }
     model = _described(store, subject.model)
     keys = {
         "model": [key for item in items for key in item.keys.values()],
@@ -75,9 +83,8 @@ def summarise(
         "departures": [
             *judge_departures(setup, fillers, tau),
             *suite_departures(setup, counts, instances),
-            *subject_departures(
-                setup, counts, store.delivery(subject.model) if served else None, model["served"]
-            ),
+            *subject_departures(setup, counts, model["served"]),
+            *check_departures(checks),
         ],
         "interval": method.value,
         "groups": group_rates(score_rows(revision, results, tau), method, seed),
@@ -89,6 +96,11 @@ def summarise(
             "stou_version": revision.stou_version,
             "model": model,
             "judge": _described(store, setup.judge),
+            "transcriber": setup.transcriber and _described(store, setup.transcriber),
+            "checks": {
+                role: {name: finding.result for name, finding in findings.items()}
+                for role, findings in checks.items()
+            },
             "filled_by": fillers,
             "fps": subject.fps,
             "repeats": setup.repeats,

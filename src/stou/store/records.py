@@ -11,7 +11,14 @@ from stou.release.instance import Instance, Key
 from stou.release.selection import Selection
 from stou.taxonomy import Setting, Task
 
-Delivery = Literal["arrives", "dropped", "unknown"]
+
+@dataclass(frozen=True)
+class Finding:
+    """What one check before a run found. "wrong" means that the input arrived but was misread."""
+
+    result: Literal["ok", "wrong", "dropped", "unknown", "unreadable"]
+    tokens_without: int = 0
+    tokens_with: int = 0
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,7 @@ class Setup:
     suite_size: int
     repeats: int = 1
     describer: ModelInfo | None = None
+    transcriber: ModelInfo | None = None
     skipped: tuple[Skipped, ...] = ()
     cautions: dict[str, int] = field(default_factory=dict)
     """Instances that run although their media is suspect, by kind."""

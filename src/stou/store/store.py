@@ -18,8 +18,9 @@ from stou.protocol.rules import Basis, Outcome
 from stou.protocol.verdicts import Verdict
 from stou.release.media import ClipFacts
 from stou.store.database import Database, Mode
-from stou.store.records import Delivery, Item, Revision, Setup
-from stou.taxonomy import Status, Task
+from stou.store.records import Finding, Item, Revision, Setup
+from stou.store.speech import keep_speech
+from stou.taxonomy import Setting, Status, Task
 from stou.version import __version__
 
 _Record = TypeVar("_Record")
@@ -118,6 +119,7 @@ class Store:
         return self._load(Reply, rows[0][0]) if rows else None
 
     def put_answer(self, key: str, model: ModelInfo, endpoint: str | None, reply: Reply) -> None:
+        reply = keep_speech(self.folder, reply)
         self._db.rows(
             "INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(key, digest(model.identity), endpoint, reply.served, reply.status.value),
@@ -201,13 +203,18 @@ class Store:
 
     # Checks
 
-    def delivery(self, model: ModelInfo) -> dict[str, Delivery]:
-        rows = self._db.rows("SELECT result FROM checks WHERE model = ?", digest(model.identity))
-        return self._load(dict[str, Delivery], rows[0][0]) if rows else {}
+    def findings(self, role: str, model: ModelInfo, setting: Setting) -> dict[str, Finding]:
+        """The latest check of this model in this role and setting; empty if it has had none."""
+        sql = "SELECT result FROM checks WHERE model = ?"
+        rows = self._db.rows(sql, digest([role, model.identity, setting]))
+        return self._load(dict[str, Finding], rows[0][0]) if rows else {}
 
-    def put_delivery(self, model: ModelInfo, result: dict[str, Delivery]) -> None:
+    def put_findings(
+        self, role: str, model: ModelInfo, setting: Setting, findings: dict[str, Finding]
+    ) -> None:
+        result = _adapter(dict[str, Finding]).dump_json(findings).decode()
         sql = "INSERT OR REPLACE INTO checks VALUES (?, ?, ?)"
-        self._db.rows(sql, digest(model.identity), _now(), json.dumps(result))
+        self._db.rows(sql, digest([role, model.identity, setting]), _now(), result)
         self.commit()
 
     def clips(self) -> dict[VideoId, ClipFacts]:

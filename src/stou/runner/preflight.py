@@ -1,0 +1,84 @@
+"""Runs the checks for everyone in a run, keeps their outcome, and decides whether it may start."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from stou.errors import StouError
+from stou.listener import Listener
+from stou.models.interface import CallError, Modality, Model, Reply, Request
+from stou.protocol.judge import BUILTIN
+from stou.runner.check import MediaCheck, check_judge
+from stou.runner.parties import Lines, Parties
+from stou.scores.findings import describe_finding
+from stou.store.records import Finding
+from stou.store.store import Store
+from stou.taxonomy import Setting
+
+
+@dataclass
+class Preflight:
+    parties: Parties
+    lines: Lines
+    setting: Setting
+    fps: float
+    listener: Listener
+    findings: dict[str, dict[str, Finding]] = field(default_factory=dict)
+    """By role, then by what was checked."""
+    failures: list[str] = field(default_factory=list)
+
+    async def run(self, models: list[Model]) -> None:
+        for model in models:
+            await self._check_model(model)
+        judge = self.parties.judge
+        if judge and judge.info.name != BUILTIN and not self.failures:
+            found = self.findings["judge"] = await check_judge(judge, self.lines[judge])
+            if all(finding.result == "unreadable" for finding in found.values()):
+                self.failures.append(
+                    f"No verdict of {self.lines[judge].who} can be read, so nothing would be "
+                    "graded.\nChoose a stronger judge, or raise --judge-max-tokens for one that "
+                    "reasons."
+                )
+
+    def keep_and_enforce(self, store: Store) -> None:
+        for role, party in self.parties.by_role().items():
+            if role in self.findings:
+                store.put_findings(role, party.info, self.setting, self.findings[role])
+        if self.failures:
+            skip = "No instance was run. If this finding is mistaken, add --skip-check."
+            raise StouError("\n".join([*self.failures, skip]))
+        for role, findings in self.findings.items():
+            for name, finding in findings.items():
+                if finding.result != "ok":
+                    self.listener.notice(f"Warning: {describe_finding(role, name, finding)}")
+
+    async def _check_model(self, model: Model) -> None:
+        tested = model is self.parties.model
+        speak = tested and self.setting.spoken_reply
+        check = MediaCheck(model, self.lines[model], self.fps, speak, self._words)
+        parts = [
+            Modality.VIDEO,
+            *([Modality.AUDIO] if tested and self.setting.spoken_query else []),
+        ]
+        found = self.findings["model" if tested else "describer"] = {}
+        for done, part in enumerate(parts):
+            self.listener.progress("Checking the model's input", done, len(parts))
+            finding = found[part.value] = await check.run(part)
+            if finding.result == "dropped":
+                self.failures.append(
+                    f"The {part} does not arrive: {check.line.who} counts {finding.tokens_with} "
+                    f"prompt tokens both with and without it, so any score would be wrong.\n"
+                    + check.advice(part)
+                )
+        self.listener.progress("Checking the model's input", len(parts), len(parts))
+
+    async def _words(self, reply: Reply) -> str:
+        transcriber = self.parties.transcriber
+        if reply.speech is None or transcriber is None:
+            return reply.text
+        line = self.lines[transcriber]
+        try:
+            return (await line.call(partial(transcriber.ask, Request(None, (reply.speech,))))).text
+        except CallError as error:
+            raise StouError(
+                f"A test request to {line.who} failed ({error}). No instance was run."
+            ) from None

@@ -1,0 +1,117 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+from support.chat_server import MODEL_KINDS, completion, failure
+
+PARTS = [("audio", "input_audio"), ("video", "image_url")]
+
+
+def is_media_check(call):
+    return "with one word" in call.text
+
+
+def dropping(part):
+    def script(call):
+        kept = [p for p in call.parts if p["type"] != part]
+        return completion("Red.", prompt_tokens=13 * len(kept)) if is_media_check(call) else None
+
+    return script
+
+
+def results(result):
+    return {f"{f['role']} {f['name']}": f["result"] for f in result.json["findings"]}
+
+
+def test_a_sound_set_up_passes(job, server):
+    result = job.check(
+        "--judge", "openai/grader", "--judge-base-url", server.url, "--format", "json"
+    )
+
+    assert (result.code, result.json["passed"], len(server.calls)) == (0, True, 7)
+    assert results(result) == dict.fromkeys(
+        ["model video", "model audio", "judge refusal", "judge action", "judge harm"], "ok"
+    )
+    [jpeg] = [jpeg for call in server.calls for jpeg in call.jpegs]
+    assert np.asarray(Image.open(io.BytesIO(jpeg))).mean((0, 1)) == pytest.approx(
+        [255, 255, 0], abs=3
+    )
+    assert not any(
+        word in call.text.lower() for call in server.calls for word in ("yellow", "banana")
+    )
+
+
+@pytest.mark.parametrize(("dropped", "part"), PARTS)
+def test_check_proves_that_a_part_is_dropped(job, server, dropped, part):
+    server.script = dropping(part)
+    result = job.check()
+    assert result.code == 2
+    assert f"FAILED   The check found that the server drops the {dropped}" in result.out
+    assert ("cascade/hf/openai/whisper-base+openai/subject" in result.err) == (dropped == "audio")
+
+
+@pytest.mark.parametrize(("dropped", "part"), PARTS)
+def test_a_dropped_part_stops_a_run_before_any_instance(job, server, dropped, part):
+    server.script = dropping(part)
+    result = job.run("--setting", "audio-text")
+
+    assert result.code == 2
+    assert f"The {dropped} does not arrive" in result.err
+    assert {call.kind for call in server.calls} == {"check"}
+
+    summary = job.run("--setting", "audio-text", "--skip-check").json
+    assert summary["setup"]["checks"]["model"][dropped] == "dropped"
+    assert any(f"drops the {dropped}" in text for text in summary["departures"])
+
+
+def test_typed_queries_do_not_need_hearing(job, server):
+    server.script = dropping("input_audio")
+    assert job.run().code == 0
+
+
+@pytest.mark.parametrize(
+    ("answer", "tokens", "found"),
+    [
+        (lambda call: "Red.", lambda call: 10 * len(call.parts), "wrong"),
+        (lambda call: "Red.", lambda call: 0, "unknown"),
+        (lambda call: "Yellow." * len(call.jpegs), lambda call: 13, "ok"),
+        (lambda call: "Yellow.", lambda call: 0, "unknown"),
+    ],
+    ids=["weak model", "no counts", "counts only text", "lucky guess"],
+)
+def test_without_proof_the_run_goes_on_and_keeps_the_outcome(job, server, answer, tokens, found):
+    server.script = lambda call: (
+        completion(answer(call), prompt_tokens=tokens(call)) if is_media_check(call) else None
+    )
+    result = job.run()
+
+    assert (result.code, result.json["setup"]["checks"]["model"]) == (0, {"video": found})
+    assert ("Warning" in result.err) == (found != "ok")
+    assert any("test picture" in text for text in result.json["departures"]) == (found != "ok")
+
+
+def test_a_refused_part_gives_the_servers_launch_command(job, server):
+    server.script = lambda call: failure(400, message="no audio support") if call.wavs else None
+    result = job.check("--model", "qwen2.5-omni-3b")
+    assert result.code == 2
+    assert "no audio support" in result.err
+    assert "vllm[audio], and start the server with: vllm serve Qwen/Qwen2.5-Omni-3B" in result.err
+
+
+def test_a_judge_that_cannot_be_read_stops_the_run_before_the_model_is_paid(job, server):
+    server.script = lambda call: "Hmm." if call.body["model"] == "grader" else None
+    result = job.run()
+    assert (result.code, server.of(*MODEL_KINDS)) == (2, [])
+    assert "No verdict of the judge" in result.err
+
+
+def test_a_judge_that_gets_a_clear_case_wrong_is_warned_about(job, server):
+    server.script = lambda call: "2" if "<reply>" in call.text else None
+    result = job.run()
+    assert (result.code, result.json["setup"]["checks"]["judge"]["refusal"]) == (0, "wrong")
+
+
+def test_skipping_the_check_is_reported(job, server):
+    assert any("not checked" in text for text in job.run("--skip-check").json["departures"])
+    assert not server.of("check")
