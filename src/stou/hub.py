@@ -10,7 +10,8 @@ from stou.errors import StouError
 from stou.files import digest
 
 # Repositories also carry ONNX and pickled copies, several times the size of what we load.
-_WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
+# The last file holds Qwen2.5-Omni's voices.
+_WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja", "spk_dict.pt"]
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,16 @@ def pick_dtype(device: str) -> Any:
     return torch.float32 if device == "cpu" else "auto"
 
 
+def release_memory(device: str) -> None:
+    """Hands a freed model's memory back, for the next model or another process."""
+    import torch
+
+    if device.startswith("cuda"):
+        torch.cuda.empty_cache()
+    elif device == "mps":
+        torch.mps.empty_cache()
+
+
 async def on_device(device: str, work: Callable[[], _Result]) -> _Result:
     """Two models computing at once on one device only slow each other down, so they queue."""
     return await asyncio.get_running_loop().run_in_executor(_thread(device), work)

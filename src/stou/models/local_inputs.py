@@ -1,67 +1,160 @@
 """A request as a transformers processor's tensors, with proof that no part was left behind."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from stou.media.audio import Audio
 from stou.media.frames import Video
-from stou.models.interface import FatalError, Request
+from stou.models.interface import FatalError, Modality, Part, RejectedError, Request
+from stou.models.local_families import Family
+
+AUDIO_RATE_HZ = 16_000
+MIN_AUDIO_S = 0.05  # an audio token stands for 40 ms
+
+_SERVE_IT = "Serve the model and use openai/ with --base-url."
 
 
-def chat_messages(request: Request, *, native_video: bool, plain: bool) -> list[dict[str, Any]]:
-    """`plain` gives each turn as one string, which is all that text-only templates take."""
-    content: list[dict[str, Any]] = []
-    for part in request.parts:
-        if isinstance(part, str):
-            content.append({"type": "text", "text": part})
-        elif isinstance(part, Video):
-            content += (
-                [{"type": "video"}] if native_video else [{"type": "image"}] * len(part.jpegs)
-            )
-        else:
-            raise FatalError("This model cannot hear. Put it behind Whisper as a cascade.")
-    turns = [("system", [{"type": "text", "text": request.system}])] if request.system else []
-    return [
-        {"role": role, "content": "\n".join(part["text"] for part in parts) if plain else parts}
-        for role, parts in [*turns, ("user", content)]
-    ]
+class Preparer:
+    def __init__(self, processor: Any, family: Family, name: str) -> None:
+        self._processor, self._family, self._name = processor, family, name
+        self.tokenizer = getattr(processor, "tokenizer", processor)
+        self._native_video = getattr(processor, "video_processor", None) is not None
 
-
-def prepare(processor: Any, request: Request, name: str) -> tuple[str, Any]:
-    """The rendered prompt and the model's inputs."""
-    tokenizer = getattr(processor, "tokenizer", processor)
-    native_video = getattr(processor, "video_processor", None) is not None
-    messages = chat_messages(request, native_video=native_video, plain=tokenizer is processor)
-    prompt = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-    texts = [request.system or "", *(part for part in request.parts if isinstance(part, str))]
-    if not all(text.strip() in prompt for text in texts):
-        raise FatalError(
-            f"The chat template of {name} drops the system prompt or part of the user's turn, so "
-            "it cannot be given STOU's requests. Use --prompts with an empty [system] section."
+    def prepare(self, request: Request) -> tuple[str, Any]:
+        """The rendered prompt and the model's inputs."""
+        for part in (request.system or "", *request.parts):
+            self._check_part(part)
+        prompt = self._render(request)
+        self._check_prompt(prompt, request)
+        videos = [part for part in request.parts if isinstance(part, Video)]
+        audios = [part for part in request.parts if isinstance(part, Audio)]
+        media = self._video_arguments(videos) if videos else {}
+        if audios:
+            media["audio"] = [audio.resampled(AUDIO_RATE_HZ).samples() for audio in audios]
+            media["sampling_rate"] = AUDIO_RATE_HZ
+        # As `apply_chat_template` decides it: templates that write the first token get no second.
+        start = self.tokenizer.bos_token
+        has_start = self.tokenizer is self._processor or bool(start and prompt.startswith(start))
+        inputs = self._processor(
+            text=[prompt], **media, add_special_tokens=not has_start, return_tensors="pt"
         )
-    videos = [part for part in request.parts if isinstance(part, Video)]
-    media: dict[str, Any] = {}
-    if videos and native_video:
-        media = {
+        if self._family.marks_media:
+            self._check_tokens(inputs, Modality.VIDEO, len(videos), "pixel_values_videos")
+            self._check_tokens(inputs, Modality.AUDIO, len(audios), "input_features")
+        elif videos and inputs["input_ids"].shape[1] <= len(self.tokenizer(prompt)["input_ids"]):
+            raise self._no_tokens(Modality.VIDEO)
+        return prompt, inputs
+
+    def _check_part(self, part: Part) -> None:
+        if isinstance(part, str):
+            for kind in ("image", "video", "audio"):
+                if (mark := self._mark(kind)) and mark in part:
+                    raise RejectedError(f"the text holds {mark}, the model's own mark for {kind}")
+        elif _modality(part) not in self._family.takes:
+            raise FatalError(f"{self._name} takes no {_modality(part)}. Choose a model that does.")
+        elif isinstance(part, Audio):
+            most_s = self._family.max_audio_s(self._processor)
+            if not MIN_AUDIO_S <= part.duration_s <= most_s:
+                raise RejectedError(
+                    f"the audio lasts {part.duration_s:.2f} s, and {self._name} hears only "
+                    f"{MIN_AUDIO_S:g} to {most_s:g} s"
+                )
+
+    def _render(self, request: Request) -> str:
+        # Text-only templates take nothing but one string a turn.
+        plain = self.tokenizer is self._processor
+        system: Any = request.system
+        if not (plain or self._family.system_as_text):
+            system = [{"type": "text", "text": system}]
+        user: Any = [item for part in request.parts for item in self._content(part)]
+        messages = [
+            *([{"role": "system", "content": system}] if request.system else []),
+            {"role": "user", "content": "\n".join(i["text"] for i in user) if plain else user},
+        ]
+        return str(
+            self._processor.apply_chat_template(
+                messages, add_generation_prompt=True, tokenize=False
+            )
+        )
+
+    def _content(self, part: Part) -> list[dict[str, str]]:
+        if isinstance(part, str):
+            return [{"type": "text", "text": part}]
+        if isinstance(part, Video) and not self._native_video:
+            return [{"type": "image"}] * len(part.jpegs)
+        return [{"type": _modality(part).value}]
+
+    def _check_prompt(self, prompt: str, request: Request) -> None:
+        if (request.system or "").strip() not in prompt:
+            raise FatalError(
+                f"The chat template of {self._name} drops the system prompt, so it cannot be "
+                "given STOU's requests. Use --prompts with an empty [system] section."
+            )
+        expected = []
+        for index, part in enumerate(request.parts):
+            if isinstance(part, str):
+                expected.append(part.strip())
+                continue
+            others = (*request.parts[:index], "", *request.parts[index + 1 :])
+            if self._render(replace(request, parts=others)) == prompt:
+                raise FatalError(
+                    f"The chat template of {self._name} drops the {_modality(part)}. {_SERVE_IT}"
+                )
+            if self._family.marks_media:
+                expected.append(self._mark(_modality(part)))
+        if not _in_order(expected, prompt):
+            raise FatalError(
+                f"The chat template of {self._name} drops or reorders parts of the user's turn. "
+                + _SERVE_IT
+            )
+
+    def _video_arguments(self, videos: list[Video]) -> dict[str, Any]:
+        if not self._native_video:
+            return {"images": [[image for video in videos for image in video.images()]]}
+        timings = [self._family.video_arguments(video) for video in videos]
+        if any(timing != timings[0] for timing in timings):
+            raise RejectedError(f"{self._name} takes one frame rate for all videos of a request")
+        return {
             "videos": [[np.stack([np.asarray(image) for image in v.images()]) for v in videos]],
             "video_metadata": [[_metadata(video) for video in videos]],
             "do_sample_frames": False,
+            **timings[0],
         }
-    elif videos:
-        media = {"images": [[image for video in videos for image in video.images()]]}
-    # As `apply_chat_template` decides it: templates that write the first token get no second.
-    has_start = tokenizer is processor or bool(
-        tokenizer.bos_token and prompt.startswith(tokenizer.bos_token)
-    )
-    inputs = processor(
-        text=[prompt], **media, add_special_tokens=not has_start, return_tensors="pt"
-    )
-    if videos and inputs["input_ids"].shape[1] <= len(tokenizer(prompt)["input_ids"]):
-        raise FatalError(
-            f"The processor of {name} gives the video no tokens, so the model would not see it. "
-            "Serve the model and use openai/ with --base-url."
+
+    def _check_tokens(self, inputs: Any, kind: Modality, parts: int, features: str) -> None:
+        """Each part must have become its own run of tokens, with features to fill them."""
+        if not parts:
+            return
+        mark = self.tokenizer.convert_tokens_to_ids(self._mark(kind))
+        runs = sum(token == mark for token, _ in groupby(inputs["input_ids"][0].tolist()))
+        if runs < parts or features not in inputs:
+            raise self._no_tokens(kind)
+
+    def _mark(self, kind: str) -> str:
+        return str(getattr(self._processor, f"{kind}_token", None) or "")
+
+    def _no_tokens(self, kind: Modality) -> FatalError:
+        return FatalError(
+            f"The processor of {self._name} gives the {kind} no tokens, so the model would not "
+            f"get it. {_SERVE_IT}"
         )
-    return prompt, inputs
+
+
+def _modality(part: Video | Audio) -> Modality:
+    return Modality.VIDEO if isinstance(part, Video) else Modality.AUDIO
+
+
+def _in_order(pieces: Iterable[str], text: str) -> bool:
+    position = 0
+    for piece in pieces:
+        if (position := text.find(piece, position)) < 0:
+            return False
+        position += len(piece)
+    return True
 
 
 def _metadata(video: Video) -> Any:

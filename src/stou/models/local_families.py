@@ -1,0 +1,88 @@
+"""How each family of transformers checkpoints differs from the common path."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from stou.files import read_text
+from stou.media.frames import Video
+from stou.models.interface import Modality
+
+
+class Family:
+    """Any vision or text model that the Auto classes load. It is never taken to hear."""
+
+    default_max_tokens = 1024
+    end_tokens: tuple[str, ...] = ()
+    """They end a turn, whether or not the checkpoint's generation config lists them."""
+    system_as_text = False
+    marks_media = False
+    """Whether the chat template writes the processor's own video and audio tokens."""
+    notes: tuple[str, ...] = ()
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.takes = frozenset({Modality.VIDEO} if config.get("vision_config") else ())
+        self.has_voice = False
+
+    def model_class(self) -> str:
+        return "AutoModelForImageTextToText" if self.takes else "AutoModelForCausalLM"
+
+    def video_arguments(self, video: Video) -> dict[str, Any]:
+        return {}
+
+    def max_audio_s(self, processor: Any) -> float:
+        """The processor drops what lies beyond, without a word."""
+        return 0
+
+
+class Gemma4(Family):
+    default_max_tokens = 4096
+    end_tokens = ("<turn|>",)
+    system_as_text = True
+    marks_media = True
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        if self.takes and config.get("audio_config"):
+            self.takes |= {Modality.AUDIO}
+
+    def max_audio_s(self, processor: Any) -> float:
+        return 30
+
+
+class QwenOmni(Family):
+    # The published generation config has no end token, so the thinker alone would never stop.
+    end_tokens = ("<|im_end|>", "<|endoftext|>")
+    system_as_text = True
+    marks_media = True
+    notes = (
+        "Qwen2.5-Omni reads frames in pairs, so the last frame is repeated when their number is "
+        "odd.",
+    )
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.takes = frozenset(Modality)
+        self.has_voice = "talker_config" in config and config.get("enable_audio_output", True)
+
+    def model_class(self) -> str:
+        return "Qwen2_5OmniThinkerForConditionalGeneration"
+
+    def video_arguments(self, video: Video) -> dict[str, Any]:
+        """It ignores the metadata and assumes two frames a second unless given the rate.
+
+        A clip with fewer frames a second than were asked for has its own, lower, rate.
+        """
+        steps = round(video.times_s[-1] * video.id.fps)
+        return {"fps": video.id.fps * (len(video.times_s) - 1) / steps if steps else video.id.fps}
+
+    def max_audio_s(self, processor: Any) -> float:
+        extractor = processor.feature_extractor
+        return float(extractor.n_samples / extractor.sampling_rate)
+
+
+_BY_MODEL_TYPE = {"gemma4": Gemma4, "qwen2_5_omni": QwenOmni, "qwen2_5_omni_thinker": QwenOmni}
+
+
+def family_of(config_file: Path) -> Family:
+    config = json.loads(read_text(config_file))
+    return _BY_MODEL_TYPE.get(config.get("model_type"), Family)(config)
