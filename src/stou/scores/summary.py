@@ -1,4 +1,4 @@
-"""A revision's summary. It holds no query, reply, media, path or URL, so it is safe to publish."""
+"""A revision's summary. It holds no query, reply, media or address, so it is safe to publish."""
 
 from collections import Counter
 from dataclasses import asdict
