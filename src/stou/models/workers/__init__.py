@@ -1,0 +1,1 @@
+"""Models whose libraries conflict with ours, each run by its own Python as a worker process."""
