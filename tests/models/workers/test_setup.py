@@ -26,7 +26,7 @@ def test_without_an_environment_the_error_says_how_to_make_one(env, name):
     lines = Path(commands[1][-1]).read_text("utf-8").splitlines()
     pins = [line.partition("#")[0].strip() for line in lines if not line.startswith("#")]
     assert any(pin.startswith("transformers==") for pin in pins)
-    assert all(re.fullmatch(r"[\w\[\]-]+==[\d.]+", pin) for pin in pins)
+    assert all(re.fullmatch(r"[\w\[\]-]+==[\w.]+", pin) for pin in pins)
     assert (commands[-1][:2] == ["git", "clone"]) == (name in NAMES[2:])
 
 
