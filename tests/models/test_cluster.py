@@ -82,7 +82,7 @@ def test_a_served_model_is_refused(job):
 
 
 def test_a_wrong_address_fails_at_once(server, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ray", Mock(is_initialized=lambda: False))
+    monkeypatch.setitem(sys.modules, "ray", Mock(is_initialized=lambda: False, __spec__=Mock()))
     started_s = time.monotonic()
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
