@@ -15,6 +15,7 @@ from support.commands import Result, wait_until
 from support.ray_cluster import TESTS, Cluster
 from support.suites import make_suite
 from support.tiny_models import tiny_vision_model
+from support.worker_envs import REPLY, Environment, running
 
 pytestmark = pytest.mark.slow
 
@@ -180,6 +181,16 @@ def test_ctrl_c_leaves_no_actor_and_one_process_can_resume(cluster, drivers, job
     assert 0 < kept < 36
     ended(drivers.python(cluster, MAIN, *drivers.args))
     assert len(drivers.calls()) - before == 36 - kept
+
+
+def test_a_worker_model_runs_inside_each_replica(cluster, drivers, job, tmp_path):
+    env = Environment(tmp_path / "worker")
+    model = ("--model", env.spec("minicpm-o-2.6"), "--setting", "audio-text")
+    ended(drivers.run(cluster, *model, "--worker-python", env.python, "--trust-remote-code"))
+    assert {json.loads(reply)["text"] for *_, reply in job.sql(ANSWERS)} == {REPLY}
+    workers = [start["pid"] for start in env.seen("start")]
+    assert len(workers) == 2
+    wait_until(lambda: not any(map(running, workers)), 30)
 
 
 def test_missing_gpus_are_named(cluster, drivers):
