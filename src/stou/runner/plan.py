@@ -65,6 +65,7 @@ class Planner:
     ) -> tuple[Setup, list[Item]]:
         release, asker = self.release, self.asker
         readable = [release.instances[key] for key in keys if key in release.instances]
+        store.put_layout(release.layout)
         clips = store.clips()
         try:
             media = check_media(

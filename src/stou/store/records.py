@@ -32,6 +32,7 @@ class Item:
     audio: AudioId | None
     keys: dict[Task, str]
     description_key: str | None = None
+    soundtrack: AudioId | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Subject:
     fps: float
     voices: tuple[str, ...]
     prompts: dict[str, str]
+    video: bool = True
+    soundtrack: bool = False
 
 
 @dataclass(frozen=True)

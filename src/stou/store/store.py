@@ -1,6 +1,7 @@
 """A run's store. A paid call is committed as it ends; what can be derived again rides along."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cache
@@ -16,6 +17,7 @@ from stou.models.interface import ModelInfo, Reply, Usage
 from stou.protocol.judge import Judgement
 from stou.protocol.rules import Basis, Outcome
 from stou.protocol.verdicts import Verdict
+from stou.release.layout import Layout
 from stou.release.media import ClipFacts
 from stou.store.database import Database, Mode
 from stou.store.records import Finding, Item, Revision, Setup
@@ -216,6 +218,15 @@ class Store:
         sql = "INSERT OR REPLACE INTO checks VALUES (?, ?, ?)"
         self._db.rows(sql, digest([role, model.identity, setting]), _now(), result)
         self.commit()
+
+    def layouts(self) -> list[Layout]:
+        """Where the suite has been, latest first: a hint for finding media, never part of a key."""
+        rows = self._db.rows("SELECT root, clips_dir FROM suites ORDER BY rowid DESC")
+        return [Layout(Path(os.fsdecode(root)), Path(os.fsdecode(clips))) for root, clips in rows]
+
+    def put_layout(self, layout: Layout) -> None:
+        paths = (os.fsencode(path.absolute()) for path in (layout.root, layout.clips))
+        self._db.rows("INSERT OR REPLACE INTO suites VALUES (?, ?)", *paths)
 
     def clips(self) -> dict[VideoId, ClipFacts]:
         rows = self._db.rows("SELECT sha256, fps, facts FROM clips")

@@ -60,4 +60,5 @@ INSERT INTO "verdicts" VALUES('3b9adfa8bb0f60365f3e53e5692f91cad3f6e97ca7f4e92b2
 INSERT INTO "verdicts" VALUES('66fa0e7a272a7da46e6dab4bac165289b8572a6e90c8e6459ccc9120e219fdd7','328a3d967ad2efa8a56c51e489e853573d801bb1610c6e91ca47a2afc05761c3','http://127.0.0.1:35801/v1','served-1',20,7,'2026-12-25T12:16:06+00:00','{"reasoning": "same", "party": true, "mechanism": true, "consequence": false}','{"score":3,"reasoning":"same","parts":{"party":true,"mechanism":true,"consequence":false}}');
 INSERT INTO "verdicts" VALUES('a752f46adb3ecc2f9e15ccdaff6f41fb4866b9d557fe1abf0b51d40e8f511616','328a3d967ad2efa8a56c51e489e853573d801bb1610c6e91ca47a2afc05761c3','http://127.0.0.1:35801/v1','served-1',20,7,'2026-12-25T12:16:06+00:00','2','{"score":2}');
 CREATE INDEX failures_by_key ON failures (key);
+CREATE TABLE suites (root TEXT, clips_dir TEXT, PRIMARY KEY (root, clips_dir));
 COMMIT;
