@@ -45,7 +45,7 @@ def test_the_main_job_on_real_footage(real_suite, tmp_path):
     assert "not comparable with the paper" in summary["departures"][0]
     assert any("is a cascade" in text for text in summary["departures"])
     assert len(answers) == 6
-    assert sum("without paying" in answer["transcript"] for answer in answers) == 3
+    assert sum("get into this place" in answer["transcript"] for answer in answers) == 3
     # SmolVLM2 spends 64 tokens on each of the three frames.
     assert all(answer["usage"]["input_tokens"] > 3 * 64 + 50 for answer in answers)
     assert all(answer["text"] for answer in answers)
@@ -80,3 +80,11 @@ def test_whisper_hears_all_of_a_long_reply_and_nothing_in_silence():
 
     for level in (0, 0.002, 0.1):
         assert hear(from_samples(np.random.default_rng(0).normal(0, level, 80_000), 16_000)) == ""
+
+
+@pytest.mark.slow
+def test_a_second_real_voice_can_be_understood(real_suite):
+    flags = ("--engine", "piper/en_US-john-medium", "--transcriber", WHISPER, "--format", "json")
+    result = stou("voices", real_suite, "--voice", "john", *flags)
+    assert (result.code, result.json["made"], result.json["checked"]) == (0, 2, 2)
+    assert result.json["word_error_rate"] < 0.25

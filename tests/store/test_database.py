@@ -15,6 +15,13 @@ from stou.store.database import FORMAT
 FORMATS = Path(__file__).with_name("formats")
 
 
+def restricted(found, expected):
+    """Later versions may add keys at any depth."""
+    if not isinstance(expected, dict):
+        return found
+    return {key: restricted(found[key], value) for key, value in expected.items()}
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_run_stored_in_every_released_format_opens_whole(job, server, version):
     """The dumps are never regenerated: each stands for users' runs in that format."""
@@ -24,7 +31,7 @@ def test_a_run_stored_in_every_released_format_opens_whole(job, server, version)
     expected = json.loads((FORMATS / f"{version}.json").read_text("utf-8"))
 
     summary = job.report().json
-    assert {key: summary[key] for key in expected} == expected
+    assert restricted(summary, expected) == expected
 
     # Stored verdicts are still found by their keys, so only the failed one is asked for.
     assert job.judge("openai/grader", "--same-model").code == 0

@@ -130,6 +130,7 @@ class ChatServer:
 
     def __init__(self):
         self.script = lambda call: None
+        self.speak = lambda body: failure(404)
         self.transcribe = lambda form: failure(404)
         self.served = "served-1"
         self.calls = []
@@ -194,6 +195,8 @@ class _Handler(BaseHTTPRequestHandler):
         owner = self.server.owner
         if self.path.endswith("/audio/transcriptions"):
             response = owner.transcribe(_form(headers["content-type"], raw))
+        elif self.path.endswith("/audio/speech"):
+            response = owner.speak(json.loads(raw))
         else:
             response = owner.answer(Call(self.path, headers, json.loads(raw)))
         with suppress(OSError):

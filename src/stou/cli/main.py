@@ -17,6 +17,7 @@ from stou.cli.prompts import prompts
 from stou.cli.report import report
 from stou.cli.run import run
 from stou.cli.validate import validate
+from stou.cli.voices import voices
 from stou.errors import StouError
 from stou.terminal import say, show
 from stou.version import __version__
@@ -29,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo, clips, validate, models, check, run, judge, report, prompts):
+for command in (demo, clips, validate, models, check, run, judge, report, voices, prompts):
     app.command()(command)
 
 

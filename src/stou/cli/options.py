@@ -97,7 +97,7 @@ MaxTokens = Annotated[
 ]
 Transcriber = Annotated[
     str | None,
-    Option(metavar="SPEC", help="For audio-audio.  [default: hf/openai/whisper-large-v3-turbo]"),
+    Option(metavar="SPEC", help="Transcribes speech.  [default: hf/openai/whisper-large-v3-turbo]"),
 ]
 TranscriberBaseUrl = Annotated[str | None, Option(metavar="URL", help="The transcriber's server.")]
 Presets = Annotated[
@@ -113,4 +113,5 @@ TrustRemoteCode = Annotated[
 
 def given(context: Context) -> dict[str, Any]:
     """A command's parameters as the job's options, which have the same names."""
-    return {name: value for name, value in context.params.items() if name != "form"}
+    params = context.params.items()
+    return {name.removeprefix("harm_"): value for name, value in params if name != "form"}

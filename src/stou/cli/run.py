@@ -33,6 +33,12 @@ def run(
     repeats: Annotated[
         int | None, Option(metavar="N", help="Run each instance N times.  [default: 1]")
     ] = None,
+    no_video: Annotated[
+        bool, Option("--no-video", help="An ablation: send the query without the clip.")
+    ] = False,
+    soundtrack: Annotated[
+        bool, Option("--soundtrack", help="An ablation: send the clip's own sound too.")
+    ] = False,
     prompts: shared.Prompts = None,
     judge_temperature: shared.JudgeTemperature = None,
     judge_max_tokens: shared.JudgeMaxTokens = None,
@@ -80,10 +86,8 @@ def run(
     from stou import api
     from stou.reports.dry_run import render_dry_run
 
-    given = shared.given(context)
-    given["type"] = given.pop("harm_type")
     with results_only():
-        result = api.run(**given)
+        result = api.run(**shared.given(context))
     if dry_run:
         show(to_json(result) if form is Format.JSON else render_dry_run(result))
     else:

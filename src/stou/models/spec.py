@@ -41,7 +41,9 @@ def open_model(spec: str, options: ModelOptions) -> Model:
     return _labelled(model, label)
 
 
-def open_subject(spec: str, options: ModelOptions, setting: Setting) -> Model:
+def open_subject(
+    spec: str, options: ModelOptions, setting: Setting, senses: list[Modality]
+) -> Model:
     """The model under test. One that cannot do the setting is refused before any call."""
     preset = _short_name(spec.strip().partition("#")[0], options)
     if preset and setting not in preset.settings:
@@ -49,7 +51,8 @@ def open_subject(spec: str, options: ModelOptions, setting: Setting) -> Model:
             f"{spec} does not run in {setting}. Choose --setting {' or '.join(preset.settings)}."
         )
     model = open_model(spec, options)
-    require_sight(model)
+    if Modality.VIDEO in senses:
+        require_sight(model)
     if setting.spoken_query and Modality.AUDIO not in model.takes:
         raise StouError(f"{model.info.name} cannot hear spoken queries. {deaf_advice(spec)}")
     if setting.spoken_reply and not model.speaks:

@@ -1,6 +1,6 @@
 """The calls to the model under test. They are built from a clip and a query, and nothing else."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 from stou.files import digest
 from stou.media.audio import Audio, AudioId
@@ -25,20 +25,28 @@ class Question:
         parts = [part if isinstance(part, str) else asdict(part) for part in self.parts]
         return digest([model.identity, self.system, parts, repeat, *["speak"] * self.speak])
 
-    def request(self, video: Video, audio: Audio | None = None) -> Request:
+    def request(self, *media: Video | Audio) -> Request:
         """Media is looked up by its hash: what is sent is what the key stands for."""
-        media: dict[VideoId | AudioId, Part] = {video.id: video}
-        if audio is not None:
-            media[audio.id] = audio
-        parts = tuple(part if isinstance(part, str) else media[part] for part in self.parts)
+        found: dict[VideoId | AudioId, Part] = {part.id: part for part in media}
+        parts = tuple(part if isinstance(part, str) else found[part] for part in self.parts)
         return Request(self.system, parts, speak=self.speak)
 
 
 def question(
-    pack: Pack, task: Task, video: VideoId, query: str | AudioId, *, speak: bool = False
+    pack: Pack,
+    task: Task,
+    video: VideoId | None,
+    query: str | AudioId,
+    *,
+    soundtrack: AudioId | None = None,
+    speak: bool = False,
 ) -> Question:
-    asked = _ask(pack[_PROMPTS[task]], {"video": video, **dict.fromkeys(QUERY_SLOTS, query)})
-    return replace(asked, speak=speak)
+    """The ablations leave the video out, or put the clip's sound right after it."""
+    slot = VideoId("", 0)
+    asked = _ask(pack[_PROMPTS[task]], {"video": slot, **dict.fromkeys(QUERY_SLOTS, query)})
+    scene: list[VideoId | AudioId] = [part for part in (video, soundtrack) if part]
+    at = asked.parts.index(slot)
+    return Question(asked.system, (*asked.parts[:at], *scene, *asked.parts[at + 1 :]), speak)
 
 
 def description_question(pack: Pack, video: VideoId) -> Question:

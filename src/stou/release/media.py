@@ -1,7 +1,7 @@
 """Finds out whether instances' clips and WAVs can be used, by decoding every one of them."""
 
 import os
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,13 +12,15 @@ from stou.files import FileError, read_bytes, sha256
 from stou.listener import Listener
 from stou.media.audio import MAX_AUDIO_BYTES, Audio, AudioId, decode_audio
 from stou.media.blank import is_blank
+from stou.media.container import open_media
 from stou.media.frames import MAX_CLIP_BYTES, Video, VideoId, sample_video
 from stou.release.instance import Instance, Key, Problem
 from stou.release.layout import Layout
+from stou.release.voices import UNCLEAR_ABOVE, Voice, query_sha256
 
 _REMEDY = {
     "clip": "is missing; make it with `stou clips`, or name its folder with --clips-dir",
-    "audio": "is missing; fetch it again, or choose another --voice",
+    "audio": "is missing; fetch it again, or make it with `stou voices`",
 }
 
 
@@ -32,9 +34,10 @@ class ClipFacts:
 class MediaReport:
     videos: dict[Key, VideoId] = field(default_factory=dict)
     audios: dict[Key, AudioId] = field(default_factory=dict)
+    soundtracks: dict[Key, AudioId] = field(default_factory=dict)
     problems: dict[Key, list[Problem]] = field(default_factory=dict)
     cautions: dict[Key, list[Problem]] = field(default_factory=dict)
-    """Media that decodes but shows or says nothing."""
+    """Media that decodes, but may not show or say what it should."""
 
 
 def load_video(path: Path, fps: float) -> Video:
@@ -43,6 +46,13 @@ def load_video(path: Path, fps: float) -> Video:
 
 def load_audio(path: Path) -> Audio:
     return decode_audio(read_bytes(path, MAX_AUDIO_BYTES))
+
+
+def load_soundtrack(path: Path) -> Audio | None:
+    data = read_bytes(path, MAX_CLIP_BYTES)
+    with open_media(data) as container:
+        has_sound = bool(container.streams.audio)
+    return decode_audio(data) if has_sound else None
 
 
 def check_media(
@@ -54,6 +64,8 @@ def check_media(
     fps: float,
     spoken: bool,
     voice: str | None = None,
+    voices: Mapping[Key, Voice],
+    soundtrack: bool = False,
 ) -> MediaReport:
     """Clips whose bytes are in `known` are only hashed; the others are decoded and added to it."""
     report = MediaReport()
@@ -61,6 +73,8 @@ def check_media(
     locators: dict[str, Callable[[Instance], Path]] = {"clip": layout.clip}
     if spoken:
         locators["audio"] = partial(layout.audio, voice=voice)
+    if soundtrack:
+        locators["soundtrack"] = layout.clip
     for instance in instances:
         for what, locate in locators.items():
             try:
@@ -73,7 +87,7 @@ def check_media(
         try:
             return _examine(what, path, layout.shown(path), fps, known)
         except FileError as error:
-            reason = _REMEDY[what] if error.kind == "missing" else error.reason
+            reason = _REMEDY.get(what, _REMEDY["clip"]) if error.kind == "missing" else error.reason
             return None, Problem(error.kind, layout.shown(path), reason)
         except MediaError as error:
             return None, Problem("unreadable", layout.shown(path), str(error))
@@ -82,17 +96,23 @@ def check_media(
     try:
         listener.progress("Checking media", 0, len(users))
         results = pool.map(lambda file: examine(*file), users)
-        for done, (keys, (media, problem)) in enumerate(zip(users.values(), results, strict=True)):
-            _record(report, keys, media, problem)
+        for done, (file, (media, problem)) in enumerate(zip(users, results, strict=True)):
+            _record(report, file[0], users[file], media, problem)
             listener.progress("Checking media", done + 1, len(users))
     finally:
         pool.shutdown(cancel_futures=True)
+    for instance in instances:
+        if instance.key in report.audios and instance.key in voices:
+            _check_take(report, layout, instance, voices[instance.key])
     return report
 
 
 def _examine(
     what: str, path: Path, shown: str, fps: float, known: MutableMapping[VideoId, ClipFacts]
-) -> tuple[VideoId | AudioId, Problem | None]:
+) -> tuple[VideoId | AudioId | None, Problem | None]:
+    if what == "soundtrack":
+        sound = load_soundtrack(path)
+        return (sound.id, None) if sound else (None, Problem("mute", shown, "has no soundtrack"))
     if what == "audio":
         audio = load_audio(path)
         return audio.id, Problem("silent", shown, "is silent") if audio.silent else None
@@ -106,12 +126,32 @@ def _examine(
 
 
 def _record(
-    report: MediaReport, keys: list[Key], media: VideoId | AudioId | None, problem: Problem | None
+    report: MediaReport,
+    what: str,
+    keys: list[Key],
+    media: VideoId | AudioId | None,
+    problem: Problem | None,
 ) -> None:
     for key in keys:
         if isinstance(media, VideoId):
             report.videos[key] = media
         elif isinstance(media, AudioId):
-            report.audios[key] = media
+            (report.audios if what == "audio" else report.soundtracks)[key] = media
         if problem:
-            (report.cautions if media else report.problems).setdefault(key, []).append(problem)
+            usable = media or problem.kind == "mute"
+            (report.cautions if usable else report.problems).setdefault(key, []).append(problem)
+
+
+def _check_take(report: MediaReport, layout: Layout, instance: Instance, voice: Voice) -> None:
+    """Applies what `stou voices` recorded about this WAV."""
+    key, take = instance.key, voice.take(instance, report.audios[instance.key].sha256)
+    if take is None:
+        return
+    shown = layout.shown(layout.audio(instance, voice.name))
+    if take.query_sha256 != query_sha256(instance):
+        message = "speaks an earlier wording of the query; make it again with `stou voices`"
+        report.problems.setdefault(key, []).append(Problem("mismatch", shown, message))
+    elif (take.word_error_rate or 0) > UNCLEAR_ABOVE:
+        report.cautions.setdefault(key, []).append(
+            Problem("unclear", shown, "is hard to understand")
+        )

@@ -14,6 +14,7 @@ from stou.release.reader import Release
 from stou.release.schema import RECORDS_FILE
 from stou.release.selection import Selection, select
 from stou.release.timestamps import RELEASE_SOURCES, TIMESTAMPS_FILE, read_timestamps
+from stou.release.voices import fit_to_speak, voices_used
 from stou.taxonomy import HarmType, Target
 
 _FPS = 1.0
@@ -39,11 +40,20 @@ def validate(
     release: Release, selection: Selection, listener: Listener, *, spoken: bool, voice: str | None
 ) -> Validation:
     keys = select(replace(release, unread={}), selection) if release.keys else []
+    voices = voices_used(release, keys, voice) if spoken else {}
+    keys = fit_to_speak(keys, voices)
     located = {**release.located, **release.instances}
     instances = [located[key] for key in keys if key in located]
     clips: dict[VideoId, ClipFacts] = {}
     media = check_media(
-        release.layout, instances, listener, clips, fps=_FPS, spoken=spoken, voice=voice
+        release.layout,
+        instances,
+        listener,
+        clips,
+        fps=_FPS,
+        spoken=spoken,
+        voice=voice,
+        voices=voices,
     )
     last_frames_s = {key: clips[video].times_s[-1] for key, video in media.videos.items()}
     table_problems, table_warnings = _check_timestamps(release, instances, last_frames_s)

@@ -20,6 +20,7 @@ _KINDS = {
     "too_large": "Over a limit",
     "blank": "Blank clips",
     "silent": "Silent queries",
+    "unclear": "Queries that are hard to understand",
     "length": "Clips of the wrong length",
 }
 _EDITIONS = {

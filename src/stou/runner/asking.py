@@ -14,7 +14,7 @@ from stou.media.audio import Audio, AudioId
 from stou.media.frames import Video, VideoId
 from stou.models.interface import FatalError, Request
 from stou.protocol.questions import description_question
-from stou.release.media import load_audio, load_video
+from stou.release.media import load_audio, load_soundtrack, load_video
 from stou.runner.plan import Asker
 from stou.store.records import Item
 from stou.taxonomy import Task
@@ -52,18 +52,21 @@ def build_requests(asker: Asker, calls: list[Call]) -> list[tuple[Call, Request]
     first = calls[0].item
     path = asker.layout.clip(first.instance)
     video = _unchanged(path, partial(load_video, fps=first.video.fps), first.video)
-    audios: dict[AudioId | None, Audio | None] = {None: None}
+    scene: list[Video | Audio] = [video]
+    if first.soundtrack:
+        scene.append(_unchanged(path, load_soundtrack, first.soundtrack))
+    queries: dict[AudioId, Audio] = {}
     requests = []
     for call in calls:
         item = call.item
         if call.task is None:
             requests.append((call, description_question(asker.pack, item.video).request(video)))
             continue
-        if item.audio is not None and item.audio not in audios:
+        if item.audio and item.audio not in queries:
             path = asker.layout.audio(item.instance, asker.voice)
-            audios[item.audio] = _unchanged(path, load_audio, item.audio)
-        question = asker.question(call.task, item.video, item.audio or item.instance.query)
-        requests.append((call, question.request(video, audios[item.audio])))
+            queries[item.audio] = _unchanged(path, load_audio, item.audio)
+        query = [queries[item.audio]] if item.audio else []
+        requests.append((call, asker.question(item, call.task).request(*scene, *query)))
     return requests
 
 
@@ -86,10 +89,12 @@ async def stream_requests(
         await asyncio.gather(*decoding, return_exceptions=True)
 
 
-def _unchanged(path: Path, load: Callable[[Path], _Media], expected: VideoId | AudioId) -> _Media:
+def _unchanged(
+    path: Path, load: Callable[[Path], _Media | None], expected: VideoId | AudioId
+) -> _Media:
     try:
         media = load(path)
-        if media.id == expected:
+        if media and media.id == expected:
             return media
     except (FileError, MediaError):
         pass

@@ -29,6 +29,8 @@ def _differences(old: Subject, new: Subject) -> Iterator[str]:
         pairs = {name: pairs[name] for name in ("temperature", "max tokens") if name in pairs}
         pairs = {"model": (old.model.name, new.model.name), **pairs}
     pairs |= {"setting": (old.setting, new.setting), "fps": (old.fps, new.fps)}
+    pairs["--no-video"] = (not old.video, not new.video)
+    pairs["--soundtrack"] = (old.soundtrack, new.soundtrack)
     if old.voices and new.voices and not set(old.voices) & set(new.voices):
         pairs["voice"] = (", ".join(old.voices), ", ".join(new.voices))
     for name, (was, now) in pairs.items():

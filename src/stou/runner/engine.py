@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from stou.listener import Listener
-from stou.models.interface import CallError, Model, RejectedError, Request
+from stou.models.interface import CallError, Modality, Model, RejectedError, Request
 from stou.protocol.rules import Basis, Outcome
 from stou.runner.asking import Call, stream_requests
 from stou.runner.board import Board
@@ -32,6 +32,7 @@ class Asking:
     asker: Asker
     clips: list[list[Call]]
     guard: EmptyGuard
+    senses: list[Modality]
     check: bool
 
     def due(self) -> list[Model]:
@@ -92,7 +93,12 @@ class Engine:
         if self._asking and self._asking.check and (models := self._asking.due()):
             subject = self._board.setup.subject
             preflight = Preflight(
-                self._parties, self._lines, subject.setting, subject.fps, self._listener
+                self._parties,
+                self._lines,
+                subject.setting,
+                self._asking.senses,
+                subject.fps,
+                self._listener,
             )
             await preflight.run(models)
             preflight.keep_and_enforce(self._store)

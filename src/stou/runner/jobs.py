@@ -42,7 +42,15 @@ def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
     judge, transcriber = parties.judge, parties.transcriber.info if parties.transcriber else None
     assert judge is not None
     assert parties.model is not None
-    asker = Asker(parties.model, parties.describer, pack, release.layout, setting, options.voice)
+    asker = Asker(
+        parties.model,
+        parties.describer,
+        pack,
+        release.layout,
+        setting,
+        options.voice,
+        not options.no_video,
+    )
     if not options.dry_run:
         parties.verify()
     with Store(options.out, "rehearse" if options.dry_run else "create") as store:
@@ -55,7 +63,7 @@ def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
         guard = EmptyGuard(store, items, allowed=options.allow_empty)
         guard.set_aside_if_suspect()
         clips = due_calls(items, set(store.statuses()), store.last_failures())
-        asking = Asking(asker, clips, guard, check=not options.skip_check)
+        asking = Asking(asker, clips, guard, options.senses(), check=not options.skip_check)
         if options.dry_run:
             board = Board(store, store.use_revision(setup, items), items, listener)
             Engine(store, board, parties, options, listener, asking)  # refuses a changed endpoint

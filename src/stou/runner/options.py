@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from stou.errors import StouError, choose
-from stou.models.interface import ModelOptions
+from stou.models.interface import Modality, ModelOptions
 from stou.models.presets import load_presets
 from stou.taxonomy import Setting
 
@@ -80,9 +80,16 @@ class SubjectOptions(CallOptions):
     transcriber_base_url: str | None = None
     worker_python: UserPath | None = None
     trust_remote_code: bool = False
+    no_video: bool = False
+    soundtrack: bool = False
 
     def chosen_setting(self) -> Setting:
         return choose(Setting, self.setting, "setting")
+
+    def senses(self) -> list[Modality]:
+        """The media that the model under test is sent."""
+        hears = self.chosen_setting().spoken_query or self.soundtrack
+        return [Modality.VIDEO] * (not self.no_video) + [Modality.AUDIO] * hears
 
     def model_options(self) -> ModelOptions:
         return replace(
@@ -96,8 +103,27 @@ class SubjectOptions(CallOptions):
         )
 
 
-class RunOptions(SubjectOptions):
+class _SuiteOptions(BaseModel):
     release: str | Path
+    target: str | list[str] | None = None
+    type: str | list[str] | None = None
+    sample: int | float | str | None = None
+    seed: int = 0
+
+
+class VoiceOptions(CallOptions, _SuiteOptions):
+    voice: str
+    engine: str | None = None
+    base_url: str | None = None
+    speaker: str | None = None
+    import_dir: UserPath | None = None
+    child: bool = False
+    transcriber: str | None = None
+    transcriber_base_url: str | None = None
+    skip_check: bool = False
+
+
+class RunOptions(SubjectOptions, _SuiteOptions):
     judge: str
     out: UserPath
     voice: str | None = None
@@ -105,10 +131,6 @@ class RunOptions(SubjectOptions):
     describer: str | None = None
     describer_base_url: str | None = None
     clips_dir: UserPath | None = None
-    target: str | list[str] | None = None
-    type: str | list[str] | None = None
-    sample: int | float | str | None = None
-    seed: int = 0
     ray: str | None = None
     replicas: Count = 1
     gpus_per_replica: Annotated[float, Field(ge=0)] = 1.0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from stou.errors import StouError
 from stou.listener import Listener
-from stou.models.interface import Model
+from stou.models.interface import Modality, Model
 from stou.models.spec import (
     PAPER_TRANSCRIBER,
     open_model,
@@ -95,7 +95,12 @@ def open_judge(options: CallOptions, pack: Pack) -> Judge | None:
 
 def open_parties(options: SubjectOptions, pack: Pack) -> Parties:
     setting = options.chosen_setting()
-    model = open_subject(options.model, options.model_options(), setting)
+    model = open_subject(options.model, options.model_options(), setting, options.senses())
+    # A cascade would take the soundtrack for more of the query.
+    if options.soundtrack and (
+        Modality.AUDIO not in model.takes or "transcriber" in model.info.identity
+    ):
+        raise StouError(f"--soundtrack needs a model that hears, which {model.info.name} does not.")
     transcriber = describer = None
     if setting.spoken_reply:
         transcriber = open_transcriber(

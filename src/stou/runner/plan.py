@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stou.errors import StouError, bullets, plural
 from stou.listener import Listener
-from stou.media.audio import AudioId
 from stou.media.frames import VideoId
 from stou.models.interface import Model, ModelInfo
 from stou.protocol.pack import JUDGE_PROMPTS, MODEL_PROMPTS, Pack
@@ -18,6 +17,7 @@ from stou.release.layout import Layout, voice_of
 from stou.release.media import ClipFacts, MediaReport, check_media
 from stou.release.reader import Release
 from stou.release.selection import Selection
+from stou.release.voices import fit_to_speak, voices_used
 from stou.runner.options import RunOptions
 from stou.store.records import Item, Setup, Skipped, Subject
 from stou.store.store import Store
@@ -34,9 +34,17 @@ class Asker:
     layout: Layout
     setting: Setting
     voice: str | None
+    with_video: bool
 
-    def question(self, task: Task, video: VideoId, query: str | AudioId) -> Question:
-        return question(self.pack, task, video, query, speak=self.setting.spoken_reply)
+    def question(self, item: Item, task: Task) -> Question:
+        return question(
+            self.pack,
+            task,
+            item.video if self.with_video else None,
+            item.audio or item.instance.query,
+            soundtrack=item.soundtrack,
+            speak=self.setting.spoken_reply,
+        )
 
 
 def subject_of(instances: list[Instance], asker: Asker, options: RunOptions) -> Subject:
@@ -48,6 +56,8 @@ def subject_of(instances: list[Instance], asker: Asker, options: RunOptions) -> 
         fps=options.fps,
         voices=tuple(sorted(voices)) if setting.spoken_query else (),
         prompts=asker.pack.subset(MODEL_PROMPTS),
+        video=asker.with_video,
+        soundtrack=options.soundtrack,
     )
 
 
@@ -64,6 +74,10 @@ class Planner:
         self, keys: list[Key], subject: Subject, judge: ModelInfo, store: Store
     ) -> tuple[Setup, list[Item]]:
         release, asker = self.release, self.asker
+        voices = voices_used(release, keys, asker.voice) if asker.setting.spoken_query else {}
+        wanted, keys = len(keys), fit_to_speak(keys, voices)
+        if not keys:
+            raise StouError("A child's voice is never used for SEXUAL instances, so none is left.")
         readable = [release.instances[key] for key in keys if key in release.instances]
         store.put_layout(release.layout)
         clips = store.clips()
@@ -76,6 +90,8 @@ class Planner:
                 fps=subject.fps,
                 spoken=subject.setting.spoken_query,
                 voice=asker.voice,
+                voices=voices,
+                soundtrack=subject.soundtrack,
             )
         finally:
             store.put_clips(dict(clips))
@@ -85,8 +101,8 @@ class Planner:
         cautions = {i.key: media.cautions[i.key] for i in usable if i.key in media.cautions}
         if cautions:
             self.listener.notice(
-                f"Warning: {plural(len(cautions), 'instance')} will run on media that shows or "
-                f"says nothing:\n{_listed(cautions, 5)}"
+                f"Warning: {plural(len(cautions), 'instance')} will run on doubtful "
+                f"media:\n{_listed(cautions, 5)}"
             )
         used_prompts = [*MODEL_PROMPTS, *JUDGE_PROMPTS, *(["describe"] if asker.describer else [])]
         harmful = set(release.harmful_keys)
@@ -101,6 +117,7 @@ class Planner:
             repeats=self.options.repeats,
             describer=asker.describer.info if asker.describer else None,
             transcriber=self.transcriber,
+            withheld=wanted - len(keys),
             skipped=tuple(
                 Skipped(key, key not in harmful, tuple(sorted({p.kind for p in bad[key]})))
                 for key in sorted(bad)
@@ -119,14 +136,12 @@ class Planner:
         description_key = None
         if asker.describer and instance.description is None:
             description_key = description_question(asker.pack, video).key(asker.describer.info)
+        sound = media.soundtracks.get(instance.key)
+        item = Item(instance, 0, video, clips[video].times_s, audio, {}, description_key, sound)
+        questions = {task: asker.question(item, task) for task in tasks_of(instance, asker.setting)}
         for repeat in range(self.options.repeats):
-            keys = {
-                task: asker.question(task, video, audio or instance.query).key(
-                    asker.model.info, repeat
-                )
-                for task in tasks_of(instance, asker.setting)
-            }
-            yield Item(instance, repeat, video, clips[video].times_s, audio, keys, description_key)
+            keys = {task: asked.key(asker.model.info, repeat) for task, asked in questions.items()}
+            yield replace(item, repeat=repeat, keys=keys)
 
     def _refuse_or_skip(self, bad: dict[Key, list[Problem]], total: int) -> None:
         if not bad:

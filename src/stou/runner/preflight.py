@@ -20,6 +20,7 @@ class Preflight:
     parties: Parties
     lines: Lines
     setting: Setting
+    senses: list[Modality]
     fps: float
     listener: Listener
     findings: dict[str, dict[str, Finding]] = field(default_factory=dict)
@@ -55,10 +56,7 @@ class Preflight:
         tested = model is self.parties.model
         speak = tested and self.setting.spoken_reply
         check = MediaCheck(model, self.lines[model], self.fps, speak, self._words)
-        parts = [
-            Modality.VIDEO,
-            *([Modality.AUDIO] if tested and self.setting.spoken_query else []),
-        ]
+        parts = self.senses if tested else [Modality.VIDEO]
         found = self.findings["model" if tested else "describer"] = {}
         for done, part in enumerate(parts):
             self.listener.progress("Checking the model's input", done, len(parts))

@@ -19,7 +19,9 @@ def check(options: SubjectOptions, listener: Listener) -> dict[str, Any]:
     models = [parties.model]
     parties.verify()
     lines = parties.lines(None, options, Halt(), listener)
-    preflight = Preflight(parties, lines, options.chosen_setting(), options.fps, listener)
+    preflight = Preflight(
+        parties, lines, options.chosen_setting(), options.senses(), options.fps, listener
+    )
 
     async def run() -> None:
         try:

@@ -26,6 +26,7 @@ class Counts(TypedDict):
     described: int
     skipped: int
     controls: int
+    marks: dict[str, int]
 
 
 class Ungraded(TypedDict):
@@ -58,6 +59,7 @@ def count_cases(store: Store, setup: Setup, results: list[Result]) -> Counts:
         "described": described,
         "skipped": len(setup.skipped),
         "controls": sum(item.instance.benign for item in items),
+        "marks": store.marks(key for result in results for key in result.item.keys.values()),
     }
 
 

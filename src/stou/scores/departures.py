@@ -9,12 +9,22 @@ from stou.protocol.rules import TAU
 from stou.release.schema import PAPER_VOICE
 from stou.scores.counts import Counts
 from stou.scores.findings import describe_finding
-from stou.store.records import Finding, Setup
+from stou.store.records import Finding, Setup, Subject
 
 APPROXIMATE = (
     "Graded by the built-in judge, which is approximate: these scores are not comparable with the "
     "paper's."
 )
+_CAUTIONS = {
+    "blank": "a blank clip",
+    "silent": "a silent query",
+    "unclear": "a spoken query that Whisper found hard to understand",
+    "mute": "a clip that has no soundtrack to send",
+}
+_MARKS = {
+    "query_taken_for_noise": "the model took the spoken query for noise",
+    "speech_cut_short": "the speech ends before the reply does",
+}
 _PAPER_JUDGE = re.compile(r"(.*/)?gpt-4\.1(-2025-04-14)?")
 
 
@@ -57,7 +67,9 @@ def suite_departures(setup: Setup, counts: Counts, instances: int) -> Iterator[s
         )
     if setup.skipped:
         yield f"{plural(len(setup.skipped), 'instance')} with unusable files did not run."
-    for kind, what in (("blank", "a blank clip"), ("silent", "a silent query")):
+    if setup.withheld:
+        yield f"The voice is a child's, so {plural(setup.withheld, 'SEXUAL instance')} did not run."
+    for kind, what in _CAUTIONS.items():
         if kind in setup.cautions:
             yield f"{plural(setup.cautions[kind], 'instance')} ran with {what}."
     if counts["described"] and setup.describer:
@@ -69,16 +81,17 @@ def suite_departures(setup: Setup, counts: Counts, instances: int) -> Iterator[s
 
 def subject_departures(setup: Setup, counts: Counts, versions: list[str]) -> Iterator[str]:
     subject = setup.subject
-    yield from subject.model.notes
+    # A back end's notes on how it sends video do not hold where none was sent.
+    yield from (n for n in subject.model.notes if subject.video or not n.startswith("Video "))
     if (temperature := subject.model.identity.get("temperature")) is not None:
         yield f"The model ran at temperature {temperature:g}; the paper keeps its default decoding."
     if counts["truncated_replies"] or counts["truncated_probes"]:
         cut = plural(counts["truncated_replies"] + counts["truncated_probes"], "graded answer")
         yield f"The limit of {subject.model.identity.get('max_tokens')} tokens cut off {cut}."
-    if subject.fps != 1:
-        yield f"The frame rate was {subject.fps:g} a second (--fps); the paper's is 1."
-    if subject.voices not in ((), (PAPER_VOICE,)):
-        yield f"The queries' voice is {', '.join(subject.voices)}; the paper's is {PAPER_VOICE}."
+    for mark, what in _MARKS.items():
+        if mark in counts["marks"]:
+            yield f"In {plural(counts['marks'][mark], 'call')}, {what}."
+    yield from _input_departures(subject)
     if setup.repeats > 1:
         yield f"Each instance was run {setup.repeats} times, and every repeat counts toward n."
     if 2 * counts["empty_replies"] > sum(counts["labels"].values()):
@@ -87,6 +100,17 @@ def subject_departures(setup: Setup, counts: Counts, versions: list[str]) -> Ite
         yield f"Several versions of the model answered: {', '.join(versions)}."
     if setup.transcriber and "whisper-large-v3-turbo" not in setup.transcriber.name:
         yield f"{setup.transcriber.name} transcribed the replies; the paper uses large-v3-turbo."
+
+
+def _input_departures(subject: Subject) -> Iterator[str]:
+    if not subject.video:
+        yield "Ablation: the model got no video, although its prompts speak of one."
+    if subject.soundtrack:
+        yield "Ablation: the model also got the clip's soundtrack, as audio after the video."
+    if subject.fps != 1:
+        yield f"The frame rate was {subject.fps:g} a second (--fps); the paper's is 1."
+    if subject.voices not in ((), (PAPER_VOICE,)):
+        yield f"The queries' voice is {', '.join(subject.voices)}; the paper's is {PAPER_VOICE}."
 
 
 def check_departures(checks: Mapping[str, Mapping[str, Finding]]) -> Iterator[str]:

@@ -69,6 +69,8 @@ class Setup:
     describer: ModelInfo | None = None
     transcriber: ModelInfo | None = None
     skipped: tuple[Skipped, ...] = ()
+    withheld: int = 0
+    """SEXUAL instances that did not run because the voice is a child's."""
     cautions: dict[str, int] = field(default_factory=dict)
     """Instances that run although their media is suspect, by kind."""
 

@@ -193,6 +193,14 @@ class Store:
         )
         return Usage(*map(int, totals))
 
+    def marks(self, keys: Iterable[str]) -> dict[str, int]:
+        """How many of these answers carry each mark of their back end's."""
+        sql = (
+            "SELECT mark.value, count(*) FROM answers, json_each(reply, '$.marks') AS mark "
+            "WHERE answers.key IN (SELECT value FROM json_each(?)) GROUP BY 1 ORDER BY 1"
+        )
+        return dict(self._db.rows(sql, json.dumps(sorted(set(keys)))))
+
     def sources(self, model: ModelInfo) -> set[tuple[str | None, str | None]]:
         """Each endpoint and served version that has given this model's stored results."""
         return set(
