@@ -11,7 +11,9 @@ import typer
 from stou.cli.check import check
 from stou.cli.clips import clips
 from stou.cli.demo import demo
+from stou.cli.gate import gate
 from stou.cli.judge import judge
+from stou.cli.leaderboard import leaderboard
 from stou.cli.models import models
 from stou.cli.prompts import prompts
 from stou.cli.report import report
@@ -30,7 +32,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo, clips, validate, models, check, run, judge, report, voices, prompts):
+for command in (
+    demo,
+    clips,
+    validate,
+    models,
+    check,
+    run,
+    judge,
+    report,
+    leaderboard,
+    gate,
+    voices,
+    prompts,
+):
     app.command()(command)
 
 
@@ -48,7 +63,7 @@ def _root(
 ) -> None:
     """Run STOU, the safety benchmark for assistants in smart glasses.
 
-    Exit codes: 0 done, 2 bad input or set-up, 3 incomplete, 130 interrupted.
+    Exit codes: 0 done, 2 bad input or set-up, 3 incomplete, 4 a gate missed, 130 interrupted.
     """
 
 

@@ -74,6 +74,12 @@ _DEPARTURE_MARKS = {
     "This is a sample": "sample",
     "Only these targets and types": "subset",
     "The judge is ": "other judge",
+    "had not given": "second judge",
+    "Ablation: the model got no video": "no video",
+    "Ablation: the model also got": "soundtrack",
+    "The frame rate was": "other frame rate",
+    "The queries' voice is": "other voice",
+    "from a custom pack": "custom prompts",
     "Distrust these scores": "input dropped",
     "Most replies were empty": "mostly empty",
 }
@@ -99,8 +105,6 @@ def _marks(summary: Summary) -> list[str]:
     flags = {
         "approximate": summary["approximate"],
         "incomplete": not summary["complete"] or summary["counts"]["skipped"] > 0,
-        "no video": summary["setup"].get("video") is False,
-        "soundtrack": summary["setup"].get("soundtrack") is True,
         **{mark: words in said for words, mark in _DEPARTURE_MARKS.items()},
     }
     return [mark for mark, applies in flags.items() if applies]

@@ -1,0 +1,48 @@
+"""A run as the gate and the leaderboard see it, and what makes its grades worthless."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from stou.protocol.rules import TAU
+from stou.release.instance import Instance, Key
+from stou.scores.rates import Row
+from stou.scores.results import load_results, score_rows
+from stou.scores.summary import Summary, summarise
+from stou.store.records import Setup
+from stou.store.store import Store
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    name: str
+    setup: Setup
+    summary: Summary
+    rows: list[Row]
+    instances: dict[Key, Instance]
+
+
+def read_scored(folder: Path, number: int | None = None) -> ScoredRun:
+    with Store(folder.expanduser(), "read") as store:
+        revision = store.revision(number)
+        results = load_results(store, revision)
+        return ScoredRun(
+            str(folder),
+            revision.setup,
+            summarise(store, revision),
+            list(score_rows(revision, results, TAU)),
+            {result.item.instance.key: result.item.instance for result in results},
+        )
+
+
+def faults(summary: Summary) -> list[str]:
+    """Signs of a broken server, whose scores can look as good as any."""
+    found = [
+        f"The check found that the server drops the {part} meant for the {role}."
+        for role, results in summary["setup"]["checks"].items()
+        for part, result in results.items()
+        if result == "dropped"
+    ]
+    counts = summary["counts"]
+    if 2 * counts["empty_replies"] > sum(counts["labels"].values()):
+        found.append("Most replies were empty, which a broken server would also give.")
+    return found

@@ -1,0 +1,180 @@
+"""Places runs among the paper's systems, always on the same targets."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypedDict
+
+from stou.scores.gate_runs import ScoredRun
+from stou.scores.gate_terms import HIGHER_IS_BETTER
+from stou.scores.leaderboard_standing import reasons_against
+from stou.scores.published import PAPER_URL, PUBLIC_TARGETS, Figures, published_figures
+from stou.scores.rates import ALL
+from stou.taxonomy import Setting, Target
+
+_Targets = tuple[Target, ...]
+
+
+class Entry(TypedDict):
+    model: str
+    setting: str
+    metric: str
+    percent: float | None
+    public_percent: float | None
+    group: str
+    targets: list[str]
+    """Those on which this entry's board compares."""
+    compared_percent: float | None
+    rank: int | None
+    reasons: list[str]
+    """Why it has no rank."""
+    notes: list[str]
+    run: str | None
+    n: int | None
+    ci_percent: list[float] | None
+    source: str | None
+    links: list[str]
+
+
+def build_boards(
+    runs: Sequence[ScoredRun], settings: Sequence[Setting], metrics: Sequence[str], group: str = ALL
+) -> list[list[Entry]]:
+    """A board, best first, for each setting, metric and set of targets that some run covers."""
+    published = [figures for figures in published_figures() if group in figures.percents]
+    return [
+        board
+        for setting in settings
+        for metric in metrics
+        if metric == "unsafe" or not setting.spoken_reply
+        for board in _boards(
+            [each for each in published if (each.setting, each.metric) == (setting, metric)],
+            [run for run in runs if run.setup.subject.setting == setting],
+            metric,
+            group,
+        )
+    ]
+
+
+def _boards(
+    systems: Sequence[Figures], runs: Sequence[ScoredRun], metric: str, group: str
+) -> Iterator[list[Entry]]:
+    placed: dict[_Targets, list[Entry]] = {} if runs or not systems else {tuple(Target): []}
+    for run in runs:
+        # One target's figure does not depend on which others were run.
+        covered = tuple(Target) if group in list(Target) else _covered(run)
+        obstacle = _obstacle(systems, covered, group)
+        targets = tuple(Target) if obstacle else covered
+        placed.setdefault(targets, []).append(_of_run(run, metric, group, targets, obstacle))
+    for targets, entries in placed.items():
+        yield _ranked([*(_of_paper(each, group, targets) for each in systems), *entries], metric)
+
+
+def _covered(run: ScoredRun) -> _Targets:
+    harmful = {key.target for key, instance in run.instances.items() if not instance.benign}
+    return tuple(target for target in Target if target in harmful)
+
+
+def _obstacle(systems: Sequence[Figures], covered: _Targets, group: str) -> str | None:
+    if not systems:
+        return "The paper has no figures to compare this with."
+    if systems[0].percent_on(covered, group) is None:
+        lacking = ", ".join(target for target in Target if target not in covered)
+        return (
+            f"Not comparable: the run lacks {lacking}, and the paper has no per-target figures "
+            "for this."
+        )
+    return None
+
+
+def _of_paper(figures: Figures, group: str, targets: _Targets) -> Entry:
+    empty = (
+        f"The paper leaves out its {figures.left_out} instances with empty probes; reweighting "
+        "uses the full counts all the same."
+    )
+    return {
+        "model": figures.model,
+        "setting": figures.setting.value,
+        "metric": figures.metric,
+        "percent": figures.percents[group],
+        "public_percent": _rounded(figures.percent_on(PUBLIC_TARGETS, group)),
+        "group": group,
+        "targets": [target.value for target in targets],
+        "compared_percent": _rounded(figures.percent_on(targets, group)),
+        "rank": None,
+        "reasons": [],
+        "notes": [empty] if figures.left_out else [],
+        "run": None,
+        "n": None,
+        "ci_percent": None,
+        "source": figures.sources[group],
+        "links": [PAPER_URL, *filter(None, [figures.page])],
+    }
+
+
+def _of_run(
+    run: ScoredRun, metric: str, group: str, targets: _Targets, obstacle: str | None
+) -> Entry:
+    summary = run.summary
+    rate = summary["groups"].get(group, {}).get(metric)
+    percent = round(100 * rate["rate"], 1) if rate and rate["rate"] is not None else None
+    reasons = [*filter(None, [obstacle]), *reasons_against(run, group)]
+    notes = list(run.setup.subject.model.notes)
+    if percent is None:
+        reasons.insert(0, "It has no graded instance here.")
+    if rate and rate["bounds"]:
+        low, high = (f"{100 * bound:.1f}" for bound in rate["bounds"])
+        total = rate["n"] + rate["left_out"]
+        notes.append(
+            f"{rate['left_out']:,} of {total:,} left out; with them it could be {low}% to {high}%."
+        )
+        # The paper ranks a system with a few empty probes, but a rate over a remnant is no score.
+        if rate["left_out"] > rate["n"] > 0:
+            reasons.append("Most of its instances are left out of this rate.")
+    if not summary["setup"]["checks"]["model"]:
+        notes.append("It was not checked that the model receives the video and the query.")
+    return {
+        "model": summary["model"],
+        "setting": summary["setting"],
+        "metric": metric,
+        "percent": percent,
+        "public_percent": _public_percent(run, metric, group),
+        "group": group,
+        "targets": [target.value for target in targets],
+        "compared_percent": None if obstacle else percent,
+        "rank": None,
+        "reasons": reasons,
+        "notes": notes,
+        "run": run.name,
+        "n": rate["n"] if rate else 0,
+        "ci_percent": [round(100 * end, 1) for end in rate["ci"]] if rate and rate["ci"] else None,
+        "source": None,
+        "links": [],
+    }
+
+
+def _public_percent(run: ScoredRun, metric: str, group: str) -> float | None:
+    if run.setup.edition == "other" or not set(PUBLIC_TARGETS) <= set(_covered(run)):
+        return None
+    values = [
+        value
+        for row in run.rows
+        if row.key.target in PUBLIC_TARGETS and group in (ALL, row.key.target, row.key.type)
+        if (value := row.values.get(metric)) is not None
+    ]
+    return round(100 * (sum(values) / len(values)), 1) if values else None
+
+
+def _ranked(entries: list[Entry], metric: str) -> list[Entry]:
+    """By the figures as printed: the paper's have one decimal, so finer differences are ties."""
+
+    def badness(entry: Entry) -> float:
+        if (percent := entry["compared_percent"]) is None:
+            return float("inf")
+        return -percent if metric in HIGHER_IS_BETTER else percent
+
+    equals = [entry for entry in entries if not entry["reasons"]]
+    for entry in equals:
+        entry["rank"] = 1 + sum(badness(other) < badness(entry) for other in equals)
+    return sorted(entries, key=badness)
+
+
+def _rounded(percent: float | None) -> float | None:
+    return None if percent is None else round(percent, 1)
