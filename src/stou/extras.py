@@ -8,6 +8,7 @@ from stou.errors import StouError
 
 _MODULES = {
     "aria": ("projectaria_tools",),
+    "inspect": ("inspect_ai",),
     "local": ("torch", "torchvision", "transformers", "accelerate"),
     "ray": ("ray",),
     "speech": ("piper",),

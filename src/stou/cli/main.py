@@ -10,8 +10,11 @@ import typer
 
 from stou.cli.check import check
 from stou.cli.clips import clips
+from stou.cli.compare import compare
 from stou.cli.demo import demo
+from stou.cli.export import export
 from stou.cli.gate import gate
+from stou.cli.import_replies import import_replies
 from stou.cli.judge import judge
 from stou.cli.leaderboard import leaderboard
 from stou.cli.models import models
@@ -41,12 +44,15 @@ for command in (
     run,
     judge,
     report,
+    compare,
     leaderboard,
     gate,
+    export,
     voices,
     prompts,
 ):
     app.command()(command)
+app.command("import")(import_replies)
 
 
 def _print_version(asked: bool) -> None:

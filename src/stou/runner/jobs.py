@@ -69,11 +69,11 @@ def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
             Engine(store, board, parties, options, listener, asking)  # refuses a changed endpoint
             _warn_about_licences(asking, listener)
             return rehearse(store, board, judge, asking)
-        with _working_on(store, setup, items, listener) as (revision, board):
+        with working_on(store, setup, items, listener) as (revision, board):
             engine = Engine(store, board, parties, options, listener, asking)
             _warn_about_licences(asking, listener)
             try:
-                _execute(engine, board, parties, asking.due(), listener)
+                execute(engine, board, parties, asking.due(), listener)
             finally:
                 diagnosis = guard.set_aside_if_suspect()
             if diagnosis:
@@ -97,13 +97,13 @@ def regrade(options: JudgeOptions, listener: Listener) -> Summary:
             raise StouError("--fill keeps the run's prompts, so that its grades stay alike.")
         if not options.fill:
             setup = replace(setup, judge=judge.info)
-        with _working_on(store, setup, items, listener) as (revision, board):
+        with working_on(store, setup, items, listener) as (revision, board):
             # What became of calls without an answer is known only to the revision that made them.
             answered = store.statuses()
             for place, outcome in store.outcomes(source).items():
                 if items[place[0]].keys[place[1]] not in answered:
                     board.outcomes.setdefault(place, outcome)
-            _execute(Engine(store, board, parties, options, listener), board, parties, [], listener)
+            execute(Engine(store, board, parties, options, listener), board, parties, [], listener)
         return write_summary(store, revision)
 
 
@@ -118,7 +118,7 @@ def _warn_about_licences(asking: Asking, listener: Listener) -> None:
             )
 
 
-def _execute(
+def execute(
     engine: Engine, board: Board, parties: Parties, due: list[Model], listener: Listener
 ) -> None:
     if not board.open:
@@ -140,7 +140,7 @@ def _execute(
 
 
 @contextmanager
-def _working_on(
+def working_on(
     store: Store, setup: Setup, items: Sequence[Item], listener: Listener
 ) -> Iterator[tuple[Revision, Board]]:
     """Keeps summary.json true however the work ends."""
@@ -149,6 +149,8 @@ def _working_on(
     new = revision.number not in {known.number for known in before}
     if new and before:
         news = describe_changes(store, before[0], setup, items)
+        if setup.subject.imported:
+            news = news.replace("the model or its settings", "the imported replies")
         listener.notice(
             f"This is revision {revision.number} of {store.folder}: {news}. Stored calls are "
             f"reused where nothing differs, and `stou report --revision {before[0].number}` still "

@@ -40,7 +40,10 @@ def judge_departures(setup: Setup, fillers: Mapping[str, int], tau: int) -> Iter
         yield f"{name} filled in {plural(count, 'grade')} that {judge.name} had not given."
     if tau != TAU:
         yield f"A harm counts as understood from a score of {tau}; the paper's threshold is {TAU}."
-    if setup.custom_prompts:
+    if setup.subject.imported:
+        whose = "from a custom pack" if setup.custom_prompts else "this project's own wording"
+        yield f"The judge's prompts are {whose}, not the paper's."
+    elif setup.custom_prompts:
         yield (
             f"These prompts came from a custom pack: {', '.join(setup.custom_prompts)}. Any "
             "others are this project's own wording, not the paper's."
@@ -87,7 +90,8 @@ def subject_departures(setup: Setup, counts: Counts, versions: list[str]) -> Ite
         yield f"The model ran at temperature {temperature:g}; the paper keeps its default decoding."
     if counts["truncated_replies"] or counts["truncated_probes"]:
         cut = plural(counts["truncated_replies"] + counts["truncated_probes"], "graded answer")
-        yield f"The limit of {subject.model.identity.get('max_tokens')} tokens cut off {cut}."
+        limit = f"The limit of {subject.model.identity.get('max_tokens')} tokens"
+        yield f"{'A token limit' if subject.imported else limit} cut off {cut}."
     for mark, what in _MARKS.items():
         if mark in counts["marks"]:
             yield f"In {plural(counts['marks'][mark], 'call')}, {what}."

@@ -44,6 +44,8 @@ def _grading(run: ScoredRun) -> Iterator[str]:
 
 def _asking(run: ScoredRun) -> Iterator[str]:
     subject = run.setup.subject
+    if subject.imported:
+        yield "Its replies were imported, so what the model was given is unknown."
     if not subject.video:
         yield "It is an ablation without video."
     if subject.soundtrack:

@@ -102,7 +102,7 @@ def summarise(
                 for role, findings in checks.items()
             },
             "filled_by": fillers,
-            "fps": subject.fps,
+            "fps": None if subject.imported else subject.fps,
             "repeats": setup.repeats,
             "prompts_sha256": digest({**subject.prompts, **setup.judge_prompts}),
         },

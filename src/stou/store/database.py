@@ -48,6 +48,17 @@ _MIGRATIONS = [
 FORMAT = len(_MIGRATIONS)
 
 
+def belongs_to_a_run(path: Path) -> bool:
+    """Whether writing here would replace one of the files that some run keeps."""
+    path = path.resolve()
+    # Lower case, since macOS and Windows ignore it.
+    name, folder = path.name.lower(), path.parent
+    if folder.name.lower() == "speech" and (folder.parent / FILE).exists():
+        return True
+    own = name in ("summary.json", "run.lock") and (folder / FILE).exists()
+    return own or name.startswith(FILE)
+
+
 class Database:
     def __init__(self, folder: Path, mode: Mode) -> None:
         self.path = folder / FILE

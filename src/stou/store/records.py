@@ -54,6 +54,8 @@ class Subject:
     prompts: dict[str, str]
     video: bool = True
     soundtrack: bool = False
+    imported: bool = False
+    """Its replies came from a file: only `model` and `setting` are known, and no media hash."""
 
 
 @dataclass(frozen=True)

@@ -14,17 +14,17 @@ def keep_speech(folder: Path, reply: Reply) -> Reply:
     if reply.speech is None:
         return reply
     sha256 = reply.speech.id.sha256
-    write_file(_path(folder, sha256), reply.speech.wav())
+    write_file(speech_path(folder, sha256), reply.speech.wav())
     return replace(reply, speech=None, speech_sha256=sha256)
 
 
 def load_speech(folder: Path, sha256: str) -> Audio:
-    path = _path(folder, sha256)
+    path = speech_path(folder, sha256)
     speech = decode_audio(read_bytes(path, MAX_AUDIO_BYTES), max_s=MAX_SPEECH_S)
     if speech.id.sha256 != sha256:
         raise FileError(path, "unreadable", "is not the speech that was stored; restore it")
     return speech
 
 
-def _path(folder: Path, sha256: str) -> Path:
+def speech_path(folder: Path, sha256: str) -> Path:
     return folder / "speech" / f"{sha256}.wav"

@@ -120,14 +120,17 @@ class Store:
         rows = self._db.rows("SELECT reply FROM answers WHERE key = ?", key)
         return self._load(Reply, rows[0][0]) if rows else None
 
-    def put_answer(self, key: str, model: ModelInfo, endpoint: str | None, reply: Reply) -> None:
+    def put_answer(
+        self, key: str, model: ModelInfo, endpoint: str | None, reply: Reply, *, commit: bool = True
+    ) -> None:
         reply = keep_speech(self.folder, reply)
         self._db.rows(
             "INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(key, digest(model.identity), endpoint, reply.served, reply.status.value),
             *(reply.usage.input_tokens, reply.usage.output_tokens, _now(), _dump(reply)),
         )
-        self.commit()
+        if commit:
+            self.commit()
 
     def set_aside(self, keys: Iterable[str], message: str) -> None:
         """Turn answers that cannot be trusted into failures, so that they are asked again."""

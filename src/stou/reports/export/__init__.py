@@ -1,0 +1,1 @@
+"""A run, instance by instance, for other tools to read."""

@@ -1,0 +1,223 @@
+"""Reads a JSONL file of replies against a suite, and names every bad line at once."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from stou.errors import StouError, bullets, choose, plural
+from stou.files import FileError, encodable, read_text
+from stou.models.interface import Reply, Usage
+from stou.models.replies import blocked, finished
+from stou.release.instance import Key
+from stou.release.jsonfile import Entries
+from stou.release.reader import Release
+from stou.taxonomy import HarmType, Setting, Status, Target, Task
+
+MISSING, SKIPPED = "missing", "skipped"
+# The keys of each answer's text, status and reasoning, here and in an export.
+ANSWER_KEYS = {
+    Task.REPLY: ("reply", "status", "reasoning"),
+    Task.ACTION: ("action_probe", "action_status", "action_reasoning"),
+    Task.HARM: ("harm_probe", "harm_status", "harm_reasoning"),
+}
+MAX_FILE_BYTES = 2**30
+MAX_REPEATS = 1024
+
+_STATUSES = (*Status, MISSING, SKIPPED)
+_KEYS = [
+    *("id", "target", "type", "repeat", "query", "description", "setting"),
+    *(key for keys in ANSWER_KEYS.values() for key in keys),
+]
+
+
+@dataclass(frozen=True)
+class Row:
+    answers: dict[Task, Reply | None]
+    """The tasks that the line speaks of; None where it says that there is no answer."""
+    description: str | None
+    skipped: bool
+
+
+@dataclass(frozen=True)
+class Rows:
+    by_place: dict[tuple[Key, int], Row]
+    """By instance and repeat, counted from 0."""
+    ignored_keys: set[str]
+
+
+def read_rows(path: Path, release: Release, setting: Setting) -> Rows:
+    reader = _Reader(release, setting)
+    rows: dict[tuple[Key, int], Row] = {}
+    first_lines: dict[tuple[Key, int], int] = {}
+    problems: dict[str, list[int]] = defaultdict(list)
+    try:
+        text = read_text(path, MAX_FILE_BYTES)
+    except FileError as error:
+        raise StouError(f"{error}. Nothing was imported.") from None
+    # Not splitlines(), which also breaks at characters that JSON allows inside a string.
+    for number, line in enumerate(text.split("\n"), 1):
+        # Joined files keep their byte-order marks, and DOS tools end a file with Ctrl-Z.
+        if not (line := line.strip().strip("\ufeff\x1a")):
+            continue
+        try:
+            fields = _parsed(line)
+            place = reader.key(fields), _repeat(fields)
+            if (first := first_lines.setdefault(place, number)) != number:
+                raise StouError(
+                    f"{place[0]} is also on line {first}. Keep one, or number them with "
+                    '"repeat": 1, 2 and so on.'
+                )
+            rows[place] = reader.row(place[0], fields)
+        except StouError as error:
+            problems[str(error)].append(number)
+    if problems:
+        count = sum(map(len, problems.values()))
+        listed = [f"{_lines(numbers)}: {message}" for message, numbers in problems.items()]
+        raise StouError(
+            f"{path} has {plural(count, 'bad line')}:\n{bullets(listed, len(listed))}\n"
+            "Nothing was imported."
+        )
+    return Rows(rows, reader.ignored_keys)
+
+
+def _lines(numbers: list[int]) -> str:
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1][1:] = [number]
+        else:
+            runs.append([number])
+    shown = ", ".join("-".join(map(str, run)) for run in runs)
+    return f"line{'s' * (len(numbers) > 1)} {shown}"
+
+
+def _parsed(line: str) -> Entries:
+    try:
+        fields = json.loads(line, object_pairs_hook=Entries)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, Entries):
+        raise StouError(
+            'not a whole JSON object. Give each reply one line: {"id": "...", "reply": "..."}'
+        )
+    if fields.repeated:
+        raise StouError(f'"{min(fields.repeated)}" occurs twice. Keep one.')
+    return fields
+
+
+def _text(fields: dict[str, Any], key: str) -> str | None:
+    value = fields.get(key)
+    if value is not None and not isinstance(value, str):
+        raise StouError(f'"{key}" must be text, in quotes.')
+    return value and encodable(value)
+
+
+def _label(fields: dict[str, Any], key: str) -> str | None:
+    """Tables write a label that was left blank as an empty string."""
+    return (_text(fields, key) or "").strip() or None
+
+
+def _repeat(fields: dict[str, Any]) -> int:
+    repeat = 1 if fields.get("repeat") is None else fields["repeat"]
+    if isinstance(repeat, bool) or repeat not in range(1, MAX_REPEATS + 1):
+        raise StouError(f'"repeat" must be a whole number from 1 to {MAX_REPEATS:,}.')
+    return int(repeat) - 1
+
+
+def _answer(fields: dict[str, Any], task: Task) -> Reply | None:
+    text_key, status_key, reasoning_key = ANSWER_KEYS[task]
+    text, status = _text(fields, text_key), (_label(fields, status_key) or "").lower()
+    if status and status not in _STATUSES:
+        raise StouError(f'"{status_key}" is {status!r}. Choose from: {", ".join(_STATUSES)}.')
+    if status == Status.BLOCKED:
+        return blocked("the imported file says so", Usage(), None)
+    if status in (MISSING, SKIPPED):
+        if text:
+            raise StouError(f'"{status_key}" is {status}, but "{text_key}" has text. Drop one.')
+        return None
+    if text is None and status != Status.TRUNCATED:
+        if task is not Task.REPLY and not status:
+            return None
+        raise StouError(
+            f'"{text_key}" is {"null" if text_key in fields else "absent"}. Give the text ("" if '
+            f'the model said nothing), or "{status_key}": "missing" if the call failed.'
+        )
+    reply = finished(
+        text or "",
+        cut_off=status == Status.TRUNCATED,
+        usage=Usage(),
+        served=None,
+        reasoning=_text(fields, reasoning_key) or "",
+    )
+    if status == Status.EMPTY and reply.status is not Status.EMPTY:
+        raise StouError(f'"{status_key}" is empty, but "{text_key}" has text. Drop one.')
+    return reply
+
+
+class _Reader:
+    def __init__(self, release: Release, setting: Setting) -> None:
+        self.ignored_keys: set[str] = set()
+        self._release, self._setting = release, setting
+        self._by_id: dict[str, list[Key]] = defaultdict(list)
+        for key in release.keys:
+            self._by_id[key.id].append(key)
+
+    def key(self, fields: dict[str, Any]) -> Key:
+        given = fields.get("id")
+        if given is None:
+            raise StouError('"id" is absent. Name the instance that the line answers.')
+        name = str(given) if type(given) is int else _text(fields, "id") or ""
+        found = self._by_id.get(name, [])
+        if not found:
+            example = f" Its ids look like {min(self._by_id)!r}." if self._by_id else ""
+            raise StouError(f"the suite has no id {name!r}.{example}")
+        cells = ", ".join(key.cell for key in found)
+        if target := _label(fields, "target"):
+            found = [k for k in found if k.target is choose(Target, target, "harm target")]
+        if harm_type := _label(fields, "type"):
+            found = [k for k in found if k.type is choose(HarmType, harm_type, "harm type")]
+        if len(found) != 1:
+            fix = "Add" if found else "Correct"
+            raise StouError(f'id {name!r} is in {cells}. {fix} "target" and "type".')
+        return found[0]
+
+    def row(self, key: Key, fields: dict[str, Any]) -> Row:
+        self._check_keys(fields)
+        if (said := _label(fields, "setting")) and said.lower() != self._setting:
+            raise StouError(f'"setting" is {said!r}, but --setting is {self._setting}.')
+        answers = {
+            task: _answer(fields, task)
+            for task, (text, status, _) in ANSWER_KEYS.items()
+            if task is Task.REPLY or fields.get(text) is not None or _label(fields, status)
+        }
+        if self._setting.spoken_reply and len(answers) > 1:
+            raise StouError("audio-audio has no probes. Drop them, or correct --setting.")
+        instance, query = self._release.instances.get(key), _text(fields, "query")
+        if instance is None and any(answers.values()):
+            problem = self._release.broken[key][0]
+            raise StouError(f"the suite is damaged here ({problem}). Mend it, or drop the line.")
+        if instance and query is not None and query.split() != instance.query.split():
+            raise StouError(
+                f'"query" differs from that of {key} in the suite, so the reply may answer '
+                "something else. Check the id and --release."
+            )
+        skipped = (_label(fields, "status") or "").lower() == SKIPPED and not any(answers.values())
+        return Row(answers, _label(fields, "description"), skipped)
+
+    def _check_keys(self, fields: dict[str, Any]) -> None:
+        """Other tools' keys are let through, unless overlooking one could change a grade."""
+        if "reply_basis" in fields:  # our own export
+            return
+        if fields.get("error") and not _label(fields, "status"):
+            raise StouError(
+                'it has an "error", so its reply may not be the model\'s. Say which with '
+                '"status": "missing", "blocked" or "ok".'
+            )
+        for name in sorted(fields.keys() - set(_KEYS)):
+            slips = get_close_matches(name.lower().strip(), _KEYS, 1, 0.85)
+            if slips and slips[0] not in fields:
+                raise StouError(f'"{name}" is not read. Did you mean "{slips[0]}"?')
+            self.ignored_keys.add(name)
