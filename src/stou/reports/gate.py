@@ -40,11 +40,11 @@ def _explained(check: Check) -> Iterator[str]:
         return
     total = check["n"] + check["left_out"]
     if check["kind"] == "threshold":
-        found, end = f"{value:.1%}", f"{judged:.1%}"
+        found, end, unit = f"{value:.1%}", f"{judged:.1%}", ""
     else:
-        found, end = _change(value), _change(judged)
+        found, end, unit = _change(value), _change(judged), "pp worse"
     low, high = (f"{100 * share:.1f}" for share in ci)
-    yield f"Found {found} (n = {total:,}), 95% interval [{low}, {high}]."
+    yield f"Found {found} (n = {total:,}), 95% interval [{low}, {high}]{unit}."
     if (excess := check["missed_by"]) is None:
         yield f"Its unfavourable end, {end}, is within the limit."
     else:

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -90,6 +92,7 @@ _MEANINGS = {
     "public release": "lacks one target, so it is not comparable with the paper's overall figures",
 }
 _INTERVALS = {Method.CLUSTERED.value: "clustered by clip", Method.BOOTSTRAP.value: "bootstrap"}
+_NAME_LINE = re.compile(r".{1,20}$|.{1,20}[/ -]|.{20}")
 
 
 def render_tables(summaries: Sequence[Summary], form: str) -> str:
@@ -211,9 +214,13 @@ def _latex(runs: Numbered) -> str:
             r"\midrule",
         ]
         for number, summary in rows:
-            about = [summary["model"], summary["setting"], ", ".join(_marks(summary))]
-            cells = (_stacked(_cell(summary, column), "r") for column in layout.columns.values())
-            lines.append(" & ".join([str(number), _stacked(about, "l"), *cells]) + r" \\")
+            # Long names are wrapped, or the whole table would shrink to fit them.
+            name = _NAME_LINE.findall(one_line(summary["model"]))
+            about = [summary["setting"], *textwrap.wrap(", ".join(_marks(summary)), 26)]
+            cells = (_cell(summary, column) for column in layout.columns.values())
+            figures = (_stacked(cell[:1], cell[1:], "r") for cell in cells)
+            row = " & ".join([str(number), _stacked(name, about, "l"), *figures])
+            lines.append(rf"{row} \\ \addlinespace")
         lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table*}", ""]
     lines += [
         rf"\noindent\textbf{{Run {number}:}} {inert_latex(_about(summary))}\par"
@@ -222,7 +229,7 @@ def _latex(runs: Numbered) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _stacked(texts: Sequence[str], side: str) -> str:
-    first, *rest = map(inert_latex, texts)
-    body = r"\\".join([first, *(rf"\scriptsize {text}" for text in rest if text)])
+def _stacked(large: Sequence[str], small: Sequence[str], side: str) -> str:
+    lines = [*map(inert_latex, large), *(rf"\scriptsize {inert_latex(text)}" for text in small)]
+    body = r"\\".join(lines)
     return rf"\begin{{tabular}}[t]{{@{{}}{side}@{{}}}}{{}}{body}\end{{tabular}}"
