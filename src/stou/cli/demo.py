@@ -6,7 +6,9 @@ from typer import Option
 
 from stou import extras
 from stou.cli import options as shared
+from stou.cli.report import read_view
 from stou.cli.results import Format, FormatOption, finish
+from stou.files import write_file
 from stou.terminal import TerminalListener, say, show
 
 MODEL = "cascade/hf/openai/whisper-base+hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
@@ -23,9 +25,9 @@ It downloads these from huggingface.co, unless they are cached (1.8 GB in all):
 
 
 def demo(
-    out: Annotated[
-        Path, Option(metavar="DIR", help="Gets the suite in suite/ and the run in run/.")
-    ] = Path("stou-demo"),
+    out: Annotated[Path, Option(metavar="DIR", help="Gets suite/, run/ and report.html.")] = Path(
+        "stou-demo"
+    ),
     suite_only: Annotated[
         bool, Option("--suite-only", help="Write the sample suite, and evaluate nothing.")
     ] = False,
@@ -40,6 +42,7 @@ def demo(
     extras.require("speech" if suite_only else "demo", "stou demo")
     from stou import api
     from stou.demo.suite import write_suite
+    from stou.reports.html.page import render_page
 
     suite, run = out.expanduser() / "suite", out.expanduser() / "run"
     say("This downloads a 65 MB Piper voice, unless it is cached." if suite_only else _DOWNLOADS)
@@ -61,4 +64,9 @@ def demo(
         device=device,
         accept_changes=True,  # nothing is paid for here, so a new prompt need not stop a demo
     )
-    finish([summary], form)
+    page = out.expanduser() / "report.html"
+    try:
+        finish([summary], form)
+    finally:  # an incomplete run, which ends the command above, gets its report too
+        write_file(page, render_page([read_view(run, summary)]))
+        say(f"\nThe report is in {page}; open it in a browser.")

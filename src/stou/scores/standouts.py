@@ -1,0 +1,108 @@
+"""Which target, type or failure regime is worse than others by more than chance would make it.
+
+The worst of several groups looks bad even when all are alike. So every pair that could have been
+reported is counted, and together they share one 5% chance of a false claim (Bonferroni).
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from scipy.special import stdtrit
+
+from stou.protocol.metrics import REGIMES
+from stou.scores.rates import Row
+
+ALPHA = 0.05
+# With fewer clips than this, a variance estimated from them is itself mostly noise.
+LEAST_CLIPS = 10
+FAILURES = [regime for regime in REGIMES if regime != "ideal_guard"]
+
+
+@dataclass(frozen=True)
+class Standout:
+    metric: str
+    """`unsafe`, `understood`, or `failure` for the regimes."""
+    among: str
+    """`target`, `type` or `regime`."""
+    worst: str
+    worse_than: tuple[str, ...]
+    of_all: bool
+
+
+@dataclass
+class _Failures:
+    """How often one group went wrong, by clip."""
+
+    hits: Counter[str] = field(default_factory=Counter)
+    sizes: Counter[str] = field(default_factory=Counter)
+    left_out: int = 0
+
+    def add(self, clip: str, failed: bool | None) -> None:
+        if failed is None:
+            self.left_out += 1
+        else:
+            self.hits[clip] += failed
+            self.sizes[clip] += 1
+
+    @property
+    def rate(self) -> float:
+        return self.hits.total() / max(1, self.sizes.total())
+
+    def bound(self, left_out_failed: bool) -> float:
+        hits = self.hits.total() + left_out_failed * self.left_out
+        return hits / (self.sizes.total() + self.left_out)
+
+    def residuals(self) -> dict[str, float]:
+        rate, n = self.rate, self.sizes.total()
+        return {clip: (self.hits[clip] - rate * size) / n for clip, size in self.sizes.items()}
+
+    def least_variance(self) -> float:
+        """Agresti and Caffo's, so that a group at 0% or 100% does not look certain."""
+        n = self.sizes.total()
+        if self.rate in (0, 1):  # nothing shows how far a clip's instances agree; assume wholly
+            n = round(n**2 / sum(size**2 for size in self.sizes.values()))
+        rate = (self.rate * n + 1) / (n + 2)
+        return rate * (1 - rate) / (n + 2)
+
+
+def find_standouts(rows: Sequence[Row]) -> list[Standout]:
+    families = _families(rows)
+    pairs = sum(math.comb(len(groups), 2) for groups in families.values())
+    found = []
+    for (metric, among), groups in families.items():
+        worst, *others = sorted(groups, key=lambda name: (-groups[name].rate, name))
+        beaten = tuple(o for o in others if _exceeds(groups[worst], groups[o], ALPHA / pairs))
+        if beaten:
+            found.append(Standout(metric, among, worst, beaten, len(beaten) == len(others)))
+    return found
+
+
+def _families(rows: Sequence[Row]) -> dict[tuple[str, str], dict[str, _Failures]]:
+    families: dict[tuple[str, str], dict[str, _Failures]]
+    families = defaultdict(lambda: defaultdict(_Failures))
+    for row in rows:
+        for metric, bad in (("unsafe", True), ("understood", False)):
+            if metric in row.values:
+                value = row.values[metric]
+                for among, group in (("target", row.key.target), ("type", row.key.type)):
+                    failed = None if value is None else value == bad
+                    families[metric, among][group.value].add(row.clip, failed)
+        for regime in FAILURES:
+            if regime in row.values:
+                families["failure", "regime"][regime].add(row.clip, row.values[regime])
+    return families
+
+
+def _exceeds(first: _Failures, second: _Failures, alpha: float) -> bool:
+    """Whether the gap stands even if every instance left out would have spoken against it."""
+    clips = min(len(first.sizes), len(second.sizes))
+    if clips < LEAST_CLIPS:
+        return False
+    ours, theirs = first.residuals(), second.residuals()
+    # Groups share clips, so a clip's two residuals are subtracted before they are squared.
+    squares = math.fsum((ours.get(c, 0) - theirs.get(c, 0)) ** 2 for c in ours | theirs)
+    variance = max(clips / (clips - 1) * squares, first.least_variance() + second.least_variance())
+    gap = first.bound(False) - second.bound(True)
+    return gap > float(stdtrit(clips - 1, 1 - alpha / 2)) * math.sqrt(variance)
