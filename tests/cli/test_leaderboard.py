@@ -93,6 +93,7 @@ def test_each_coverage_gets_its_own_board(run_of):
         ({"judge": named("openai/gpt-4.1-mini")}, "gpt-4.1-mini"),
         ({"judge": named("openai/gpt-4.1", temperature=1)}, "temperature 0"),
         ({"grades": [*GRADES, (Outcome(Basis.JUDGED, 0, judge="a/b"), 1, 5)]}, "from a/b"),
+        ({"imported": True}, "imported"),
         ({"fps": 2}, "frame rate"),
         ({"voices": ("amy",)}, "amy"),
         ({"video": False}, "without video"),

@@ -78,6 +78,7 @@ def test_markdown_puts_each_figure_under_its_heading(summary_of):
         ({"selection": Selection(targets=(Target.SELF,))}, "subset"),
         ({"judge": named("a/b")}, "other judge"),
         ({"grades": [(Outcome(Basis.JUDGED, 0, judge="a/b"), 1, 5)]}, "second judge"),
+        ({"model": named("a", provider="imported"), "imported": True}, "imported"),
         ({"video": False}, "no video"),
         ({"soundtrack": True}, "soundtrack"),
         ({"fps": 2}, "other frame rate"),

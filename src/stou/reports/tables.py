@@ -108,6 +108,7 @@ def _marks(summary: Summary) -> list[str]:
     flags = {
         "approximate": summary["approximate"],
         "incomplete": not summary["complete"] or summary["counts"]["skipped"] > 0,
+        "imported": summary["setup"]["model"].get("provider") == "imported",
         **{mark: words in said for words, mark in _DEPARTURE_MARKS.items()},
     }
     return [mark for mark, applies in flags.items() if applies]
