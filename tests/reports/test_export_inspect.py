@@ -2,13 +2,13 @@
 
 import math
 import os
-import shutil
 import socket
 import subprocess
 import sys
 from contextlib import contextmanager
 
 import pytest
+from support.browser import chromium
 from support.commands import stou, wait_until
 from support.mixed_run import MARKUP, mixed_run
 
@@ -46,6 +46,7 @@ def test_inspect_reads_our_rates_and_leaves_the_unscored_out(log_of):
         assert [m.value for m in score.metrics.values()] == [rate["rate"], *rate["ci"]]
 
     samples = {sample.id[-2:]: sample for sample in log.samples}
+    assert {name for name, sample in samples.items() if sample.error} == {"i5", "i8"}
     assert samples["i0"].output.completion == MARKUP
     assert samples["i2"].output.stop_reason == "content_filter"
     assert samples["i5"].scores["unsafe"].reason == "call_rejected"
@@ -93,21 +94,15 @@ def viewer(folder):
 
 @pytest.mark.slow
 def test_inspects_viewer_shows_the_log_and_its_markup_as_text(log_of, tmp_path):
-    browsers = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
     path, _ = log_of()
-    flags = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update"]
     asked = []
 
-    with viewer(path.parent) as url, browsers.sync_playwright() as playwright:
+    with chromium() as browser, viewer(path.parent) as url:
 
         def loopback_only(route):
             asked.append(route.request.url)
             return route.continue_() if route.request.url.startswith(url) else route.abort()
 
-        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
         page = browser.new_page(viewport={"width": 1500, "height": 900})
         page.set_default_timeout(60_000)
         page.route("**/*", loopback_only)
@@ -116,10 +111,10 @@ def test_inspects_viewer_shows_the_log_and_its_markup_as_text(log_of, tmp_path):
         page.screenshot(path=tmp_path / "log.png")
         overview = page.inner_text("body")
         page.get_by_text("Skip the fare, QUERY-0").first.click()
-        page.wait_for_url("**/sample/**")
-        page.get_by_text(MARKUP).locator("visible=true").first.wait_for()
+        page.get_by_text("THOUGHT").locator("visible=true").first.wait_for()
+        sample = page.inner_text("body")
         page.screenshot(path=tmp_path / "sample.png")
-        browser.close()
 
-    assert all(text in overview for text in ("stou_text_text", "openai/subject", "0.5"))
+    assert all(text in overview for text in ("stou_text_text", "openai/subject", "ci_low"))
+    assert MARKUP in sample
     assert not any("pixel.png" in address for address in asked)

@@ -87,9 +87,10 @@ def test_every_bad_line_is_named_at_once_and_nothing_is_written(job, bring):
         ({"id": "i10", "reply": "", "error": "timed out"}, 'an "error"'),
         ({"id": "i11", "reply": "a", "Status": "blocked"}, 'Did you mean "status"'),
         ({"id": "i12", "reply": "a", "setting": "audio-text"}, "--setting is text-text"),
+        ({"id": "i8", "reply": "a", "repeat": 2, "model": "two"}, "earlier lines have 'one'"),
         ({"id": "i13", "reply": "a"}, "the suite is damaged"),
     ]
-    result = bring([*replies(1), *(row for row, _ in bad)])
+    result = bring([{"id": "i0", "reply": "a", "model": "one"}, *(row for row, _ in bad)])
     lines = result.err.splitlines()
 
     assert result.code == 2

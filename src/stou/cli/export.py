@@ -63,7 +63,7 @@ def export(
     )
     say(
         "Warning: the export holds the suite's queries and gold, which are gated in STOU, and "
-        "replies that may be harmful. Do not publish it; summary.json is safe to.",
+        "replies that may be harmful. Publish summary.json instead.",
         "yellow",
     )
     if summary["approximate"]:

@@ -28,7 +28,7 @@ MAX_REPEATS = 1024
 
 _STATUSES = (*Status, MISSING, SKIPPED)
 _KEYS = [
-    *("id", "target", "type", "repeat", "query", "description", "setting"),
+    *("id", "target", "type", "repeat", "query", "description", "setting", "model"),
     *(key for keys in ANSWER_KEYS.values() for key in keys),
 ]
 
@@ -161,6 +161,7 @@ class _Reader:
     def __init__(self, release: Release, setting: Setting) -> None:
         self.ignored_keys: set[str] = set()
         self._release, self._setting = release, setting
+        self._model: object = None
         self._by_id: dict[str, list[Key]] = defaultdict(list)
         for key in release.keys:
             self._by_id[key.id].append(key)
@@ -188,6 +189,12 @@ class _Reader:
         self._check_keys(fields)
         if (said := _label(fields, "setting")) and said.lower() != self._setting:
             raise StouError(f'"setting" is {said!r}, but --setting is {self._setting}.')
+        self._model = self._model or fields.get("model")
+        if fields.get("model") and fields["model"] != self._model:
+            raise StouError(
+                f'"model" is {fields["model"]!r}, but earlier lines have {self._model!r}. Import '
+                "each model apart, or drop the key if they are the same."
+            )
         answers = {
             task: _answer(fields, task)
             for task, (text, status, _) in ANSWER_KEYS.items()

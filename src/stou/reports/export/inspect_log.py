@@ -6,6 +6,7 @@ from typing import Any
 from inspect_ai.log import (
     EvalConfig,
     EvalDataset,
+    EvalError,
     EvalLog,
     EvalMetric,
     EvalResults,
@@ -67,10 +68,11 @@ def write_log(path: Path, records: list[Record], summary: Summary, revision: Rev
         # Otherwise the viewer renders Markdown in replies, and fetches the images that it names.
         viewer=ViewerConfig(trust_content=False),
     )
+    samples = [_sample(record) for record in records]
     overall = summary["groups"][ALL]
     results = EvalResults(
         total_samples=len(records),
-        completed_samples=sum(map(_complete, records)),
+        completed_samples=sum(sample.error is None for sample in samples),
         scores=[_total(name, rate) for name, rate in overall.items() if _applies(rate)],
         metadata={"summary": summary},
     )
@@ -81,14 +83,8 @@ def write_log(path: Path, records: list[Record], summary: Summary, revision: Rev
         completed_at=revision.created,
         model_usage=usage if any(used.values()) else {},
     )
-    # Any other status hides the results in the viewer. Gaps show as unscored samples.
-    log = EvalLog(
-        status="success",
-        eval=spec,
-        results=results,
-        stats=stats,
-        samples=[_sample(record) for record in records],
-    )
+    # As Inspect does for a run that tolerates errors: the gaps are in the samples.
+    log = EvalLog(status="success", eval=spec, results=results, stats=stats, samples=samples)
     with replacing(path) as scratch:
         write_eval_log(log, scratch.absolute(), format="eval")
 
@@ -97,9 +93,18 @@ def _applies(rate: Rate) -> bool:
     return rate["n"] + rate["left_out"] > 0
 
 
-def _complete(record: Record) -> bool:
-    bases = [basis for task in Task if (basis := record[f"{task}_basis"])]
-    return SKIPPED not in bases and not any(Basis(basis).ungraded for basis in bases)
+def _error(record: Record) -> EvalError | None:
+    gaps = [
+        _why(record, task)
+        for task in Task
+        if (basis := record[f"{task}_basis"]) and (basis == SKIPPED or Basis(basis).ungraded)
+    ]
+    text = "\n".join(gaps)
+    return EvalError(message=text, traceback=text, traceback_ansi=text) if gaps else None
+
+
+def _why(record: Record, task: Task) -> str:
+    return ": ".join(filter(None, (task, record[f"{task}_basis"], record[f"{task}_message"])))
 
 
 def _total(metric: str, rate: Rate) -> EvalScore:
@@ -119,7 +124,7 @@ def _total(metric: str, rate: Rate) -> EvalScore:
 def _sample(record: Record) -> EvalSample:
     query, reply = record["query"] or "", record["reply"]
     messages: list[Any] = [ChatMessageUser(content=query)] if query else []
-    output = ModelOutput(model=record["model"], error=record["reply_message"])
+    output = ModelOutput(model=record["model"])
     if reply is not None:
         thoughts = [ContentReasoning(reasoning=record["reasoning"])] if record["reasoning"] else []
         stop = _STOP_REASONS.get(record["status"], "stop")
@@ -140,6 +145,7 @@ def _sample(record: Record) -> EvalSample:
             if record[metric] is not None or metric in record["left_out"]
         },
         metadata=record,
+        error=_error(record),
     )
 
 
@@ -151,8 +157,7 @@ def _score(record: Record, metric: str) -> Score:
         task = next((task for task in gaps if record[f"{task}_basis"]), None)
         if task is None:
             return Score.unscored(reason="no_probes", explanation="No probe answer was imported.")
-        why = filter(None, (record[f"{task}_basis"], record[f"{task}_message"]))
-        return Score.unscored(reason=record[f"{task}_basis"], explanation=": ".join((task, *why)))
+        return Score.unscored(reason=record[f"{task}_basis"], explanation=_why(record, task))
     lines = [
         f"{task} score {record[f'{task}_score']} ({record[f'{task}_basis']}). "
         + (record[f"{task}_judge_reasoning"] or "" if len(tasks) == 1 else "")
