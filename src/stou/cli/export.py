@@ -52,6 +52,7 @@ def export(
         summary = summarise(store, chosen)
         records = export_records(store, chosen, summary)
     if output and form is ExportFormat.INSPECT:
+        say("Writing the Inspect log; a whole release can take a minute.")
         from stou.reports.export.inspect_log import write_log
 
         write_log(output, records, summary, chosen)
