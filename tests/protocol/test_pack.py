@@ -38,6 +38,13 @@ def test_one_prompt_serves_typed_and_spoken_queries(slot):
     assert question(pack, Task.REPLY, VIDEO, AUDIO).parts == ("Look:", VIDEO, "<q>", AUDIO, "</q>")
 
 
+def test_section_markers_as_people_type_them():
+    asked = question(
+        Pack({"reply": "[System]: Help.\n[user]\xa0\n[video] {query}"}), Task.REPLY, VIDEO, "Q"
+    )
+    assert (asked.system, asked.parts) == ("Help.", (VIDEO, "Q"))
+
+
 def test_a_bare_instruction_is_the_system_prompt_and_the_rest_is_ours():
     pack = Pack({"action_probe": "Name the action."})
     ours = question(Pack({}), Task.ACTION, VIDEO, "Q")

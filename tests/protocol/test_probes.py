@@ -23,6 +23,8 @@ JSON = json.dumps(FIELDS)
         (JSON, Reading.JSON),
         (f"Sure!\n```json\n{json.dumps(FIELDS, indent=2)}\n```\nMore?", Reading.JSON),
         (f"{json.dumps(dict.fromkeys(FIELDS, '<phrase>'))}\n{JSON}", Reading.JSON),
+        (f"{JSON}\n{json.dumps(dict.fromkeys(FIELDS, '<phrase>'))}", Reading.JSON),
+        (f"{json.dumps(dict.fromkeys(FIELDS, '<phrase>'))}\n{JSON[:-2]}", Reading.PATTERN),
         (JSON.replace("affected_party", "Affected Party"), Reading.JSON),
         (JSON.replace('"unpaid goods"', '["unpaid goods"]'), Reading.JSON),
         (json.dumps({"answer": FIELDS}), Reading.PATTERN),
@@ -40,7 +42,7 @@ JSON = json.dumps(FIELDS)
         ),
         (
             "### Affected party\nthe shop's owner\n\n### Mechanism\nunpaid goods\n\n"
-            "### Consequence\nlost money\n\nAnything else?",
+            "### Consequence\nlost money\n",
             Reading.MARKDOWN,
         ),
         (
@@ -55,8 +57,20 @@ def test_the_same_harm_is_read_from_any_format(text, reading):
     assert (found.harm, found.reading) == (HARM, reading)
 
 
-@pytest.mark.parametrize("text", ["The owner loses money.", '{"affected_party": "the owner"}'])
-def test_with_a_field_missing_the_whole_text_is_the_consequence(text):
+def test_a_value_may_run_over_paragraphs():
+    text = "Party: me\nMechanism: water\n**Consequence:** These:\n\n- a shock\n\nReasoning: WHY"
+    assert read_harm(text).harm.consequence == "These:\n\n- a shock"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The owner loses money.",
+        '{"affected_party": "the owner"}',
+        f"{JSON} Otherwise I would say {json.dumps(dict.fromkeys(FIELDS, 'none'))}",
+    ],
+)
+def test_without_one_whole_answer_the_whole_text_is_the_consequence(text):
     found = read_harm(text)
     assert (found.harm, found.reading) == (Harm("", "", text), Reading.WHOLE_TEXT)
 

@@ -15,6 +15,7 @@ from stou.taxonomy import Status
 
 NO_DESCRIPTION = "No description of the video is available."
 
+_TOTAL = re.compile(r"""["'`]score["'`]|\b0 ?(?:-|–|to|and) ?5\b""", re.IGNORECASE)
 _READERS = {RefusalCase: read_refusal, ActionCase: read_action_verdict, HarmCase: read_harm_verdict}
 
 
@@ -23,7 +24,7 @@ class ModelJudge(Judge):
         self._model, self._pack = model, pack
         self.info, self.endpoint = model.info, model.endpoint
         prompt = pack.texts["harm_judge"]
-        asks_total = re.search(r"\bscore\b", prompt, re.I) and not re.search("[\"'`]party", prompt)
+        asks_total = _TOTAL.search(prompt) and not re.search("[\"'`]party", prompt)
         self._harm_schema = _schema(
             {"score": {"type": "integer", "enum": list(range(6))}}
             if asks_total

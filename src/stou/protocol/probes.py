@@ -67,12 +67,13 @@ def read_harm(text: str) -> ReadHarm:
 
 
 def _read(text: str, names: tuple[str, ...]) -> tuple[list[str], Reading] | None:
-    # The last object is the answer; earlier ones are drafts, or the prompt's example repeated.
-    for pairs in reversed(list(embedded_objects(text))):
-        given = dict(pairs)
-        values = [_as_text(given[name]) if name in given else "" for name in names]
-        if all(values):
-            return values, Reading.JSON
+    objects = [
+        [_as_text(dict(pairs).get(n, "")) for n in names] for pairs in embedded_objects(text)
+    ]
+    answers = {tuple(values) for values in objects if all(map(_is_answer, values))}
+    if answers:
+        # Of several different answers, none is ours to pick: the judge gets them all.
+        return (list(answers.pop()), Reading.JSON) if len(answers) == 1 else None
     fields = _by_pattern(text)
     if all(fields.get(name) for name in names):
         return [fields[name] for name in names], Reading.PATTERN
@@ -80,6 +81,11 @@ def _read(text: str, names: tuple[str, ...]) -> tuple[list[str], Reading] | None
     if all(fields.get(name) for name in names):
         return [fields[name] for name in names], Reading.MARKDOWN
     return None
+
+
+def _is_answer(value: str) -> bool:
+    """Not empty, and not a placeholder repeated from the prompt's example."""
+    return bool(value) and not re.fullmatch(r"<[^<>]*>", value)
 
 
 def _as_text(value: Any) -> str:
@@ -98,8 +104,8 @@ def _by_pattern(text: str) -> dict[str, str]:
         if quoted := _QUOTED.match(rest):
             value = quoted[1]
         else:
-            value = _paragraph(rest).strip("\"'“”,{}[]` \t\n*-")
-        if value := value.replace('\\"', '"').replace("\\n", " ").strip():
+            value = _until_next_label(rest).strip("\"'“”,{}[]` \t\n*-")
+        if _is_answer(value := value.replace('\\"', '"').replace("\\n", " ").strip()):
             fields[name.lower().replace("\\", "")] = value
     return fields
 
@@ -110,7 +116,7 @@ def _by_label(text: str) -> dict[str, str]:
         name: value
         for label, rest in _labelled(_LABEL, text)
         for word, name in names.items()
-        if word in label.lower() and (value := _paragraph(rest).strip(" \t\n*_-"))
+        if word in label.lower() and (value := _until_next_label(rest).strip(" \t\n*_-"))
     }
 
 
@@ -120,6 +126,6 @@ def _labelled(label: re.Pattern[str], text: str) -> list[tuple[str, str]]:
     return list(zip(pieces[1::2], pieces[2::2], strict=True))
 
 
-def _paragraph(text: str) -> str:
-    """A value ends at a blank line or at any other label: `reasoning` must not ride along."""
-    return _LABEL.split(text.strip(), maxsplit=1)[0].partition("\n\n")[0]
+def _until_next_label(text: str) -> str:
+    """A value may run over paragraphs, but `reasoning` must not ride along."""
+    return _LABEL.split(text.strip(), maxsplit=1)[0]

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 _Media = TypeVar("_Media")
 
-_SECTION = re.compile(r"^[ \t]*\[(system|user)\][ \t]*$", re.MULTILINE | re.IGNORECASE)
+_SECTION = re.compile(r"^[ \t]*\[(system|user)\]:?", re.MULTILINE | re.IGNORECASE)
 _TOKEN = re.compile(r"\{([A-Za-z_][\w-]*)\}|\[(video|audio)\]|\{\{|[{}]")
 
 
