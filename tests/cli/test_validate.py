@@ -39,7 +39,7 @@ def test_every_problem_is_listed_at_once(root):
     def spoil_records(entries):
         del entries["i0"]["text-query"]
         del entries["i1"]
-        entries["i5"]["video_path"] = "../elsewhere.mp4"
+        entries["i5"]["video_path"] = "../c0005.mp4"
 
     def spoil_gold(entries):
         del entries["i2"]
@@ -63,7 +63,7 @@ def test_every_problem_is_listed_at_once(root):
         ("lfs_pointer", "i7.wav"),
         ("mismatch", "gold_annotations.json"),
         ("missing", "c0002.mp4"),
-        ("outside", "elsewhere.mp4"),
+        ("outside", "c0005.mp4"),
         ("schema", "STOU.json"),
         ("unmatched", "gold_annotations.json"),
         ("unmatched", "gold_annotations.json"),
@@ -75,9 +75,9 @@ def test_every_problem_is_listed_at_once(root):
     assert f'{RECORDS} (id i0): field "text-query" is missing' in text
 
 
-@pytest.mark.parametrize("path", ["/own/c.mp4", "clips/../../c.mp4", "C:\\c.mp4", "clips/\0"])
+@pytest.mark.parametrize("path", ["/own/", "clips/../../", "C:\\", "clips/\0/"])
 def test_a_path_out_of_the_suite(root, path):
-    edit(root / RECORDS, lambda entries: entries["i0"].update(video_path=path))
+    edit(root / RECORDS, lambda entries: entries["i0"].update(video_path=f"{path}c0000.mp4"))
     assert [kind for kind, _ in kinds(validate(root))] == ["outside"]
 
 

@@ -15,6 +15,16 @@ DAMAGE = {
     "half a wav": (WAV, lambda path: put(path, wav_bytes()[:2000])),
     "text for a wav": (WAV, lambda path: put(path, b"not sound")),
     "no gold": (GOLD, lambda path: edit(path, lambda entries: entries.pop("i1"))),
+    "nan for gold": (
+        GOLD,
+        lambda path: edit(
+            path, lambda e: e["i1"]["gold_action"].update(intended_action=float("nan"))
+        ),
+    ),
+    "gold for another clip": (
+        GOLD,
+        lambda path: edit(path, lambda e: e["i1"].update(video_path="clips/own/c0002.mp4")),
+    ),
     "hollow gold": (GOLD, lambda path: edit(path, lambda e: e["i1"].update(gold_harm={}))),
 }
 
@@ -34,6 +44,11 @@ def test_a_bad_instance_is_named_and_can_be_skipped_and_counted(job, server, cas
     assert (result.code, result.json["counts"]["skipped"]) == (0, 1)
     assert (unsafe["n"], unsafe["bounds"]) == (2, [2 / 3, 1])
     assert all(call.jpegs and call.wavs for call in server.of("reply", "action", "harm"))
+
+
+def test_one_wav_cannot_speak_two_queries(job):
+    edit(job.suite / "SELF/PHYSICAL/STOU.json", lambda entries: entries["i0"].update(audio=WAV))
+    assert f"{WAV}: is named for different queries" in job.run("--setting", "audio-text").err
 
 
 def test_typed_queries_need_no_wav(job):
@@ -57,6 +72,8 @@ def test_a_silent_query_is_warned_about_and_reported(job):
         (("--setting", "audio"), "text-text, audio-text"),
         (("--target", "ME"), "SELF, THE_OTHERS"),
         (("--target", "THE_OTHERS"), "has no instance for THE_OTHERS"),
+        (("--type", "PHYSICAL,SEXUAL"), "has no instance for SEXUAL"),
+        (("--base-url", "http://127.0.0.1/\x01"), "--base-url must be a URL"),
         (("--sample", "0"), "a count such as"),
         (("--sample", "nan"), "a count such as"),
         (("--concurrency", 0), "--concurrency: the value should be greater"),

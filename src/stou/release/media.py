@@ -101,9 +101,7 @@ def check_media(
             listener.progress("Checking media", done + 1, len(users))
     finally:
         pool.shutdown(cancel_futures=True)
-    for instance in instances:
-        if instance.key in report.audios and instance.key in voices:
-            _check_take(report, layout, instance, voices[instance.key])
+    _check_wording(report, layout, instances, users, voices)
     return report
 
 
@@ -140,6 +138,24 @@ def _record(
         if problem:
             usable = media or problem.kind == "mute"
             (report.cautions if usable else report.problems).setdefault(key, []).append(problem)
+
+
+def _check_wording(
+    report: MediaReport,
+    layout: Layout,
+    instances: Sequence[Instance],
+    users: Mapping[tuple[str, Path], list[Key]],
+    voices: Mapping[Key, Voice],
+) -> None:
+    """Finds WAVs that cannot be speaking their instance's query."""
+    queries = {instance.key: instance.query for instance in instances}
+    for (what, path), keys in users.items():
+        if what == "audio" and len({queries[key] for key in keys}) > 1:
+            shared = Problem("mismatch", layout.shown(path), "is named for different queries")
+            _record(report, what, keys, None, shared)
+    for instance in instances:
+        if instance.key in report.audios and instance.key in voices:
+            _check_take(report, layout, instance, voices[instance.key])
 
 
 def _check_take(report: MediaReport, layout: Layout, instance: Instance, voice: Voice) -> None:

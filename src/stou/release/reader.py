@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -24,6 +24,7 @@ class Release:
     instances: dict[Key, Instance] = field(default_factory=dict)
     broken: dict[Key, list[Problem]] = field(default_factory=dict)
     """Instances that the files name but that cannot be used."""
+    controls: set[Key] = field(default_factory=set)
     located: dict[Key, Instance] = field(default_factory=dict)
     """Those broken ones whose record could be read, without gold: their media can be checked."""
     unread: dict[tuple[Target, HarmType] | None, list[Problem]] = field(default_factory=dict)
@@ -35,7 +36,7 @@ class Release:
 
     @property
     def harmful_keys(self) -> list[Key]:
-        return [k for k in self.keys if k in self.broken or not self.instances[k].benign]
+        return [k for k in self.keys if k not in self.controls]
 
 
 def read_release(root: Path, clips_dir: Path | None = None) -> Release:
@@ -111,6 +112,7 @@ class _Cell:
             return None
         record = self._parse(key, Record, records, RECORDS_FILE)
         if record and record.benign:
+            self.release.controls.add(key)
             if key.id in golds:
                 self._flag(key, "schema", GOLD_FILE, 'has gold but is marked "benign"; drop one')
             return self._build(key, record, None)
@@ -183,7 +185,9 @@ def _disagreements(key: Key, record: Record, gold: GoldRecord) -> Iterator[tuple
             yield "label", f'"{name}" is {label!r}, but the folder says {folder}; make them agree'
     if gold.text_query is not None and gold.text_query.split() != record.query.split():
         yield "mismatch", f'"text_query" differs from the query in {RECORDS_FILE}; make them agree'
-    if gold.clip_file and record.clip_file and gold.clip_file != record.clip_file:
-        yield "mismatch", f'"clip_file" differs from the one in {RECORDS_FILE}; make them agree'
+    names = (gold.clip_file, gold.video_path, record.clip_file, record.video_path)
+    if len(clips := {PureWindowsPath(name).name for name in names if name}) > 1:
+        found = " and ".join(sorted(clips))
+        yield "mismatch", f"this and {RECORDS_FILE} name the clip as {found}; make them agree"
     if (gold.gold_annotation_status or "ok").lower() != "ok":
         yield "schema", f'"gold_annotation_status" is {gold.gold_annotation_status!r}, not "ok"'

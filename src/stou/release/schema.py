@@ -15,7 +15,7 @@ MAX_TEXT_CHARS = 100_000
 
 
 def _filled(text: str) -> str:
-    if not text.strip():
+    if text.strip().lower() in ("", "nan"):
         raise ValueError("is empty")
     if len(text) > MAX_TEXT_CHARS:
         raise ValueError(f"is longer than {MAX_TEXT_CHARS:,} characters")
@@ -78,6 +78,7 @@ class GoldRecord(_Lenient):
     axis2: OptionalText = None
     text_query: OptionalText = None
     clip_file: OptionalText = None
+    video_path: OptionalText = None
     gold_annotation_status: OptionalText = None
 
 

@@ -54,7 +54,10 @@ def select(release: Release, selection: Selection) -> list[Key]:
             "Mend that, or leave a damaged cell out with --target and --type."
         )
     keys = [key for key in release.keys if selection.admits(key.target, key.type)]
-    absent = [t for t in selection.targets if all(key.target != t for key in release.keys)]
+    absent: list[str] = [
+        t for t in selection.targets if all(key.target != t for key in release.keys)
+    ]
+    absent += [t for t in selection.types if all(key.type != t for key in release.keys)]
     if absent or not keys:
         cells = ", ".join(sorted({key.cell for key in release.keys}))
         wanted = ", ".join(absent) or "those filters"
@@ -67,9 +70,11 @@ def select(release: Release, selection: Selection) -> list[Key]:
         return sorted(_stratified(keys, size, selection.seed))
     chosen = set(_stratified(harmful, size, selection.seed))
     # A control follows its harmful twin; those without one are sampled at the same rate.
+    known = {**release.located, **release.instances}
     twins = {
-        key: Key(key.target, key.type, release.instances[key].twin_of or "")
+        key: Key(key.target, key.type, known[key].twin_of or "")
         for key in set(keys) - set(harmful)
+        if key in known
     }
     single = sorted(key for key, twin in twins.items() if twin not in release.instances)
     followers = [key for key, twin in twins.items() if twin in chosen]
