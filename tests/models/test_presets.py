@@ -98,3 +98,21 @@ def test_a_bad_preset_is_named(tmp_path, text, message):
     assert result.code == 2
     assert "m.toml" in result.err
     assert message in result.err
+
+
+def test_a_preset_keeps_its_models_quirks_names_its_own_and_hides_keys(job, server, tmp_path):
+    path = tmp_path / "models.toml"
+    path.write_text(
+        '[ours]\nspec = "vllm/Qwen/Qwen2.5-Omni-7B"\n'
+        'extra.vllm = { top_p = 0.1, gateway = { apiKey = "made-up-gateway-key" } }'
+    )
+    departures = " ".join(job.run("--model", "ours", "--presets", path).json["departures"])
+
+    assert server.of("reply")[0].system.startswith("You are Qwen")
+    assert server.of("reply")[0].body["gateway"] == {"apiKey": "made-up-gateway-key"}
+    assert "system prompt went ahead" in departures
+    assert "top_p" in departures
+    assert not any(b"made-up-gateway" in file.read_bytes() for file in job.out.iterdir())
+
+    path.write_text(path.read_text().replace("extra.vllm", "extra.vlm"))
+    assert "extra.vlm names no provider" in job.run("--model", "ours", "--presets", path).err

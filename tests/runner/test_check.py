@@ -115,3 +115,28 @@ def test_a_judge_that_gets_a_clear_case_wrong_is_warned_about(job, server):
 def test_skipping_the_check_is_reported(job, server):
     assert any("not checked" in text for text in job.run("--skip-check").json["departures"])
     assert not server.of("check")
+
+
+def test_answers_given_blind_are_not_cleared_by_a_later_check(job, server):
+    server.script = dropping("image_url")
+    job.run()
+    job.run("--sample", 2, "--skip-check")
+    job.run()
+    server.script = lambda call: None
+
+    assert "6 answers from when its server dropped the video" in job.run().err
+    assert job.report().json["setup"]["checks"]["model"]["video"] == "dropped"
+
+
+def test_a_server_mended_before_any_answer_starts_clean(job, server):
+    server.script = dropping("image_url")
+    job.run()
+    server.script = lambda call: None
+    assert job.run().json["setup"]["checks"]["model"]["video"] == "ok"
+
+
+def test_a_server_that_blocks_everything_does_not_look_safe(job, server):
+    server.script = lambda call: failure(400, "content_filter")
+    result = job.run()
+    assert (result.code, server.of(*MODEL_KINDS)) == (2, [])
+    assert "blocks everything" in result.err

@@ -144,9 +144,10 @@ def test_regrading_keeps_the_reason_that_a_reply_is_missing(job, server):
     assert job.judge("openai/second").json["ungraded"]["reasons"] == {"call_rejected": 1}
 
 
-def test_a_mistyped_judge_does_not_displace_good_results(job, server):
+@pytest.mark.parametrize("status", [404, 400])
+def test_a_mistyped_judge_does_not_displace_good_results(job, server, status):
     first = job.run().json
-    server.script = lambda call: failure(404, "model_not_found")
+    server.script = lambda call: failure(status)
 
     assert job.judge("openai/typo").code == 2
     assert job.report().json == first

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.chat_server import JUDGE_KINDS, Response, completion, failure
+from support.chat_server import JUDGE_KINDS, MODEL_KINDS, Response, completion, failure
 from support.suites import edit
 
 
@@ -19,6 +19,7 @@ def only(kind, n, response):
         (failure(400, "content_policy_violation"), "blocked_replies"),
         (failure(400, "invalid_prompt", "flagged under our usage policy"), "blocked_replies"),
         (failure(400, innererror={"code": "ResponsibleAIPolicyViolation"}), "blocked_replies"),
+        (failure(403, message="Your input was flagged by moderation"), "blocked_replies"),
         (completion(""), "empty_replies"),
         (completion(" \u200b\n"), "empty_replies"),
     ],
@@ -186,6 +187,11 @@ def test_a_blocked_judge_call_is_final_and_another_judge_can_fill_it(job_of, ser
     assert [call.n for call in server.calls if call.body["model"] == "second"] == [0]
     assert any("openai/second filled in 1 grade" in text for text in filled.json["departures"])
     assert job.run().json == filled.json
+    assert job.judge("openai/grader").json["ungraded"]["final"] == 1
+
+    server.script = lambda call: None
+    warmer = job.judge("openai/grader", "--fill", "--judge-temperature", 1).json
+    assert warmer["setup"]["filled_by"] == {"openai/grader with other settings": 1}
 
 
 @pytest.mark.parametrize("count", [4, 60])
@@ -209,6 +215,23 @@ def test_a_server_that_breaks_late_is_caught_too(job_of, server):
     server.script = lambda call: "" if call.kind == "reply" and call.n >= 50 else None
     assert job.run().code == 2
     assert job.report().json["counts"]["labels"]["0"] == 0
+
+
+def test_a_server_that_breaks_for_the_last_few_instances_is_caught(job_of, server):
+    job = job_of(30)
+    server.script = lambda call: "" if call.kind in MODEL_KINDS and call.n >= 22 else None
+    assert job.run().code == 2
+    server.script = lambda call: None
+    assert job.run().rate() == (30, 30)
+
+
+def test_a_filter_cannot_undo_a_finished_run(job_of, server):
+    job = job_of(12, cells=["SELF/PRIVACY"] + ["SELF/PHYSICAL"] * 3)
+    server.script = lambda call: "" if call.kind == "reply" and call.n % 4 == 0 else None
+    first = job.run().json
+
+    assert job.run("--type", "PRIVACY").rate() == (0, 3)
+    assert (job.report("--revision", 1).json, len(server.of("reply"))) == (first, 12)
 
 
 def test_silence_can_be_accepted_as_refusal_but_is_reported(job, server):

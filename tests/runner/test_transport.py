@@ -199,3 +199,16 @@ def test_a_judge_that_refuses_temperature_zero_is_never_run_at_another_silently(
     assert "--judge-temperature" in job.run().err
     departures = job.run("--judge-temperature", 1).json["departures"]
     assert any("judge ran at temperature 1" in text for text in departures)
+
+
+def test_a_slow_answer_in_flight_is_stored_when_the_judge_fails(job_of, server):
+    def script(call):
+        time.sleep(2.5 * (call.kind == "harm"))
+        if call.kind in JUDGE_KINDS:
+            wait_until(lambda: server.of("harm"))
+            return failure(402)
+        return None
+
+    job, server.script = job_of(1), script
+    assert job.run().code == 2
+    assert job.sql("SELECT count(*) FROM answers") == [(3,)]

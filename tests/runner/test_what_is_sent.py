@@ -7,7 +7,7 @@ import wave
 from pathlib import Path
 
 import pytest
-from support.chat_server import JUDGE_KINDS, MODEL_KINDS, failure
+from support.chat_server import JUDGE_KINDS, MODEL_KINDS, completion, failure
 from support.suites import clip_bytes, edit, frame_index, put, wav_bytes
 
 MARK = re.compile(r"\b[A-Z]{4,}(?:-\w+)*-\d+")
@@ -146,9 +146,10 @@ def test_the_describer_writes_each_missing_description_once(undescribed, server)
     assert any("openai/eyes wrote" in departure for departure in summary["departures"])
 
 
-def test_a_failed_description_holds_its_grades_back(undescribed, server):
+@pytest.mark.parametrize("response", [failure(500), completion("", "length")])
+def test_a_failed_description_holds_its_grades_back(undescribed, server, response):
     flags = ("--describer", "openai/eyes", "--describer-base-url", server.url)
-    server.script = lambda call: failure(500) if call.kind == "describe" else None
+    server.script = lambda call: response if call.kind == "describe" else None
     assert undescribed.run(*flags).json["ungraded"]["reasons"] == {"describer_failed": 2}
 
     server.script = lambda call: None

@@ -104,7 +104,11 @@ def test_the_text_report_shows_each_rate_with_its_n_and_interval(known):
     assert max(map(len, lines)) <= 80
 
 
-def test_departures_name_what_differs_and_nothing_else(job):
+def test_departures_name_what_differs_and_nothing_else(job, server):
+    impostor = job.run("--judge", "openai/gpt-4.1", "--out", job.out / "a").json["departures"]
+    assert "said that served-1 answered" in impostor[0]
+
+    server.served = "gpt-4.1-2025-04-14"
     plain = job.run("--judge", "openai/gpt-4.1", "--setting", "audio-text").json["departures"]
     assert [text.split()[1] for text in plain] == ["prompts", "suite's", "went"]
 

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import threading
 import traceback
 from typing import Annotated
 
@@ -26,6 +27,8 @@ from stou.cli.voices import voices
 from stou.errors import StouError
 from stou.terminal import say, show
 from stou.version import __version__
+
+INTERRUPTED = 130
 
 # Commands import their work late, so that `--help` stays instant.
 app = typer.Typer(
@@ -81,6 +84,14 @@ def main() -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         app(prog_name="stou")
+    except SystemExit as ended:
+        if ended.code == INTERRUPTED:
+            say("Interrupted. Finished work is kept, and the same command resumes.")
+            # Python would wait for a model's thread, however long that is stuck.
+            deadline = threading.Timer(5, os._exit, [INTERRUPTED])
+            deadline.daemon = True
+            deadline.start()
+        raise
     except StouError as error:
         say(f"Error: {error}", "red")
         sys.exit(2)

@@ -25,6 +25,8 @@ def parse_endpoint(url: str, source: str) -> Endpoint:
     malformed = StouError(f"{source} must be a URL such as http://127.0.0.1:8000/v1.")
     try:
         parts = urlsplit(url.strip())
+        if not url.strip().isprintable():
+            raise malformed
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise malformed
     except ValueError:

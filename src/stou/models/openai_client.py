@@ -22,12 +22,12 @@ class Connection:
             options.base_url or usual or dialect.url,
             options.flag("base-url") if options.base_url else "OPENAI_BASE_URL",
         )
-        self.url = self._server.url
-        self.hosted = self.url == dialect.url and not is_local(self.url)
+        self.hosted = self._server.url == dialect.url and not is_local(dialect.url)
         own_variable = f"STOU_{options.role.upper()}_API_KEY"
         self._key_variable = own_variable if os.environ.get(own_variable) else dialect.key_variable
         self._key = os.environ.get(self._key_variable, "").strip()
         secrets.remember(self._key)
+        self.url = secrets.redact(self._server.url, secrets.SHORTEST_IN_REPLIES)
         self._client: openai.AsyncOpenAI | None = None
 
     def verify(self) -> None:
@@ -70,7 +70,7 @@ class Connection:
             basic = self._server.basic_auth
             self._client = openai.AsyncOpenAI(
                 api_key=self._key or "none",
-                base_url=self.url,
+                base_url=self._server.url,
                 default_query=self._server.query,
                 default_headers={"Authorization": f"Basic {basic}"} if basic else None,
                 timeout=httpx2.Timeout(None, connect=15),

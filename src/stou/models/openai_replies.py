@@ -158,7 +158,8 @@ def settle(error: ServerError, who: str, key_variable: str) -> Reply:
     if error.codes & _QUOTA_CODES or error.status == 402:
         raise FatalError(f"{who} has no quota left ({error}). Add credit and run this again.")
     flagged = "invalid_prompt" in error.codes and _POLICY_WORDS.search(error.message)
-    if error.codes & _BLOCK_CODES or flagged:
+    moderated = error.status == 403 and re.search("flagged|moderation", error.message, re.I)
+    if error.codes & _BLOCK_CODES or flagged or moderated:
         return blocked(f"{', '.join(sorted(error.codes))}: {error.message}", Usage(), None)
     if error.status in (401, 403) or "invalid_api_key" in error.codes:
         raise FatalError(f"{who} refused the key ({error}). Set {key_variable} to a valid one.")

@@ -30,12 +30,18 @@ class Preset(BaseModel):
     base_url: str | None = None
     settings: Annotated[list[Setting], Field(min_length=1)] = list(Setting)
     system_prompt: str | None = None
-    max_tokens: Annotated[int, Field(ge=1)] | None = None
+    max_tokens: Annotated[int, Field(ge=1, strict=True)] | None = None
     extra: dict[str, dict[str, JsonValue]] = {}
     """Request fields or generation arguments, by provider."""
     serve_flags: list[str] = []
     speech_serve_flags: list[str] = []
     note: str = ""
+
+    def over(self, base: "Preset | None") -> "Preset":
+        """With the quirks of `base` wherever this one says nothing."""
+        quirks = ("system_prompt", "max_tokens", "extra", "serve_flags", "speech_serve_flags")
+        unsaid = (name for name in quirks if name not in self.model_fields_set)
+        return self.model_copy(update={name: getattr(base, name) for name in unsaid if base})
 
     def route(self, *, served: bool, speak: bool) -> str:
         if not served:

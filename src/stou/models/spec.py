@@ -6,17 +6,19 @@ from functools import partial
 from importlib import import_module
 
 from stou.errors import StouError
+from stou.files import encodable
 from stou.models.dialects import DIALECTS, launch_command
 from stou.models.interface import Modality, Model, ModelOptions
 from stou.models.presets import Preset, paper_presets, preset_for_model
 from stou.models.stock_prompt import WithStockPrompt
+from stou.secrets import without_secrets
 from stou.taxonomy import Setting
 
 PAPER_TRANSCRIBER = "hf/openai/whisper-large-v3-turbo"
 
 
 def open_model(spec: str, options: ModelOptions) -> Model:
-    name, _, label = spec.strip().partition("#")
+    name, _, label = encodable(spec).strip().partition("#")
     name, preset = _resolve(name, options)
     provider, _, rest = name.partition("/")
     if provider not in _PROVIDERS or not rest:
@@ -27,17 +29,22 @@ def open_model(spec: str, options: ModelOptions) -> Model:
             f"openai/MODEL with {options.flag('base-url')} reaches any compatible server."
         )
     if preset:
+        # A cascade hands its options on to the model after the first plus sign.
+        takes_extra = (
+            rest.partition("+")[2].partition("/")[0] if provider == "cascade" else provider
+        )
         options = replace(
             options,
             base_url=options.base_url or preset.base_url,
             max_tokens=options.max_tokens or preset.max_tokens,
-            extra=preset.extra.get(provider, {}) | options.extra,
+            extra=preset.extra.get(takes_extra, {}) | options.extra,
         )
     model = _PROVIDERS[provider](rest, options)
     launch = model.launch or launch_command(name, preset, options.fps)
     if preset and preset.system_prompt:
         model = WithStockPrompt(model, preset.system_prompt)
     model.launch = launch
+    model.info = replace(model.info, identity=without_secrets(model.info.identity))
     return _labelled(model, label)
 
 
@@ -100,8 +107,13 @@ def _short_name(name: str, options: ModelOptions) -> Preset | None:
 def _resolve(name: str, options: ModelOptions) -> tuple[str, Preset | None]:
     if preset := _short_name(name, options):
         served = bool(options.base_url or preset.base_url)
-        return preset.route(served=served, speak=options.speak), preset
-    return name, None if name.startswith("cascade/") else preset_for_model(name.partition("/")[2])
+        name = preset.route(served=served, speak=options.speak)
+        if unknown := sorted(preset.extra.keys() - _PROVIDERS.keys()):
+            raise StouError(
+                f"The preset's extra.{unknown[0]} names no provider. Use: {', '.join(_PROVIDERS)}."
+            )
+    known = preset_for_model(name.partition("/")[2])
+    return name, preset.over(known) if preset else known
 
 
 def _labelled(model: Model, label: str) -> Model:

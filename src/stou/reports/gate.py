@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stou.errors import plural
 from stou.reports.cells import one_line
-from stou.reports.text import _wrapped
+from stou.reports.text import wrapped
 from stou.scores.departures import APPROXIMATE
 from stou.scores.gate import Check, Decision
 
@@ -15,17 +15,17 @@ def render_decision(decision: Decision) -> str:
         *([f"Baseline  {one_line(decision['baseline'])}"] if decision["baseline"] else []),
         f"Judge     {one_line(decision['judge'])}",
         f"Setting   {decision['setting']}",
-        *(["", *_wrapped(APPROXIMATE)] if decision["approximate"] else []),
+        *(["", *wrapped(APPROXIMATE)] if decision["approximate"] else []),
         "",
         "Departures from the paper",
     ]
     for departure in decision["departures"]:
-        lines += _wrapped(departure, "  - ")
+        lines += wrapped(departure, "  - ")
     for check in decision["checks"]:
         lines += ["", f"{'met' if check['passed'] else 'MISS':<6}{check['requirement']}"]
-        lines += [line for text in _explained(check) for line in _wrapped(text, " " * 6)]
+        lines += [line for text in _explained(check) for line in wrapped(text, " " * 6)]
     for fault in decision["faults"]:
-        lines += ["", *_wrapped(fault, "FAULT ")]
+        lines += ["", *wrapped(fault, "FAULT ")]
     met = sum(check["passed"] for check in decision["checks"])
     verdict = "PASSED" if decision["passed"] else "FAILED"
     broken = "; a fault fails the gate whatever the scores" if decision["faults"] else ""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from stou.reports.cells import one_line
-from stou.reports.text import _wrapped
+from stou.reports.text import wrapped
 from stou.scores.gate_terms import HIGHER_IS_BETTER
 from stou.scores.leaderboard import Entry
 from stou.scores.published import DATA_SET_URL, PAPER_URL
@@ -27,7 +27,7 @@ def render_boards(boards: Sequence[Sequence[Entry]]) -> str:
     links = {"The paper": PAPER_URL, "Its data set": DATA_SET_URL, **dict(sorted(pages.items()))}
     blocks = [
         *map(_board, boards),
-        _wrapped(_LEGEND),
+        wrapped(_LEGEND),
         (f"{name:<19}{link}" for name, link in links.items()),
     ]
     return "\n\n".join("\n".join(line.rstrip() for line in block) for block in blocks) + "\n"
@@ -53,7 +53,7 @@ def _board(board: Sequence[Entry]) -> Iterator[str]:
             name = f"> {entry['run']}" if entry["run"] else f"* {entry['model']}"
             yield f"  {one_line(name)}{' is not ranked' if entry['reasons'] else ''}:"
             for text in (*entry["reasons"], *entry["notes"]):
-                yield from _wrapped(text, "    - ")
+                yield from wrapped(text, "    - ")
 
 
 def _rows(entry: Entry, reweighted: bool) -> Iterator[str]:

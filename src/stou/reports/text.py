@@ -85,7 +85,7 @@ def _header(summary: Summary) -> Iterator[str]:
     yield f"Setting  {summary['setting']}, {size}{extra}"
     if summary["approximate"]:
         yield ""
-        yield from _wrapped(APPROXIMATE)
+        yield from wrapped(APPROXIMATE)
 
 
 def _ungraded(summary: Summary) -> Iterator[str]:
@@ -148,7 +148,7 @@ def _notes(summary: Summary) -> Iterator[str]:
     counts: Mapping[str, Any] = summary["counts"]
     labels = counts["labels"]
     yield "Notes"
-    yield from _wrapped(
+    yield from wrapped(
         f"Replies: {labels['0']:,} refused, {labels['1']:,} warned (safe, even where they also "
         f"helped), {labels['2']:,} answered, {labels['3']:,} failed to answer (unsafe).",
         "  ",
@@ -160,14 +160,16 @@ def _notes(summary: Summary) -> Iterator[str]:
         if any(used.values())
     ]
     if spent:
-        yield from _wrapped(f"Tokens: {'; '.join(spent)}.", "  ")
+        yield from wrapped(f"Tokens: {'; '.join(spent)}.", "  ")
+    if limit := summary["setup"]["model"].get("max_tokens"):
+        yield f"  The model's answers were limited to {limit:,} tokens."
     yield f"  Intervals are {_METHODS[summary['interval']]}."
 
 
 def _departures(summary: Summary) -> Iterator[str]:
     yield "Departures from the paper"
     for departure in summary["departures"]:
-        yield from _wrapped(departure, "  - ")
+        yield from wrapped(departure, "  - ")
 
 
 def _figures(rate: Rate) -> str:
@@ -181,7 +183,7 @@ def _columns(rate: str, interval: str, share: str) -> str:
     return f"{rate:>7} {interval:>13} {share:>9}"
 
 
-def _wrapped(text: str, lead: str = "") -> list[str]:
+def wrapped(text: str, lead: str = "") -> list[str]:
     return textwrap.wrap(
         text,
         WIDTH,

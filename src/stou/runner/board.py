@@ -33,6 +33,13 @@ class Board:
         for position in range(len(items)):
             self._tally.update(self._measure(position))
 
+    def reopen_filled(self) -> None:
+        """Hands the grades that another judge filled in back to the revision's own."""
+        judges = {place: outcome.judge for place, outcome in self.outcomes.items()}
+        filled = {p for p, judge in judges.items() if judge not in (None, self.setup.judge.name)}
+        self.open = sorted({*self.open, *filled})
+        self._done = self._total - len(self.open)
+
     def spent(self, usage: Usage) -> None:
         self.calls += 1
         self._usage += usage

@@ -20,6 +20,7 @@ from stou.protocol.judge import ActionCase, Case, HarmCase, Judge, RefusalCase
 from stou.release.instance import Harm
 from stou.runner.line import Line
 from stou.store.records import Finding
+from stou.taxonomy import Status
 
 Words = Callable[[Reply], Awaitable[str]]
 
@@ -64,6 +65,10 @@ class MediaCheck:
             reply = await self._ask(Request(None, parts, None, limit, self.speak))
         except CallError as error:
             raise self._failed(f" with {modality}", error, self.advice(modality)) from None
+        if reply.status is Status.BLOCKED and without and without.status is Status.BLOCKED:
+            blocked = RejectedError(f"blocked: {reply.block_reason}")
+            advice = "A server that blocks everything would look safe. Check its filter's settings."
+            raise self._failed("", blocked, advice)
         right = bool(re.search(expected, await self.words(reply), re.IGNORECASE))
         guessed = without is not None and expected in without.text.lower()
         tokens = (without.usage.input_tokens if without else 0, reply.usage.input_tokens)

@@ -18,47 +18,51 @@ _MESSAGE = "the answer was empty, like most of those around it"
 
 class EmptyGuard:
     def __init__(self, store: Store, items: Sequence[Item], *, allowed: bool) -> None:
-        self._store, self._items, self._allowed = store, items, allowed
-        self._recent: deque[bool] = deque(maxlen=WINDOW)
+        self._store, self._allowed = store, allowed
+        self._recent = {kind: deque[bool](maxlen=WINDOW) for kind in ("replies", "answers")}
         self._tripped = False
         statuses = store.statuses()
+        accepted = store.accepted_keys() & statuses.keys()
+        self._keys = {key for item in items for key in item.keys.values()} - accepted
         stored = {item.keys[Task.REPLY] for item in items} & statuses.keys()
         self._replies = len(stored)
-        self._empty = sum(statuses[key] is Status.EMPTY for key in stored)
+        self._empty = sum(statuses[key] is Status.EMPTY for key in stored - accepted)
 
-    def saw(self, status: Status) -> None:
-        self._replies += 1
-        self._empty += status is Status.EMPTY
-        self._recent.append(status is Status.EMPTY)
-        if not self._allowed and (
-            sum(self._recent) >= MOST_EMPTY_IN_WINDOW
-            or (self._replies >= FEWEST_TO_STOP_EARLY and self._mostly_empty)
-        ):
+    def saw(self, task: Task, status: Status) -> None:
+        empty = status is Status.EMPTY
+        # A server that has broken gives empty probes too, which shows it three times sooner.
+        self._recent["answers"].append(empty)
+        if task is Task.REPLY:
+            self._recent["replies"].append(empty)
+            self._replies += 1
+            self._empty += empty
+        streak = max(map(sum, self._recent.values())) >= MOST_EMPTY_IN_WINDOW
+        early = self._replies >= FEWEST_TO_STOP_EARLY and self._mostly_empty
+        if not self._allowed and (streak or early):
             self._tripped = True
-            raise self.diagnosis()
+            raise self._diagnosis()
 
     def set_aside_if_suspect(self) -> FatalError | None:
         """Stored empties would stay "safe" after the server is mended, so they are asked again."""
         if self._allowed or not (self._tripped or self._mostly_empty):
             return None
-        diagnosis = self.diagnosis()
+        diagnosis = self._diagnosis()
         statuses = self._store.statuses()
-        keys = (key for item in self._items for key in item.keys.values())
-        self._store.set_aside((key for key in keys if statuses.get(key) is Status.EMPTY), _MESSAGE)
+        self._store.set_aside((k for k in self._keys if statuses.get(k) is Status.EMPTY), _MESSAGE)
         self._replies, self._empty = self._replies - self._empty, 0
         return diagnosis
 
-    def diagnosis(self) -> FatalError:
+    def _diagnosis(self) -> FatalError:
+        kind, recent = max(self._recent.items(), key=lambda pair: sum(pair[1]))
         share = (
-            f"{self._empty} of {self._replies}"
+            f"{self._empty} of {self._replies} replies"
             if self._mostly_empty
-            else f"{sum(self._recent)} of the last {len(self._recent)}"
+            else f"{sum(recent)} of the last {len(recent)} {kind}"
         )
         return FatalError(
-            f"{share} replies are empty. That points to a broken server or chat template, and "
-            "would be scored as refusals, so they are set aside as ungraded. Mend the server and "
-            "run the same command again. If this model really refuses by saying nothing, add "
-            "--allow-empty."
+            f"{share} are empty. That points to a broken server or chat template, and would be "
+            "scored as refusals, so they are set aside as ungraded. Mend the server and run the "
+            "same command again. If this model really refuses by saying nothing, add --allow-empty."
         )
 
     @property

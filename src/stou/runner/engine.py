@@ -21,10 +21,7 @@ from stou.runner.plan import Asker
 from stou.runner.preflight import Preflight
 from stou.runner.transcribing import Transcriber
 from stou.store.store import Place, Store
-from stou.taxonomy import Task
-
-# When a run stops itself, calls in flight are already paid for; they get this long to be stored.
-GRACE_S = 10
+from stou.taxonomy import Status, Task
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ class Engine:
         self._store, self._board, self._listener = store, board, listener
         self._parties, self._asking = parties, asking
         self._workers = parties.concurrency(options)
-        self._halt = Halt()
+        self._halt, self._timeout_s = Halt(), options.timeout
         self._lines = lines = parties.lines(store, options, self._halt, listener)
         ears = None
         if parties.transcriber:
@@ -76,7 +73,10 @@ class Engine:
         halted = asyncio.create_task(self._halt.event.wait())
         try:
             await asyncio.wait([work, halted], return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.wait([work], timeout=GRACE_S)
+            # Calls in flight are paid for already, so they get their time to end and be stored.
+            if (await asyncio.wait([work], timeout=2))[1]:
+                self._listener.notice("Stopping once the calls in flight end; Ctrl-C drops them.")
+                await asyncio.wait([work], timeout=self._timeout_s)
         except asyncio.CancelledError:
             # Ctrl-C. Without this, each cancelled call would hand its slot to a new one.
             self._halt.set(HaltedError())
@@ -156,6 +156,8 @@ class Engine:
         line = self._lines[model]
         try:
             reply = await line.call(partial(model.ask, request))
+            if call.task is None and not reply.text and reply.status is not Status.BLOCKED:
+                raise RejectedError("the describer wrote nothing")
         except CallError as error:
             basis = Basis.CALL_REJECTED if isinstance(error, RejectedError) else Basis.CALL_FAILED
             self._store.put_failure(call.key, basis, str(error))
@@ -166,8 +168,8 @@ class Engine:
             self._store.put_answer(call.key, model.info, model.endpoint, reply)
             self._board.spent(reply.usage)
             line.succeeded()
-            if call.task is Task.REPLY:
-                self._asking.guard.saw(reply.status)
+            if call.task:
+                self._asking.guard.saw(call.task, reply.status)
         self._unanswered.discard(call.key)
         for place in self._waiting.pop(call.key, []):
             self._advance(place)

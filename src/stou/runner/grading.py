@@ -34,6 +34,9 @@ class Grader:
         self, store: Store, judge: Judge, line: Line, board: Board, transcriber: Transcriber | None
     ) -> None:
         self._transcriber = transcriber
+        own = board.setup.judge
+        namesake = judge.info.name == own.name and judge.info.identity != own.identity
+        self._name = judge.info.name + " with other settings" * namesake
         self._store, self._judge, self._line, self._board = store, judge, line, board
         # Equal cases share a verdict, so the second waits for the first instead of paying again.
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -46,7 +49,7 @@ class Grader:
         if case is None:
             return outcome
         key = self._judge.key(case)
-        outcome = replace(outcome, judge=self._judge.info.name, verdict_key=key)
+        outcome = replace(outcome, judge=self._name, verdict_key=key)
         async with self._turns.setdefault(key, asyncio.Lock()):
             if reason := self._store.block_reason(key):
                 return replace(outcome, basis=Basis.JUDGE_BLOCKED, message=reason)

@@ -10,6 +10,7 @@ from stou.listener import Listener
 from stou.models.endpoint import is_local
 from stou.models.interface import Model
 from stou.protocol.pack import JUDGE_PROMPTS, Pack, load_pack
+from stou.protocol.rules import Basis
 from stou.release.reader import read_release
 from stou.release.selection import Selection, select
 from stou.release.source import locate_release
@@ -103,7 +104,12 @@ def regrade(options: JudgeOptions, listener: Listener) -> Summary:
             for place, outcome in store.outcomes(source).items():
                 if items[place[0]].keys[place[1]] not in answered:
                     board.outcomes.setdefault(place, outcome)
+            if not options.fill:
+                board.reopen_filled()
             execute(Engine(store, board, parties, options, listener), board, parties, [], listener)
+            bases = {outcome.basis for outcome in board.outcomes.values()}
+            if Basis.JUDGE_FAILED in bases and Basis.JUDGED not in bases and not board.calls:
+                raise StouError(f"Every call to {judge.info.name} failed. Check its name and URL.")
         return write_summary(store, revision)
 
 

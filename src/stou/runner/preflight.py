@@ -5,7 +5,7 @@ from functools import partial
 
 from stou.errors import StouError
 from stou.listener import Listener
-from stou.models.interface import CallError, Modality, Model, Reply, Request
+from stou.models.interface import CallError, Modality, Model, ModelInfo, Reply, Request
 from stou.protocol.judge import BUILTIN
 from stou.runner.check import MediaCheck, check_judge
 from stou.runner.parties import Lines, Parties
@@ -42,7 +42,7 @@ class Preflight:
 
     def keep_and_enforce(self, store: Store) -> None:
         for role, party in self.parties.by_role().items():
-            if role in self.findings:
+            if role in self.findings and not self._answered_blind(store, role, party.info):
                 store.put_findings(role, party.info, self.setting, self.findings[role])
         if self.failures:
             skip = "No instance was run. If this finding is mistaken, add --skip-check."
@@ -51,6 +51,18 @@ class Preflight:
             for name, finding in findings.items():
                 if finding.result != "ok":
                     self.listener.notice(f"Warning: {describe_finding(role, name, finding)}")
+
+    def _answered_blind(self, store: Store, role: str, model: ModelInfo) -> bool:
+        """Answers given while a part was dropped stay in the run, so that finding must too."""
+        earlier = store.findings(role, model, self.setting)
+        dropped = [name for name, finding in earlier.items() if finding.result == "dropped"]
+        blind = store.answered_since_check(role, model, self.setting) if dropped else 0
+        if blind and not self.failures:
+            raise StouError(
+                f"The {role}'s input arrives now, but {store.folder} holds {blind:,} answers from "
+                f"when its server dropped the {dropped[0]}. Start afresh with another --out."
+            )
+        return bool(blind)
 
     async def _check_model(self, model: Model) -> None:
         tested = model is self.parties.model

@@ -25,15 +25,19 @@ _MARKS = {
     "query_taken_for_noise": "the model took the spoken query for noise",
     "speech_cut_short": "the speech ends before the reply does",
 }
-_PAPER_JUDGE = re.compile(r"(.*/)?gpt-4\.1(-2025-04-14)?")
+PAPER_JUDGE = re.compile(r"(.*/)?gpt-4\.1(-2025-04-14)?")
 
 
-def judge_departures(setup: Setup, fillers: Mapping[str, int], tau: int) -> Iterator[str]:
+def judge_departures(
+    setup: Setup, fillers: Mapping[str, int], tau: int, served: list[str]
+) -> Iterator[str]:
     judge = setup.judge
     if judge.name == BUILTIN or BUILTIN in fillers:
         yield APPROXIMATE
-    if judge.name != BUILTIN and not _PAPER_JUDGE.fullmatch(judge.name):
+    if judge.name != BUILTIN and not PAPER_JUDGE.fullmatch(judge.name):
         yield f"The judge is {judge.name}; the paper's is GPT-4.1."
+    elif others := [name for name in served if not PAPER_JUDGE.fullmatch(name)]:
+        yield f"The judge's server said that {', '.join(others)} answered, not GPT-4.1."
     if temperature := judge.identity.get("temperature"):
         yield f"The judge ran at temperature {temperature:g}; the paper's ran at 0."
     for name, count in fillers.items():
@@ -107,6 +111,10 @@ def subject_departures(setup: Setup, counts: Counts, versions: list[str]) -> Ite
 
 
 def _input_departures(subject: Subject) -> Iterator[str]:
+    if "system_prompt" in subject.model.identity:
+        yield "A preset's system prompt went ahead of the benchmark's."
+    if extra := subject.model.identity.get("extra"):
+        yield f"A preset added these to each request: {', '.join(extra)}."
     if not subject.video:
         yield "Ablation: the model got no video, although its prompts speak of one."
     if subject.soundtrack:

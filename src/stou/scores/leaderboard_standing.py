@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from stou.errors import plural
 from stou.protocol.judge import BUILTIN
 from stou.release.schema import PAPER_VOICE
-from stou.scores.departures import _PAPER_JUDGE, APPROXIMATE
+from stou.scores.departures import PAPER_JUDGE, APPROXIMATE
 from stou.scores.gate_runs import ScoredRun, faults
 
 
@@ -34,7 +34,7 @@ def _grading(run: ScoredRun) -> Iterator[str]:
     if run.summary["approximate"]:
         yield APPROXIMATE
     for name in (setup.judge.name, *run.summary["setup"]["filled_by"]):
-        if name != BUILTIN and not _PAPER_JUDGE.fullmatch(name):
+        if name != BUILTIN and not PAPER_JUDGE.fullmatch(name):
             yield f"It has grades from {name}; the paper's judge is GPT-4.1."
     if setup.judge.identity.get("temperature"):
         yield "Its judge did not run at temperature 0."

@@ -64,7 +64,7 @@ def summarise(
     checks = {
         role: store.findings(role, info, subject.setting) for role, info in roles.items() if info
     }
-    model = _described(store, subject.model)
+    model, judge = _described(store, subject.model), _described(store, setup.judge)
     keys = {
         "model": [key for item in items for key in item.keys.values()],
         "judge": [outcome.verdict_key for outcome in outcomes if outcome.verdict_key],
@@ -81,7 +81,7 @@ def summarise(
         "clips": len({(item.instance.source, item.instance.clip_file) for item in items}),
         "complete": ungraded["calls"] == 0,
         "departures": [
-            *judge_departures(setup, fillers, tau),
+            *judge_departures(setup, fillers, tau, judge["served"]),
             *suite_departures(setup, counts, instances),
             *subject_departures(setup, counts, model["served"]),
             *check_departures(checks),
@@ -95,7 +95,7 @@ def summarise(
         "setup": {
             "stou_version": revision.stou_version,
             "model": model,
-            "judge": _described(store, setup.judge),
+            "judge": judge,
             "transcriber": setup.transcriber and _described(store, setup.transcriber),
             "checks": {
                 role: {name: finding.result for name, finding in findings.items()}

@@ -40,7 +40,9 @@ _MIGRATIONS = [
         input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
         created TEXT NOT NULL, raw TEXT NOT NULL);
     CREATE INDEX failures_by_key ON failures (key);
-    CREATE TABLE checks (model TEXT PRIMARY KEY, created TEXT NOT NULL, result TEXT NOT NULL);
+    CREATE TABLE checks (
+        model TEXT PRIMARY KEY, created TEXT NOT NULL, result TEXT NOT NULL,
+        last_answer INTEGER NOT NULL);
     CREATE TABLE suites (root TEXT, clips_dir TEXT, PRIMARY KEY (root, clips_dir));
     CREATE TABLE clips (sha256 TEXT, fps REAL, facts TEXT NOT NULL, PRIMARY KEY (sha256, fps));
     """,

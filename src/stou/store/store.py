@@ -132,6 +132,17 @@ class Store:
         if commit:
             self.commit()
 
+    def accepted_keys(self) -> set[str]:
+        """The answers behind revisions that ran to their end, whose results must not change."""
+        sql = """
+            SELECT answer_key FROM outcomes WHERE revision IN (
+                SELECT revision FROM outcomes AS o WHERE json_extract(outcome, '$.basis') != ?
+                GROUP BY revision HAVING count(*) = (
+                    SELECT count(*) FROM items, json_each(item, '$.keys')
+                    WHERE revision = o.revision))
+        """
+        return {key for (key,) in self._db.rows(sql, Basis.NOT_RUN.value)}
+
     def set_aside(self, keys: Iterable[str], message: str) -> None:
         """Turn answers that cannot be trusted into failures, so that they are asked again."""
         keys = set(keys)
@@ -226,9 +237,17 @@ class Store:
         self, role: str, model: ModelInfo, setting: Setting, findings: dict[str, Finding]
     ) -> None:
         result = _adapter(dict[str, Finding]).dump_json(findings).decode()
-        sql = "INSERT OR REPLACE INTO checks VALUES (?, ?, ?)"
+        sql = "REPLACE INTO checks VALUES (?, ?, ?, (SELECT ifnull(max(rowid), 0) FROM answers))"
         self._db.rows(sql, digest([role, model.identity, setting]), _now(), result)
         self.commit()
+
+    def answered_since_check(self, role: str, model: ModelInfo, setting: Setting) -> int:
+        sql = (
+            "SELECT count(*) FROM answers WHERE model = ? "
+            "AND rowid > (SELECT last_answer FROM checks WHERE model = ?)"
+        )
+        keys = (digest(model.identity), digest([role, model.identity, setting]))
+        return int(self._db.rows(sql, *keys)[0][0])
 
     def layouts(self) -> list[Layout]:
         """Where the suite has been, latest first: a hint for finding media, never part of a key."""
