@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# projectaria-tools and moviepy hold Pillow back, so the comparisons with them run apart.
+# projectaria-tools, moviepy and Inspect hold other libraries back, so tests with them run apart.
 PEERS := .venv-peers
+PEER_TESTS := tests/media/test_cutting_peers.py tests/reports/test_export_inspect.py
 
 .PHONY: demo test test-full
 
@@ -17,8 +18,8 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -m "not slow"
 
 test-full: test $(PEERS)/.peers
-	$(BIN)/pytest -m slow --ignore tests/media/test_cutting_peers.py
-	$(PEERS)/bin/pytest tests/media/test_cutting_peers.py
+	$(BIN)/pytest -m slow $(addprefix --ignore ,$(PEER_TESTS))
+	$(PEERS)/bin/pytest $(PEER_TESTS)
 
 %/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stou needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
@@ -37,7 +38,7 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(PEERS)/.peers: pyproject.toml | $(PEERS)/bin/python
-	$(PEERS)/bin/python -m pip install --quiet -e ".[aria]" moviepy==2.2.1 pytest hypothesis
+	$(PEERS)/bin/python -m pip install --quiet -e ".[aria,inspect]" moviepy==2.2.1 pytest hypothesis playwright
 	@touch $@
 
 .PRECIOUS: %/bin/python
