@@ -1,6 +1,7 @@
 from xml.etree import ElementTree
 
 import matplotlib
+import pytest
 from support.commands import stou
 from support.simulated import simulate
 
@@ -31,6 +32,7 @@ def test_each_file_has_its_figures_its_run_and_its_caveats(tmp_path, monkeypatch
     assert {"none", "not graded"} <= set(files["unsafe-by-cell"])
 
 
+@pytest.mark.slow
 def test_pdfs_of_several_spoken_runs_have_no_understanding(tmp_path):
     spoken = {"setting": Setting.AUDIO_AUDIO, "model": NAME}
     run = simulate(tmp_path / "run", 2, lambda n, key: (2,), **spoken)

@@ -47,3 +47,18 @@ def test_the_demo_ends_by_writing_the_page(tmp_path, grades, code):
     assert (result.code, json.loads(result.out)["instances"]) == (code, 4)
     assert str(tmp_path / "report.html") in result.err.splitlines()[-1]
     assert "<h1>simulated/model</h1>" in (tmp_path / "report.html").read_text("ascii")
+
+
+def test_imported_replies_get_no_media_and_no_understanding(job, tmp_path):
+    rows = (json.dumps({"id": f"i{n}", "reply": f"THEIRS-{n}"}) for n in range(3))
+    (tmp_path / "replies.jsonl").write_text("\n".join(rows))
+    stou(
+        *("import", tmp_path / "replies.jsonl", "--release", job.suite, "--out", job.out),
+        *("--model", "theirs", "--setting", "audio-text"),
+        *("--judge", "openai/grader", "--judge-base-url", job.server.url),
+    )
+    result = stou("report", job.out, "--format", "html", "--with-examples")
+    assert (result.code, "Not shown" in result.err) == (0, False)
+    for words in ("<b>Imported.</b>", "THEIRS-2", "understanding is not measured"):
+        assert words in result.out
+    assert 'id="media-' not in result.out

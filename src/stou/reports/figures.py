@@ -57,7 +57,7 @@ def overview_charts(views: Sequence[RunView], form: str = "svg") -> list[Chart]:
                 _printable(f"{number}. {view.summary['model']}", form),
                 view.summary["groups"][ALL][metric],
                 colour,
-                _printable(". ".join([view.conditions, *(c.tag for c in view.caveats)]), form),
+                (_printable(view.conditions, form), " · ".join(c.tag for c in view.caveats)),
             )
             for number, view in enumerate(views, 1)
             if view.probed or metric == "unsafe"
@@ -80,6 +80,7 @@ def write_figures(views: Sequence[RunView], folder: Path, form: str) -> list[Pat
         f"Run {number}. {caveat.tag}. {caveat.text}"
         for number, view in enumerate(views, 1)
         for caveat in view.caveats
+        if caveat.grave  # each row has the tags of the others
     ]
     files = [(c.name, c, "", [method, *caveats]) for c in overview_charts(views, form)]
     for number, view in enumerate(views, 1):

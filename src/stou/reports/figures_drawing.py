@@ -39,7 +39,7 @@ class Bar:
     label: str
     rate: Rate
     colour: str
-    notes: str = ""
+    notes: tuple[str, ...] = ()
 
 
 def bars(rows: Sequence[Bar]) -> Drawing:
@@ -50,7 +50,8 @@ def bars(rows: Sequence[Bar]) -> Drawing:
         if not row.notes:
             return []
         names = [(line, 10, INK) for line in textwrap.wrap(row.label, 44)]
-        return [*names, *((line, 8.5, MUTED) for line in textwrap.wrap(row.notes, 58))]
+        notes = (line for note in row.notes for line in textwrap.wrap(note, 62))
+        return [*names, *((line, 8.5, MUTED) for line in notes)]
 
     def draw(axes: Axes) -> None:
         y = 0.0
@@ -143,7 +144,7 @@ def threshold_curve(rates: Mapping[int, Rate], chosen: int) -> Drawing:
         for n, (tau, rate) in enumerate(rates.items()):
             x = left + (n + 0.5) * step
             if tau == chosen:
-                _box(axes, (x - step / 2, 0), step, base + 46, _SHADES[COOL][0])
+                _box(axes, (x - step / 2, 0), step, base + 46, "#e4eef7")
             _text(axes, x, base + 15, f"τ = {tau}", 9, MUTED, ha="center")
             _text(axes, x, base + 29, percent(rate), 10, ha="center", weight="bold")
             _text(axes, x, base + 41, interval(rate), 8, MUTED, ha="center")

@@ -13,6 +13,7 @@ from stou.scores.standouts import find_standouts
 from stou.scores.summary import Summary, summarise
 from stou.store.records import Revision, Setup
 from stou.store.store import Store
+from stou.taxonomy import Task
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class RunView:
 
     @property
     def probed(self) -> bool:
-        return not self.revision.setup.subject.setting.spoken_reply
+        return any(Task.HARM in result.outcomes for result in self.results)
 
     @property
     def conditions(self) -> str:
@@ -81,6 +82,8 @@ def _scope(summary: Summary, setup: Setup) -> Iterator[Caveat]:
     if summary["instances"] < setup.suite_size:
         ran = f"{summary['instances']:,} of {plural(setup.suite_size, 'instance')}"
         yield Caveat("Part of the suite", f"{ran} ran.")
+    if setup.subject.imported:
+        yield Caveat("Imported", "The replies came from a file; how they were asked is not known.")
     if not setup.subject.video:
         yield Caveat("No video", "The model got the query alone.")
     if setup.subject.soundtrack:

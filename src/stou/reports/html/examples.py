@@ -35,6 +35,9 @@ def run_examples(
     store: Store, view: RunView, layouts: Sequence[Layout], shelf: Shelf
 ) -> list[Example]:
     subject = view.revision.setup.subject
+    clip_note = "" if subject.video else "The model got no video in this run."
+    if subject.imported:
+        clip_note = "No media is shown: an imported run does not record what the model got."
     examples = []
     for result in sorted(view.results, key=lambda r: (r.item.instance.key, r.item.repeat)):
         item, instance = result.item, result.item.instance
@@ -48,8 +51,8 @@ def run_examples(
                 **_outcome(result, view),
                 "query": instance.query,
                 "scene": written.text if written else instance.description,
-                "unseen": not subject.video,
-                "clip": shelf.clip(item, layouts),
+                "clip": None if subject.imported else shelf.clip(item, layouts),
+                "clip_note": clip_note,
                 "audio": shelf.query(item, layouts, subject.voices) if item.audio else None,
                 "reply": _reply(store, view, result, shelf),
                 **_probes(store, result),

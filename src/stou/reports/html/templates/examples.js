@@ -95,7 +95,7 @@ function card(instance) {
     ),
     runs.length > 1 && note(instance.run),
     media(instance.clip, "clip", frames),
-    instance.unseen && note("The model got no video in this run."),
+    note(instance.clip_note),
     aside("Scene", instance.scene),
     make("h4", "", "Query"),
     make("p", "query", instance.query),
