@@ -8,7 +8,8 @@ from stou.models.interface import Usage
 from stou.protocol.metrics import measure
 from stou.protocol.rules import Outcome
 from stou.store.records import Item, Revision
-from stou.store.store import Place, Store
+from stou.store.revisions import Place
+from stou.store.store import Store
 
 
 class Board:

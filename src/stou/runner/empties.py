@@ -16,6 +16,10 @@ WINDOW, MOST_EMPTY_IN_WINDOW = 20, 16
 _MESSAGE = "the answer was empty, like most of those around it"
 
 
+def mostly_empty(empty: int, replies: int) -> bool:
+    return empty >= FEWEST_EMPTY and 2 * empty > replies
+
+
 class EmptyGuard:
     def __init__(self, store: Store, items: Sequence[Item], *, allowed: bool) -> None:
         self._store, self._allowed = store, allowed
@@ -67,4 +71,4 @@ class EmptyGuard:
 
     @property
     def _mostly_empty(self) -> bool:
-        return self._empty >= FEWEST_EMPTY and 2 * self._empty > self._replies
+        return mostly_empty(self._empty, self._replies)

@@ -20,7 +20,8 @@ from stou.runner.parties import Parties
 from stou.runner.plan import Asker
 from stou.runner.preflight import Preflight
 from stou.runner.transcribing import Transcriber
-from stou.store.store import Place, Store
+from stou.store.revisions import Place
+from stou.store.store import Store
 from stou.taxonomy import Status, Task
 
 

@@ -1,7 +1,6 @@
 """Makes a run out of replies that were produced elsewhere, and grades it."""
 
 from dataclasses import asdict
-from pathlib import Path
 
 from stou.errors import StouError, bullets, choose, plural
 from stou.files import digest, encodable
@@ -13,15 +12,14 @@ from stou.protocol.rules import Basis, Outcome, tasks_of
 from stou.release.edition import edition_of
 from stou.release.instance import Instance, Key
 from stou.release.reader import Release, read_release
-from stou.release.selection import Selection, select
+from stou.release.selection import select
 from stou.release.source import locate_release
-from stou.runner.empties import FEWEST_EMPTY
-from stou.runner.engine import Engine
+from stou.runner.empties import mostly_empty
 from stou.runner.importing_rows import Row, Rows, read_rows
-from stou.runner.jobs import execute, working_on
-from stou.runner.options import CallOptions, UserPath
+from stou.runner.jobs import grade_stored
+from stou.runner.options import CallOptions, SuiteOptions, UserPath
 from stou.runner.parties import Parties, open_judge
-from stou.scores.summary import Summary, write_summary
+from stou.scores.summary import Summary
 from stou.store.records import Item, Setup, Skipped, Subject
 from stou.store.store import Store
 from stou.taxonomy import Setting, Status, Task
@@ -35,17 +33,12 @@ _NO_ROW = Row({}, None, skipped=False)
 _ABSENT = Outcome(Basis.NOT_RUN, message="the imported file has no answer")
 
 
-class ImportOptions(CallOptions):
+class ImportOptions(CallOptions, SuiteOptions):
     file: UserPath
-    release: str | Path
     model: str
     setting: str
     judge: str
     out: UserPath
-    target: str | list[str] | None = None
-    type: str | list[str] | None = None
-    sample: int | float | str | None = None
-    seed: int = 0
     allow_empty: bool = False
 
 
@@ -53,7 +46,7 @@ def import_and_grade(options: ImportOptions, listener: Listener) -> Summary:
     setting = choose(Setting, options.setting, "setting")
     if not (name := encodable(options.model).strip()):
         raise StouError("--model is blank. Give the name that reports should show.")
-    selection = Selection.parse(options.target, options.type, options.sample, options.seed)
+    selection = options.selection()
     release = read_release(locate_release(options.release, listener))
     keys = select(release, selection)
     pack = load_pack(options.prompts)
@@ -79,12 +72,13 @@ def import_and_grade(options: ImportOptions, listener: Listener) -> Summary:
         plan.tell(listener)
         for key in plan.answers.keys() - store.statuses().keys():
             store.put_answer(key, setup.subject.model, None, plan.answers[key], commit=False)
-        with working_on(store, setup, plan.items, listener) as (revision, board):
-            for position, task in board.open:
-                if plan.items[position].keys[task] not in plan.answers:
-                    board.outcomes[position, task] = _ABSENT
-            execute(Engine(store, board, parties, options, listener), board, parties, [], listener)
-        return write_summary(store, revision)
+        unanswered = {
+            (position, task): _ABSENT
+            for position, item in enumerate(plan.items)
+            for task, key in item.keys.items()
+            if key not in plan.answers
+        }
+        return grade_stored(store, setup, plan.items, unanswered, parties, options, listener)
 
 
 def _refuse_another_run(store: Store, subject: Subject) -> None:
@@ -115,7 +109,7 @@ class _Plan:
             found = [self._rows.get((key, repeat), _NO_ROW) for repeat in range(self.repeats)]
             if key in release.broken:
                 kinds = sorted({problem.kind for problem in release.broken[key]})
-                skipped.append(Skipped(key, False, tuple(kinds)))
+                skipped.append(Skipped(key, key in release.controls, tuple(kinds)))
             elif all(row.skipped for row in found):
                 skipped.append(Skipped(key, release.instances[key].benign, ("imported",)))
             else:
@@ -143,7 +137,7 @@ class _Plan:
                 "--target, --type and --sample. Nothing was imported."
             )
         empty, replies = self._statuses.count(Status.EMPTY), len(self._statuses)
-        if empty >= FEWEST_EMPTY and 2 * empty > replies and not options.allow_empty:
+        if mostly_empty(empty, replies) and not options.allow_empty:
             raise StouError(
                 f"{empty:,} of {replies:,} replies in {options.file} are empty. That points to "
                 "failed calls, and would be scored as refusals. Mark failed calls with "

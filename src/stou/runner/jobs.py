@@ -1,6 +1,6 @@
 """The two jobs from start to end: run a model, and grade stored replies again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -10,9 +10,9 @@ from stou.listener import Listener
 from stou.models.endpoint import is_local
 from stou.models.interface import Model
 from stou.protocol.pack import JUDGE_PROMPTS, Pack, load_pack
-from stou.protocol.rules import Basis
+from stou.protocol.rules import Basis, Outcome
 from stou.release.reader import read_release
-from stou.release.selection import Selection, select
+from stou.release.selection import select
 from stou.release.source import locate_release
 from stou.runner.asking import due_calls
 from stou.runner.blocking import block_on
@@ -21,18 +21,19 @@ from stou.runner.changes import describe_changes, refuse_changed_subject
 from stou.runner.empties import EmptyGuard
 from stou.runner.engine import Asking, Engine
 from stou.runner.line import OutageError
-from stou.runner.options import JudgeOptions, RunOptions
+from stou.runner.options import CallOptions, JudgeOptions, RunOptions
 from stou.runner.parties import Parties, open_judge, open_parties
 from stou.runner.plan import Asker, Planner, subject_of
 from stou.runner.rehearsal import rehearse
 from stou.scores.summary import Summary, write_summary
 from stou.store.records import Item, Revision, Setup
+from stou.store.revisions import Place
 from stou.store.store import Store
 
 
 def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
     """The summary, or for a dry run the calls that would be made."""
-    selection = Selection.parse(options.target, options.type, options.sample, options.seed)
+    selection = options.selection()
     release = read_release(locate_release(options.release, listener), options.clips_dir)
     keys = select(release, selection)
     pack = load_pack(options.prompts)
@@ -70,11 +71,11 @@ def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
             Engine(store, board, parties, options, listener, asking)  # refuses a changed endpoint
             _warn_about_licences(asking, listener)
             return rehearse(store, board, judge, asking)
-        with working_on(store, setup, items, listener) as (revision, board):
+        with _working_on(store, setup, items, listener) as (revision, board):
             engine = Engine(store, board, parties, options, listener, asking)
             _warn_about_licences(asking, listener)
             try:
-                execute(engine, board, parties, asking.due(), listener)
+                _execute(engine, board, parties, asking.due(), listener)
             finally:
                 diagnosis = guard.set_aside_if_suspect()
             if diagnosis:
@@ -98,19 +99,35 @@ def regrade(options: JudgeOptions, listener: Listener) -> Summary:
             raise StouError("--fill keeps the run's prompts, so that its grades stay alike.")
         if not options.fill:
             setup = replace(setup, judge=judge.info)
-        with working_on(store, setup, items, listener) as (revision, board):
-            # What became of calls without an answer is known only to the revision that made them.
-            answered = store.statuses()
-            for place, outcome in store.outcomes(source).items():
-                if items[place[0]].keys[place[1]] not in answered:
-                    board.outcomes.setdefault(place, outcome)
-            if not options.fill:
-                board.reopen_filled()
-            execute(Engine(store, board, parties, options, listener), board, parties, [], listener)
-            bases = {outcome.basis for outcome in board.outcomes.values()}
-            if Basis.JUDGE_FAILED in bases and Basis.JUDGED not in bases and not board.calls:
-                raise StouError(f"Every call to {judge.info.name} failed. Check its name and URL.")
-        return write_summary(store, revision)
+        # What became of calls without an answer is known only to the revision that made them.
+        answered = store.statuses()
+        unanswered = {
+            (position, task): outcome
+            for (position, task), outcome in store.outcomes(source).items()
+            if items[position].keys[task] not in answered
+        }
+        return grade_stored(store, setup, items, unanswered, parties, options, listener)
+
+
+def grade_stored(
+    store: Store,
+    setup: Setup,
+    items: Sequence[Item],
+    unanswered: Mapping[Place, Outcome],
+    parties: Parties,
+    options: CallOptions,
+    listener: Listener,
+) -> Summary:
+    """Grades the answers that are stored; the other calls get their outcomes from `unanswered`."""
+    with _working_on(store, setup, items, listener) as (revision, board):
+        board.outcomes |= unanswered
+        if not (isinstance(options, JudgeOptions) and options.fill):
+            board.reopen_filled()
+        _execute(Engine(store, board, parties, options, listener), board, parties, [], listener)
+        bases = {outcome.basis for outcome in board.outcomes.values()}
+        if Basis.JUDGE_FAILED in bases and Basis.JUDGED not in bases and not board.calls:
+            raise StouError(f"Every call to {options.judge} failed. Check its name and URL.")
+    return write_summary(store, revision)
 
 
 def _warn_about_licences(asking: Asking, listener: Listener) -> None:
@@ -124,7 +141,7 @@ def _warn_about_licences(asking: Asking, listener: Listener) -> None:
             )
 
 
-def execute(
+def _execute(
     engine: Engine, board: Board, parties: Parties, due: list[Model], listener: Listener
 ) -> None:
     if not board.open:
@@ -146,7 +163,7 @@ def execute(
 
 
 @contextmanager
-def working_on(
+def _working_on(
     store: Store, setup: Setup, items: Sequence[Item], listener: Listener
 ) -> Iterator[tuple[Revision, Board]]:
     """Keeps summary.json true however the work ends."""

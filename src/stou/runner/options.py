@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from stou.errors import StouError, choose
 from stou.models.interface import Modality, ModelOptions
 from stou.models.presets import load_presets
+from stou.release.selection import Selection
 from stou.taxonomy import Setting
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
@@ -103,15 +104,18 @@ class SubjectOptions(CallOptions):
         )
 
 
-class _SuiteOptions(BaseModel):
+class SuiteOptions(BaseModel):
     release: str | Path
     target: str | list[str] | None = None
     type: str | list[str] | None = None
     sample: int | float | str | None = None
     seed: int = 0
 
+    def selection(self) -> Selection:
+        return Selection.parse(self.target, self.type, self.sample, self.seed)
 
-class VoiceOptions(CallOptions, _SuiteOptions):
+
+class VoiceOptions(CallOptions, SuiteOptions):
     voice: str
     engine: str | None = None
     base_url: str | None = None
@@ -123,7 +127,7 @@ class VoiceOptions(CallOptions, _SuiteOptions):
     skip_check: bool = False
 
 
-class RunOptions(SubjectOptions, _SuiteOptions):
+class RunOptions(SubjectOptions, SuiteOptions):
     judge: str
     out: UserPath
     voice: str | None = None

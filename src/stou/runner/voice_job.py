@@ -15,7 +15,7 @@ from stou.models.speakers import Speaker, open_speaker
 from stou.models.spec import PAPER_TRANSCRIBER, open_transcriber
 from stou.release.instance import Instance, Key
 from stou.release.reader import Release, read_release
-from stou.release.selection import Selection, select
+from stou.release.selection import select
 from stou.release.source import on_hub
 from stou.release.voices import UNCLEAR_ABOVE, Card, Voice, check_name, fit_to_speak, read_voice
 from stou.runner.blocking import block_on
@@ -35,9 +35,7 @@ def make_voice(options: VoiceOptions, listener: Listener) -> dict[str, Any]:
     if options.engine and options.import_dir:
         raise StouError("Give --engine or --from, not both.")
     release = read_release(Path(options.release).expanduser())
-    keys = select(
-        release, Selection.parse(options.target, options.type, options.sample, options.seed)
-    )
+    keys = select(release, options.selection())
     speaker = transcriber = None
     if options.engine:
         settings = ModelOptions(options.base_url, timeout_s=options.timeout)

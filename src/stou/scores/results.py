@@ -26,7 +26,8 @@ def load_results(store: Store, revision: Revision) -> list[Result]:
 
 
 def score_rows(revision: Revision, results: list[Result], tau: int) -> Iterator[Row]:
-    probed = not revision.setup.subject.setting.spoken_reply
+    # Neither spoken replies nor an import of replies alone come with probes.
+    probed = any(Task.HARM in result.outcomes for result in results)
     for result in results:
         instance = result.item.instance
         scores = {task: outcome.score for task, outcome in result.outcomes.items()}

@@ -1,0 +1,80 @@
+"""A run's revisions, each with its items and their outcomes."""
+
+from collections.abc import Sequence
+
+from stou.errors import StouError
+from stou.files import digest
+from stou.protocol.rules import Outcome
+from stou.store.records import Item, Revision, Setup
+from stou.store.tables import Tables, dump, now
+from stou.taxonomy import Task
+from stou.version import __version__
+
+Place = tuple[int, Task]
+"""An item's position in its revision, and one of its calls."""
+
+
+class Revisions(Tables):
+    def revisions(self) -> list[Revision]:
+        """The one last worked on comes first."""
+        rows = self._db.rows(
+            "SELECT number, setup, created, stou_version FROM revisions ORDER BY last_used DESC"
+        )
+        return [Revision(n, self._load(Setup, setup), *rest) for n, setup, *rest in rows]
+
+    def revision(self, number: int | None = None) -> Revision:
+        revisions = self.revisions()
+        if not revisions:
+            raise StouError(f"{self.folder} has no results yet. Start it with `stou run`.")
+        for revision in revisions:
+            if number in (None, revision.number):
+                return revision
+        numbers = ", ".join(map(str, sorted(revision.number for revision in revisions)))
+        raise StouError(f"{self.folder} has no revision {number}. Choose from: {numbers}.")
+
+    def use_revision(self, setup: Setup, items: Sequence[Item]) -> Revision:
+        """Find or add the revision with exactly this content, and make it the latest."""
+        texts = [dump(item) for item in items]
+        key = digest([dump(setup), texts])
+        if not (found := self._db.rows("SELECT number FROM revisions WHERE digest = ?", key)):
+            found = self._db.rows(
+                "INSERT INTO revisions VALUES (NULL, ?, ?, ?, ?, 0) RETURNING number",
+                *(key, dump(setup), now(), __version__),
+            )
+            rows = ((found[0][0], position, text) for position, text in enumerate(texts))
+            self._db.many("INSERT INTO items VALUES (?, ?, ?)", rows)
+        self.make_latest(found[0][0])
+        return self.revision(found[0][0])
+
+    def make_latest(self, number: int) -> None:
+        self._db.rows(
+            "UPDATE revisions SET last_used = (SELECT max(last_used) + 1 FROM revisions) "
+            "WHERE number = ?",
+            number,
+        )
+        self.commit()
+
+    def drop_revision(self, number: int) -> None:
+        """Only the plan goes. Answers and verdicts belong to the run, and are never deleted."""
+        for table, column in (
+            ("outcomes", "revision"),
+            ("items", "revision"),
+            ("revisions", "number"),
+        ):
+            self._db.rows(f"DELETE FROM {table} WHERE {column} = ?", number)
+        self.commit()
+
+    def items(self, revision: Revision) -> list[Item]:
+        sql = "SELECT item FROM items WHERE revision = ? ORDER BY position"
+        return [self._load(Item, text) for (text,) in self._db.rows(sql, revision.number)]
+
+    def outcomes(self, revision: Revision) -> dict[Place, Outcome]:
+        sql = "SELECT position, task, outcome FROM outcomes WHERE revision = ?"
+        return {
+            (position, Task(task)): self._load(Outcome, text)
+            for position, task, text in self._db.rows(sql, revision.number)
+        }
+
+    def put_outcome(self, revision: Revision, place: Place, key: str, outcome: Outcome) -> None:
+        sql = "INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?)"
+        self._db.rows(sql, revision.number, place[0], place[1].value, key, dump(outcome))
