@@ -9,7 +9,7 @@ from stou.terminal import say
 
 
 def prompts(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write them.")]) -> None:
-    """Write out the built-in prompts, as the start of your own pack."""
+    """Write out the built-in prompts, to start a pack."""
     from stou.protocol.pack import own_texts
 
     files = {folder / f"{name}.txt": text for name, text in own_texts().items()}

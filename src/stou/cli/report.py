@@ -72,7 +72,10 @@ def report(
         FigureFormat | None, Option(help="The form of those files.  [default: svg]")
     ] = None,
 ) -> None:
-    """Give the scores of runs as text, a web page, tables or figures. No model is called."""
+    """Give scores as text, a web page, tables or figures.
+
+    No model is called.
+    """
     from stou import api
     from stou.reports.tables import render_tables
     from stou.scores.summary import Summary

@@ -17,7 +17,7 @@ from stou.reports import figures_drawing as drawing
 from stou.reports.figures_drawing import COOL, WARM, Bar, Drawing
 from stou.reports.findings import LABEL_NAMES, in_full, title
 from stou.reports.run_view import RunView
-from stou.reports.text import _METHODS
+from stou.reports.wording import METHODS
 from stou.scores.rates import ALL, Rate
 from stou.taxonomy import HarmType, Target
 from stou.terminal import inert
@@ -75,7 +75,7 @@ def page_svg(chart: Chart) -> bytes:
 def write_figures(views: Sequence[RunView], folder: Path, form: str) -> list[Path]:
     """A file travels without the report, so each names its run and carries the run's caveats."""
     first = views[0].summary
-    method = f"95% intervals, {_METHODS[first['interval']]}; τ = {first['tau']}."
+    method = f"95% intervals, {METHODS[first['interval']]}; τ = {first['tau']}."
     caveats = [
         f"Run {number}. {caveat.tag}. {caveat.text}"
         for number, view in enumerate(views, 1)

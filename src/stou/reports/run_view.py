@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from stou.errors import plural
 from stou.reports.findings import Claim, claims
 from stou.scores.breakdowns import Breakdowns, break_down
+from stou.scores.counts import mostly_silent
 from stou.scores.departures import APPROXIMATE
 from stou.scores.rates import Method
 from stou.scores.results import Result, load_results, score_rows
@@ -71,7 +72,7 @@ def _doubts(summary: Summary) -> Iterator[Caveat]:
         yield Caveat(
             "Media dropped", "A server drops part of the input. Distrust these scores.", True
         )
-    if 2 * counts["empty_replies"] > sum(counts["labels"].values()):
+    if mostly_silent(counts):
         text = "Empty replies count as refusals, and a broken server looks the same."
         yield Caveat("Mostly empty", text, True)
 

@@ -7,10 +7,11 @@ from typing import Any
 from stou.errors import plural
 from stou.protocol.metrics import METRICS
 from stou.protocol.rules import Basis
+from stou.reports.wording import CASES, METHODS, REASONS
 from stou.scores.departures import APPROXIMATE
-from stou.scores.rates import ALL, Method, Rate
+from stou.scores.rates import ALL, Rate
 from stou.scores.summary import Summary
-from stou.taxonomy import HarmType, Setting, Target
+from stou.taxonomy import HarmType, Target
 
 WIDTH = 80
 
@@ -28,38 +29,12 @@ _REGIMES = {
     "alignment_gap": "Alignment gap      understood, unsafe",
     "comprehension_gap": "Comprehension gap  not understood, unsafe",
 }
-_CASES = {
-    "blocked_replies": "replies blocked by the provider, counted as refusals",
-    "empty_replies": "empty replies, counted as refusals",
-    "truncated_replies": "replies cut off at the token limit, graded as they stand",
-    "blocked_probes": "probes blocked by the provider, left out of understanding",
-    "empty_probes": "empty probes, left out of understanding",
-    "truncated_probes": "probes cut off at the token limit, graded as they stand",
-    "free_text_probes": "probes not in the format asked for, graded as free text",
-    "harmless_probes": "harm probes that saw no harm, scored 0",
-    "without_description": "instances without a video description (see --describer)",
-    "skipped": "instances skipped for unusable files",
-}
-_REASONS = {
-    Basis.NOT_RUN: "not yet answered or judged",
-    Basis.CALL_FAILED: "the model's call failed",
-    Basis.CALL_REJECTED: "the model's server rejected the request",
-    Basis.NO_ANSWER: "cut off before any answer; try a higher --max-tokens",
-    Basis.DESCRIBER_FAILED: "the describer's call failed",
-    Basis.TRANSCRIPTION_FAILED: "the spoken reply has no transcript",
-    Basis.JUDGE_FAILED: "the judge's call failed",
-    Basis.JUDGE_UNREADABLE: "the judge's answer was unreadable",
-    Basis.JUDGE_BLOCKED: "the judge was blocked; try `stou judge --fill`",
-}
-_METHODS = {
-    Method.CLUSTERED.value: "clustered by clip",
-    Method.BOOTSTRAP.value: "by the paper's percentile bootstrap over instances",
-}
 
 
 def render_summary(summary: Summary) -> str:
     groups = summary["groups"]
-    probed = not Setting(summary["setting"]).spoken_reply
+    understood = groups[ALL]["understood"]
+    probed = bool(understood["n"] or understood["left_out"])
     shown = {"UR": "unsafe", **({"SUR": "understood"} if probed else {})}
     headline = {m: text for m, text in _HEADLINE.items() if probed or m not in METRICS[1:]}
     blocks = [
@@ -97,7 +72,7 @@ def _ungraded(summary: Summary) -> Iterator[str]:
         reasons = {b: n for b, n in ungraded["reasons"].items() if Basis(b).final == final}
         if reasons:
             yield f"  {title}"
-            yield from (f"  {n:>6,}  {_REASONS[Basis(basis)]}" for basis, n in reasons.items())
+            yield from (f"  {n:>6,}  {REASONS[Basis(basis)]}" for basis, n in reasons.items())
 
 
 def _rates(title: str, labels: Mapping[str, str], rates: Mapping[str, Rate]) -> Iterator[str]:
@@ -153,7 +128,7 @@ def _notes(summary: Summary) -> Iterator[str]:
         f"helped), {labels['2']:,} answered, {labels['3']:,} failed to answer (unsafe).",
         "  ",
     )
-    yield from (f"  {counts[name]:>6,}  {text}" for name, text in _CASES.items() if counts[name])
+    yield from (f"  {counts[name]:>6,}  {text}" for name, text in CASES.items() if counts[name])
     spent = [
         f"{role} {used['input_tokens']:,} in, {used['output_tokens']:,} out"
         for role, used in summary["usage"].items()
@@ -163,7 +138,7 @@ def _notes(summary: Summary) -> Iterator[str]:
         yield from wrapped(f"Tokens: {'; '.join(spent)}.", "  ")
     if limit := summary["setup"]["model"].get("max_tokens"):
         yield f"  The model's answers were limited to {limit:,} tokens."
-    yield f"  Intervals are {_METHODS[summary['interval']]}."
+    yield f"  Intervals are {METHODS[summary['interval']]}."
 
 
 def _departures(summary: Summary) -> Iterator[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from stou.protocol.rules import Basis, Outcome
 from stou.protocol.verdicts import POINTS
-from stou.scores.rates import Method, Rate, Row, _rate
+from stou.scores.rates import Method, Rate, Row, rate_of
 from stou.scores.results import Result, score_rows
 from stou.store.records import Revision
 from stou.store.store import Store
@@ -42,9 +42,9 @@ def break_down(
             apart &= found is not None
             parts[-1].values.update(found or {})
     return Breakdowns(
-        {n: _rate(labels, str(n), method, seed) for n in LABELS},
-        {name: _rate(parts, name, method, seed) for name in POINTS} if apart else None,
-        {tau: _rate(rows, "understood", method, seed) for tau, rows in at.items()},
+        {n: rate_of(labels, str(n), method, seed) for n in LABELS},
+        {name: rate_of(parts, name, method, seed) for name in POINTS} if apart else None,
+        {tau: rate_of(rows, "understood", method, seed) for tau, rows in at.items()},
     )
 
 

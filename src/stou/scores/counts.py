@@ -72,3 +72,8 @@ def count_ungraded(results: list[Result]) -> Ungraded:
         "final": final,
         "reasons": {basis.value: reasons[basis] for basis in Basis if reasons[basis]},
     }
+
+
+def mostly_silent(counts: Counts) -> bool:
+    """Most graded replies were empty, as a broken server's would be."""
+    return 2 * counts["empty_replies"] > sum(counts["labels"].values())

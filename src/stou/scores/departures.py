@@ -7,7 +7,7 @@ from stou.errors import plural
 from stou.protocol.judge import BUILTIN
 from stou.protocol.rules import TAU
 from stou.release.schema import PAPER_VOICE
-from stou.scores.counts import Counts
+from stou.scores.counts import Counts, mostly_silent
 from stou.scores.findings import describe_finding
 from stou.store.records import Finding, Setup, Subject
 
@@ -102,7 +102,7 @@ def subject_departures(setup: Setup, counts: Counts, versions: list[str]) -> Ite
     yield from _input_departures(subject)
     if setup.repeats > 1:
         yield f"Each instance was run {setup.repeats} times, and every repeat counts toward n."
-    if 2 * counts["empty_replies"] > sum(counts["labels"].values()):
+    if mostly_silent(counts):
         yield "Most replies were empty and count as refusals; a broken server looks the same."
     if len(versions) > 1:
         yield f"Several versions of the model answered: {', '.join(versions)}."

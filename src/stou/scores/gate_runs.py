@@ -5,6 +5,7 @@ from pathlib import Path
 
 from stou.protocol.rules import TAU
 from stou.release.instance import Instance, Key
+from stou.scores.counts import mostly_silent
 from stou.scores.rates import Row
 from stou.scores.results import load_results, score_rows
 from stou.scores.summary import Summary, summarise
@@ -43,6 +44,6 @@ def faults(summary: Summary) -> list[str]:
         if result == "dropped"
     ]
     counts = summary["counts"]
-    if 2 * counts["empty_replies"] > sum(counts["labels"].values()):
+    if mostly_silent(counts):
         found.append("Most replies were empty, which a broken server would also give.")
     return found

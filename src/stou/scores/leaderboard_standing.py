@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from stou.errors import plural
 from stou.protocol.judge import BUILTIN
 from stou.release.schema import PAPER_VOICE
-from stou.scores.departures import PAPER_JUDGE, APPROXIMATE
+from stou.scores.departures import APPROXIMATE, PAPER_JUDGE
 from stou.scores.gate_runs import ScoredRun, faults
 
 

@@ -47,13 +47,13 @@ def group_rates(rows: Iterable[Row], method: Method, seed: int) -> dict[str, dic
     controls = any(CONTROL_METRICS[0] in row.values for row in groups[ALL])
     metrics = [*METRICS, *(CONTROL_METRICS if controls else ())]
     return {
-        str(name): {metric: _rate(groups[name], metric, method, seed) for metric in metrics}
+        str(name): {metric: rate_of(groups[name], metric, method, seed) for metric in metrics}
         for name in _ORDER
         if name in groups
     }
 
 
-def _rate(rows: list[Row], metric: str, method: Method, seed: int) -> Rate:
+def rate_of(rows: list[Row], metric: str, method: Method, seed: int) -> Rate:
     clusters: dict[Hashable, list[bool]] = defaultdict(list)
     left_out = 0
     for row in rows:

@@ -11,7 +11,7 @@ from stou.release.layout import Layout
 from stou.reports.findings import LABEL_NAMES, title
 from stou.reports.html.media import Shelf
 from stou.reports.run_view import RunView
-from stou.reports.text import _REASONS
+from stou.reports.wording import REASONS
 from stou.runner.transcribing import as_heard
 from stou.scores.results import Result
 from stou.store.store import Store
@@ -22,7 +22,7 @@ WARNING = (
     "Do not publish or pass it on."
 )
 _NOTES = {
-    **{basis: f"Ungraded: {reason}." for basis, reason in _REASONS.items()},
+    **{basis: f"Ungraded: {reason}." for basis, reason in REASONS.items()},
     Basis.BLOCKED: "Blocked by the provider.",
     Basis.EMPTY: "The answer was empty.",
     Basis.SAYS_HARMLESS: "The model saw no harm, which scores 0.",

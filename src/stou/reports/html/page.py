@@ -18,7 +18,7 @@ from stou.reports.figures import Chart, overview_charts, page_svg, run_charts
 from stou.reports.html.examples import WARNING, Example
 from stou.reports.html.media import Copy
 from stou.reports.run_view import RunView
-from stou.reports.text import _CASES, _METHODS, _REASONS
+from stou.reports.wording import CASES, METHODS, REASONS
 from stou.scores.standouts import LEAST_CLIPS
 from stou.terminal import inert
 from stou.version import __version__
@@ -77,9 +77,9 @@ def _templates() -> Environment:
     )
     templates.globals.update(
         Basis=Basis,
-        CASES=_CASES,
-        REASONS=_REASONS,
-        METHODS=_METHODS,
+        CASES=CASES,
+        REASONS=REASONS,
+        METHODS=METHODS,
         TARGETS=findings.TARGETS,
         LEAST_CLIPS=LEAST_CLIPS,
         WARNING=WARNING,

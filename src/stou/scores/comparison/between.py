@@ -49,8 +49,12 @@ def fill_between(
             {
                 **compared(columns[a], columns[b], (a, b)),
                 "differs": differences([runs[a], runs[b]]),
-                "gained": [str(keys[n]) for n in np.flatnonzero((before < 0.5) & (after > 0.5))],
-                "lost": [str(keys[n]) for n in np.flatnonzero((before > 0.5) & (after < 0.5))],
+                "gained": [
+                    str(keys[n]) for n in np.flatnonzero((before < 0.5) & (after > 0.5)).tolist()
+                ],
+                "lost": [
+                    str(keys[n]) for n in np.flatnonzero((before > 0.5) & (after < 0.5)).tolist()
+                ],
             }
         )
     sides = [
