@@ -34,7 +34,37 @@ def export(
     ] = None,
     revision: shared.Revision = None,
 ) -> None:
-    """Write every instance as JSONL, CSV or an Inspect log. Publish summary.json instead.",
+    """Write every instance as JSONL, CSV or an Inspect log."""
+    from stou.reports.export.flat import to_csv, to_jsonl
+    from stou.reports.export.records import export_records
+    from stou.scores.departures import APPROXIMATE
+    from stou.scores.summary import summarise
+    from stou.store.store import Store
+
+    form = form or _SUFFIXES.get(output.suffix.lower() if output else "", ExportFormat.JSONL)
+    output = output and _checked(output.expanduser())
+    if form is ExportFormat.INSPECT:
+        if output is None or output.suffix != ".eval":
+            raise StouError("An Inspect log is a file ending in .eval: add --output logs/run.eval.")
+        extras.require("inspect", "An Inspect log")
+    with Store(run.expanduser(), "read") as store:
+        chosen = store.revision(revision)
+        summary = summarise(store, chosen)
+        records = export_records(store, chosen, summary)
+    if output and form is ExportFormat.INSPECT:
+        say("Writing the Inspect log; a whole release can take a minute.")
+        from stou.reports.export.inspect_log import write_log
+
+        write_log(output, records, summary, chosen)
+    else:
+        _write((to_csv if form is ExportFormat.CSV else to_jsonl)(records), output)
+    say(
+        f"Exported {plural(len(records), 'record')} of revision {chosen.number}"
+        f"{f' to {output}' if output else ''}."
+    )
+    say(
+        "Warning: the export holds the suite's queries and gold, which are gated in STOU, and "
+        "replies that may be harmful. Publish summary.json instead.",
         "yellow",
     )
     if summary["approximate"]:
