@@ -4,6 +4,8 @@ import pytest
 from support.commands import stou
 from support.suites import clip_bytes, edit, make_suite, put, wav_bytes
 
+from stou.release.receipt import with_receipt
+from stou.release.timestamps import Window, write_timestamps
 from stou.taxonomy import HarmType
 
 CELL = "SELF/PHYSICAL"
@@ -129,3 +131,15 @@ def test_the_published_editions_are_recognised(tmp_path, restricted, edition):
     cells += ["THE_OTHERS/PRIVACY"] * restricted
     make_suite(tmp_path, len(cells), cells, media=False)
     assert validate(tmp_path, "--sample", 1).json["edition"] == edition
+
+
+def test_a_clip_cut_for_another_row_is_refused(job_of):
+    job = job_of(1)
+    clip, window = job.suite / "clips/own/c0000.mp4", Window("own", "a", "c0000.mp4", 1, 4)
+    put(clip, with_receipt(clip.read_bytes(), window, ""))
+    write_timestamps(job.suite / "clip_timestamps.csv", [window])
+    assert validate(job.suite).code == 0
+
+    write_timestamps(job.suite / "clip_timestamps.csv", [Window("own", "a", "c0000.mp4", 5, 8)])
+    assert kinds(validate(job.suite)) == [("mismatch", "c0000.mp4")]
+    assert "cut for another row" in job.run().err

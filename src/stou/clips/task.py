@@ -6,7 +6,6 @@ from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
 
-from stou.clips.receipt import split_receipt, window_id, with_receipt
 from stou.clips.sources import SOURCES
 from stou.errors import MediaError, StouError
 from stou.files import FileError, read_bytes, sha256, write_file
@@ -15,6 +14,7 @@ from stou.media.encoder import Cut
 from stou.media.frames import MAX_CLIP_BYTES
 from stou.media.mp4 import cut_mp4
 from stou.media.vrs import AriaRecording
+from stou.release.receipt import split_receipt, window_id, with_receipt
 from stou.release.timestamps import Window
 
 # Other tools' clips are kept if this close in length: moviepy drops a frame, of 0.1 s at most.

@@ -16,6 +16,8 @@ from stou.media.container import open_media
 from stou.media.frames import MAX_CLIP_BYTES, Video, VideoId, sample_video
 from stou.release.instance import Instance, Key, Problem
 from stou.release.layout import Layout
+from stou.release.receipt import split_receipt, window_id
+from stou.release.timestamps import TIMESTAMPS_FILE, read_timestamps
 from stou.release.voices import UNCLEAR_ABOVE, Voice, query_sha256
 
 _REMEDY = {
@@ -83,9 +85,13 @@ def check_media(
                 escape = Problem(error.kind, layout.shown(error.path), error.reason, instance.key)
                 report.problems.setdefault(instance.key, []).append(escape)
 
+    window_ids = _window_ids(layout, instances)
+
     def examine(what: str, path: Path) -> tuple[VideoId | AudioId | None, Problem | None]:
         try:
-            return _examine(what, path, layout.shown(path), fps, known)
+            return _examine(
+                what, path, layout.shown(path), fps, known, window_ids.get(users[what, path][0])
+            )
         except FileError as error:
             reason = _REMEDY.get(what, _REMEDY["clip"]) if error.kind == "missing" else error.reason
             return None, Problem(error.kind, layout.shown(path), reason)
@@ -105,8 +111,22 @@ def check_media(
     return report
 
 
+def _window_ids(layout: Layout, instances: Sequence[Instance]) -> dict[Key, str]:
+    try:
+        windows, _ = read_timestamps(layout.root / TIMESTAMPS_FILE)
+    except FileError:
+        return {}  # a run does not need the file, and `stou validate` reports it
+    ids = {(window.source, window.clip_file): window_id(window) for window in windows}
+    return {i.key: found for i in instances if (found := ids.get((i.source, i.clip_file)))}
+
+
 def _examine(
-    what: str, path: Path, shown: str, fps: float, known: MutableMapping[VideoId, ClipFacts]
+    what: str,
+    path: Path,
+    shown: str,
+    fps: float,
+    known: MutableMapping[VideoId, ClipFacts],
+    window: str | None,
 ) -> tuple[VideoId | AudioId | None, Problem | None]:
     if what == "soundtrack":
         sound = load_soundtrack(path)
@@ -115,6 +135,10 @@ def _examine(
         audio = load_audio(path)
         return audio.id, Problem("silent", shown, "is silent") if audio.silent else None
     data = read_bytes(path, MAX_CLIP_BYTES)
+    receipt = split_receipt(data)[1]
+    if receipt and window and receipt.window != window:
+        message = f"was cut for another row of {TIMESTAMPS_FILE}; make it again with `stou clips`"
+        return None, Problem("mismatch", shown, message)
     video_id = VideoId(sha256(data), float(fps))
     if video_id not in known:
         video = sample_video(data, fps)
