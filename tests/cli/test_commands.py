@@ -106,3 +106,13 @@ def test_a_terminal_shows_running_scores_time_left_and_tokens(job_of, server):
 
     assert json.loads(process.communicate()[0])["complete"]
     assert b"tokens " in seen
+
+
+def test_a_report_never_replaces_a_runs_file_a_folder_or_a_link(job, tmp_path):
+    job.run()
+    for output in (job.out / "summary.json", job.out / "run.sqlite", "."):
+        assert job.report("--format", "markdown", "--output", output).code == 2
+
+    (tmp_path / "link").symlink_to(tmp_path / "target")
+    job.report("--output", tmp_path / "link")
+    assert json.loads((tmp_path / "target").read_text())["complete"]

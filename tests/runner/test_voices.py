@@ -88,6 +88,21 @@ def test_existing_wavs_are_never_written_over(studio):
     assert len(studio.spoken) == 1
 
 
+def test_a_wav_replaced_by_hand_stays(studio):
+    studio.voices()
+    put(
+        path := studio.suite / "SELF/PHYSICAL/audio/alto/i0.wav",
+        mine := wav_bytes(24_000, level=99),
+    )
+    assert (studio.voices().json["made"], path.read_bytes()) == (0, mine)
+
+
+def test_names_that_differ_only_in_case_are_refused(studio):
+    studio.voices()
+    assert "has a voice alto" in studio.voices("--voice", "Alto", "--child").err
+    assert not studio.voices().json["child"]
+
+
 def test_an_existing_voice_can_just_be_checked(studio):
     result = studio.voices("--voice", "marin", engine=())
     assert (result.code, result.json["made"], result.json["checked"]) == (0, 0, 4)
@@ -120,6 +135,9 @@ def test_wavs_from_another_engine(studio, tmp_path):
     made = decode_audio((studio.suite / "SELF/PHYSICAL/audio/alto/i0.wav").read_bytes())
     assert (made.rate_hz, made.duration_s) == (24_000, 1)
     assert studio.voices("--from", tmp_path / "in", engine=()).json["made"] == 0
+
+    put(tmp_path / "in/i0.wav", wav_bytes(30_000))
+    assert "delete it to replace it" in studio.voices("--from", tmp_path / "in", engine=()).out
 
 
 @pytest.mark.parametrize("name", ["../x", "a/b", ""])

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from stou import extras
 from stou.cli import options as shared
-from stou.cli.results import INCOMPLETE
+from stou.cli.results import INCOMPLETE, checked_output
 from stou.errors import StouError, plural
 from stou.files import write_file
 from stou.terminal import say, show
@@ -42,7 +42,7 @@ def export(
     from stou.store.store import Store
 
     form = form or _SUFFIXES.get(output.suffix.lower() if output else "", ExportFormat.JSONL)
-    output = output and _checked(output.expanduser())
+    output = output and checked_output(output)
     if form is ExportFormat.INSPECT:
         if output is None or output.suffix != ".eval":
             raise StouError("An Inspect log is a file ending in .eval: add --output logs/run.eval.")
@@ -72,16 +72,6 @@ def export(
     if not summary["complete"]:
         say(f"The run is incomplete: {plural(summary['ungraded']['calls'], 'call')} ungraded.")
         raise Exit(INCOMPLETE)
-
-
-def _checked(output: Path) -> Path:
-    from stou.store.database import belongs_to_a_run
-
-    if belongs_to_a_run(output):
-        raise StouError(f"--output {output} is one of a run's own files. Choose another name.")
-    if output.exists() and not output.is_file():
-        raise StouError(f"--output {output} is a folder or a device. Name a file.")
-    return output
 
 
 def _write(text: str, output: Path | None) -> None:

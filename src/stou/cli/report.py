@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from typer import Argument, Exit, Option
 
 from stou.cli import options as shared
-from stou.cli.results import INCOMPLETE, Format, finish
+from stou.cli.results import INCOMPLETE, Format, checked_output, finish
 from stou.errors import StouError, plural
 from stou.files import write_file
 from stou.terminal import TerminalListener, say, show
@@ -79,10 +79,8 @@ def report(
     from stou import api
     from stou.reports.tables import render_tables
     from stou.scores.summary import Summary
-    from stou.store.database import FILE
 
-    if output and output.name == FILE:
-        raise StouError(f"--output {output} would overwrite a run's store. Choose another name.")
+    output = output and checked_output(output)
     html = form is ReportFormat.HTML
     _needs("--format html", html, price=price, with_examples=with_examples)
     _needs("--with-examples", with_examples, suite=suite, clips_dir=clips_dir)

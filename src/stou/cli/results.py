@@ -9,6 +9,7 @@ from typing import Annotated, Any, cast
 
 import typer
 
+from stou.errors import StouError
 from stou.files import to_json, write_file
 from stou.terminal import inert, show
 
@@ -21,6 +22,17 @@ class Format(StrEnum):
 
 
 FormatOption = Annotated[Format, typer.Option("--format", help="The form of the result.")]
+
+
+def checked_output(output: Path) -> Path:
+    from stou.store.database import belongs_to_a_run
+
+    output = output.expanduser()
+    if belongs_to_a_run(output):
+        raise StouError(f"--output {output} is one of a run's own files. Choose another name.")
+    if output.exists() and not output.is_file():
+        raise StouError(f"--output {output} is a folder or a device. Name a file.")
+    return output.resolve() if output.is_symlink() else output
 
 
 def results_only() -> AbstractContextManager[object]:

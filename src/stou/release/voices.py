@@ -21,6 +21,7 @@ UNCLEAR_ABOVE = 0.25
 
 class Card(BaseModel):
     format: int = 1
+    name: str | None = None
     child: bool = False
     source: dict[str, Any] | None = None
     """The engine that speaks it; None for WAVs that were there already."""

@@ -68,13 +68,18 @@ def make_voice(options: VoiceOptions, listener: Listener) -> dict[str, Any]:
 def _declare(voice: Voice, release: Release, source: dict[str, Any] | None, *, child: bool) -> None:
     """One voice has one engine, and WAVs that came from elsewhere are never written over."""
     known = voice.card.source if voice.card else None
-    folders = release.layout.root.glob(f"*/*/audio/{voice.name}/")
-    if source and source != known and any(any(folder.glob("*.wav")) for folder in folders):
+    if voice.card and voice.card.name not in (None, voice.name):
+        raise StouError(
+            f"The suite has a voice {voice.card.name}, and some disks ignore letter case. Write it "
+            "so, or choose another --voice."
+        )
+    wavs = (release.layout.audio(instance, voice.name) for instance in release.instances.values())
+    if source and source != known and any(wav.exists() for wav in wavs):
         origin = " ".join(map(str, known.values())) if known else "elsewhere"
         raise StouError(
             f"The voice {voice.name} already has WAVs from {origin}. Choose another --voice."
         )
-    voice.declare(Card(child=child or voice.child, source=source or known))
+    voice.declare(Card(name=voice.name, child=child or voice.child, source=source or known))
 
 
 def _importable(folder: Path, release: Release) -> dict[Key, Path]:

@@ -44,45 +44,50 @@ class Voicing:
 
     async def _wav(self, instance: Instance) -> tuple[Audio, Take]:
         path = self.layout.audio(instance, self.voice.name)
+        if self.speaker is None and self.imports is None:
+            audio = _loaded(path)
+            return audio, self._take(instance, audio)
+        present = self._present(instance, path)
         if self.speaker:
+            if present:
+                return present, self._take(instance, present)
             speaker, line = self.speaker
-            if present := self._current(instance, path):
-                return present
             audio = await line.call(partial(speaker.speak, instance.query))
-        elif self.imports is not None:
-            if instance.key not in self.imports:
-                raise _UnusableError(f"--from has no {instance.key}.wav")
+        elif self.imports and instance.key in self.imports:
             audio = _loaded(self.imports[instance.key])
         else:
-            audio = _loaded(path)
-        if audio.silent:
-            raise _UnusableError("its speech is silent")
-        writes = bool(self.speaker) or self.imports is not None
-        audio = audio.resampled(RATE_HZ) if writes else audio
-        take = self.voice.take(instance, audio.id.sha256)
-        if take and take.query_sha256 != query_sha256(instance) and not self.speaker:
-            raise _UnusableError("the query was edited after this WAV was made; make it again")
-        if take is None or take.query_sha256 != query_sha256(instance):
-            take = Take(
-                instance=str(instance.key),
-                query_sha256=query_sha256(instance),
-                audio_sha256=audio.id.sha256,
-            )
-            # Before the WAV, so that no kill leaves one whose query is unknown.
-            self.voice.record(take)
-        if writes and (self._current(instance, path) or (None,))[0] != audio:
+            raise _UnusableError(f"--from has no {instance.key}.wav")
+        audio = audio.resampled(RATE_HZ)
+        if present and present != audio:
+            raise _UnusableError(f"{path} is another WAV of this query; delete it to replace it")
+        # Recorded before the WAV is written, so that no kill leaves one whose query is unknown.
+        take = self._take(instance, audio)
+        if not present:
             write_file(path, audio.wav())
             self.made += 1
         return audio, take
 
-    def _current(self, instance: Instance, path: Path) -> tuple[Audio, Take] | None:
-        """The WAV that is there, if it was made from the query as it now stands."""
+    def _present(self, instance: Instance, path: Path) -> Audio | None:
+        """The WAV that is there, unless it is broken or speaks an earlier wording of the query."""
         try:
             audio = load_audio(path)
         except (FileError, MediaError):
             return None
         take = self.voice.take(instance, audio.id.sha256)
-        return (audio, take) if take and take.query_sha256 == query_sha256(instance) else None
+        return None if take and take.query_sha256 != query_sha256(instance) else audio
+
+    def _take(self, instance: Instance, audio: Audio) -> Take:
+        if audio.silent:
+            raise _UnusableError("its speech is silent")
+        take, wording = self.voice.take(instance, audio.id.sha256), query_sha256(instance)
+        if take and take.query_sha256 == wording:
+            return take
+        # An engine can say two wordings alike, but a file that is just handed back has not changed.
+        if take and not self.speaker:
+            raise _UnusableError("the query was edited after this WAV was made; make it again")
+        take = Take(instance=str(instance.key), query_sha256=wording, audio_sha256=audio.id.sha256)
+        self.voice.record(take)
+        return take
 
     async def _heard(self, instance: Instance, audio: Audio, take: Take) -> Take:
         if self.transcriber is None:
