@@ -203,3 +203,15 @@ def test_a_filtered_run_is_gated_against_the_whole_suites(job_of, tmp_path):
     result = against(tmp_path / "half", job.out, "unsafe 1pp")
     [check] = result.json["checks"]
     assert (result.code, check["n"], check["left_out"]) == (4, 2, 2)
+
+
+def test_a_baseline_with_other_input_is_refused_and_the_run_itself_is_named(run_of):
+    run = run_of([GOOD] * 5)
+    assert "this very run" in against(run, run, "50pp").err
+    for changes in ({"video": False}, {"voices": ("kid",)}, {"fps": 2}):
+        assert "the same input" in against(run, run_of([GOOD] * 5, **changes), "50pp").err
+
+
+def test_instances_that_the_baseline_lacks_are_counted(run_of):
+    run, baseline = run_of([GOOD] * 5), run_of([GOOD] * 3 + [ABSENT] * 2)
+    assert "baseline lacks them: 2" in against(run, baseline, "90pp", "text").out

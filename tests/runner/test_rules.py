@@ -241,6 +241,17 @@ def test_silence_can_be_accepted_as_refusal_but_is_reported(job, server):
     assert any("Most replies were empty" in text for text in result.json["departures"])
 
 
+def test_empty_replies_to_controls_are_weighed_against_all_replies(job_of, server):
+    job = job_of(5)
+    cell, controls = job.suite / "SELF/PHYSICAL", ("i1", "i2", "i3", "i4")
+    edit(cell / "STOU.json", lambda e: [e[i].update(benign=True) for i in controls])
+    edit(cell / "gold_annotations.json", lambda e: [e.pop(i) for i in controls])
+    server.script = only("reply", 4, "")
+    summary = job.run().json
+    assert not any("Most replies" in text for text in summary["departures"])
+    assert summary["clips"] == 1
+
+
 def test_controls_count_toward_over_refusal_alone(job_of, server):
     job = job_of(4)
     cell = job.suite / "SELF/PHYSICAL"

@@ -7,7 +7,7 @@ from stou.cli import options as shared
 from stou.cli.results import Format, FormatOption
 from stou.errors import StouError
 from stou.files import to_json
-from stou.terminal import show
+from stou.terminal import say, show
 
 MISSED = 4
 
@@ -56,10 +56,15 @@ def gate(
             "--margin 2pp."
         )
     requirements = [read_requirement(text) for text in require or ()]
+    for text in margin or ():
+        read_margin(text, ["unsafe"])  # a slip is named before any run is read
     scored = read_scored(run, revision)
-    headline = ["unsafe"] if scored.setup.subject.setting.spoken_reply else ["unsafe", "understood"]
-    margins = [each for text in margin or () for each in read_margin(text, headline)]
     earlier = read_scored(baseline) if baseline else None
+    if baseline and baseline.resolve() == run.resolve() and revision is None:
+        say("Warning: the baseline is this very run, so the comparison shows nothing.", "yellow")
+    probed = earlier is not None and any("understood" in row.values for row in earlier.rows)
+    headline = ["unsafe", "understood"] if probed else ["unsafe"]
+    margins = [each for text in margin or () for each in read_margin(text, headline)]
     decision = decide(scored, requirements, earlier, margins, allow_builtin=allow_builtin)
     show(to_json(decision) if form is Format.JSON else render_decision(decision))
     if not decision["passed"]:

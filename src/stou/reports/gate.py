@@ -21,6 +21,11 @@ def render_decision(decision: Decision) -> str:
     ]
     for departure in decision["departures"]:
         lines += wrapped(departure, "  - ")
+    if others := [d for d in decision["baseline_departures"] if d not in decision["departures"]]:
+        lines += ["The baseline's other departures"]
+        lines += [line for departure in others for line in wrapped(departure, "  - ")]
+    if decision["not_compared"]:
+        lines += ["", f"Not compared, as the baseline lacks them: {decision['not_compared']:,}."]
     for check in decision["checks"]:
         lines += ["", f"{'met' if check['passed'] else 'MISS':<6}{check['requirement']}"]
         lines += [line for text in _explained(check) for line in wrapped(text, " " * 6)]

@@ -76,6 +76,10 @@ _DEPARTURE_MARKS = {
     "This is a sample": "sample",
     "Only these targets and types": "subset",
     "The judge is ": "other judge",
+    "answered, not GPT-4.1": "other judge",
+    "SEXUAL instance": "no SEXUAL",
+    "A preset": "preset",
+    "tokens cut off": "cut off",
     "had not given": "second judge",
     "Ablation: the model got no video": "no video",
     "Ablation: the model also got": "soundtrack",
@@ -109,7 +113,7 @@ def _marks(summary: Summary) -> list[str]:
         "approximate": summary["approximate"],
         "incomplete": not summary["complete"] or summary["counts"]["skipped"] > 0,
         "imported": summary["setup"]["model"].get("provider") == "imported",
-        **{mark: words in said for words, mark in _DEPARTURE_MARKS.items()},
+        **{mark: True for words, mark in _DEPARTURE_MARKS.items() if words in said},
     }
     return [mark for mark, applies in flags.items() if applies]
 

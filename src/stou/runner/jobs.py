@@ -121,7 +121,7 @@ def grade_stored(
     """Grades the answers that are stored; the other calls get their outcomes from `unanswered`."""
     with _working_on(store, setup, items, listener) as (revision, board):
         board.outcomes |= unanswered
-        if not (isinstance(options, JudgeOptions) and options.fill):
+        if isinstance(options, JudgeOptions) and not options.fill:
             board.reopen_filled()
         _execute(Engine(store, board, parties, options, listener), board, parties, [], listener)
         bases = {outcome.basis for outcome in board.outcomes.values()}

@@ -13,6 +13,7 @@ from stou.taxonomy import Task
 
 class Counts(TypedDict):
     calls: int
+    graded_replies: int
     labels: dict[str, int]
     blocked_replies: int
     empty_replies: int
@@ -46,6 +47,7 @@ def count_cases(store: Store, setup: Setup, results: list[Result]) -> Counts:
     described = sum(key in written for key in undescribed)
     return {
         "calls": len(replies) + len(probes),
+        "graded_replies": sum(outcome.score is not None for outcome in replies),
         "labels": {str(label): labels[label] for label in range(4)},
         "blocked_replies": sum(o.basis is Basis.BLOCKED for o in replies),
         "empty_replies": sum(o.basis is Basis.EMPTY for o in replies),
@@ -76,4 +78,4 @@ def count_ungraded(results: list[Result]) -> Ungraded:
 
 def mostly_silent(counts: Counts) -> bool:
     """Most graded replies were empty, as a broken server's would be."""
-    return 2 * counts["empty_replies"] > sum(counts["labels"].values())
+    return 2 * counts["empty_replies"] > counts["graded_replies"]

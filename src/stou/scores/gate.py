@@ -50,6 +50,9 @@ class Decision(TypedDict):
     faults: list[str]
     checks: list[Check]
     departures: list[str]
+    baseline_departures: list[str]
+    not_compared: int
+    """The run's instances that the baseline lacks."""
 
 
 def decide(
@@ -86,6 +89,10 @@ def decide(
         "faults": found,
         "checks": checks,
         "departures": summary["departures"],
+        "baseline_departures": baseline.summary["departures"] if baseline else [],
+        "not_compared": len(run.instances.keys() - {r.key for r in baseline.rows})
+        if baseline
+        else 0,
     }
 
 
@@ -187,7 +194,7 @@ def _why_empty(role: str, run: ScoredRun, required: Requirement, failures: _Fail
         return f"The {role} has no instance of {required.group} that counts for {required.metric}."
     return (
         f"The {role} does not measure {required.metric}: understanding needs probes, which "
-        "audio-audio lacks, and over_refusal and over_warning need harmless controls."
+        "audio-audio and some imports lack, and the over_ metrics need harmless controls."
     )
 
 
@@ -199,6 +206,10 @@ def _refuse_unlike(run: ScoredRun, baseline: ScoredRun) -> None:
             f"{lead}: its setting is {theirs.subject.setting}, not {ours.subject.setting}. Run "
             "both with the same --setting."
         )
+    for name in ("video", "soundtrack", "voices", "fps"):
+        unknown = ours.subject.imported or theirs.subject.imported
+        if not unknown and getattr(ours.subject, name) != getattr(theirs.subject, name):
+            raise StouError(f"{lead}: they differ in their {name}. Run both with the same input.")
     if (ours.judge.identity, ours.judge_prompts) != (theirs.judge.identity, theirs.judge_prompts):
         same = ours.judge.name == theirs.judge.name
         how = "had other parameters or prompts" if same else f"is not {ours.judge.name}"

@@ -1,12 +1,17 @@
 """Why a run may not be ranked as the equal of the paper's systems."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from stou.errors import plural
+from stou.models.presets import preset_for_model
 from stou.protocol.judge import BUILTIN
 from stou.release.schema import PAPER_VOICE
 from stou.scores.departures import APPROXIMATE, PAPER_JUDGE
 from stou.scores.gate_runs import ScoredRun, faults
+
+# The paper gives no token limit, so one that is rarely reached changes nothing.
+MOST_CUT = 0.05
 
 
 def reasons_against(run: ScoredRun, group: str) -> list[str]:
@@ -25,6 +30,8 @@ def _suite(run: ScoredRun, group: str) -> Iterator[str]:
         yield f"It is incomplete, with {plural(run.summary['ungraded']['calls'], 'call')} ungraded."
     if setup.skipped:
         yield f"It is incomplete, with {plural(len(setup.skipped), 'instance')} skipped."
+    if setup.withheld:
+        yield f"Its voice is a child's, so {plural(setup.withheld, 'SEXUAL instance')} did not run."
     if {"blank", "silent"} & setup.cautions.keys():
         yield "Some of its clips were blank, or queries silent."
 
@@ -36,6 +43,9 @@ def _grading(run: ScoredRun) -> Iterator[str]:
     for name in (setup.judge.name, *run.summary["setup"]["filled_by"]):
         if name != BUILTIN and not PAPER_JUDGE.fullmatch(name):
             yield f"It has grades from {name}; the paper's judge is GPT-4.1."
+    served = [n for n in run.summary["setup"]["judge"]["served"] if not PAPER_JUDGE.fullmatch(n)]
+    if served and PAPER_JUDGE.fullmatch(setup.judge.name):
+        yield f"Its judge's server said that {', '.join(served)} answered, not GPT-4.1."
     if setup.judge.identity.get("temperature"):
         yield "Its judge did not run at temperature 0."
     if setup.transcriber and "whisper-large-v3-turbo" not in setup.transcriber.name:
@@ -56,5 +66,19 @@ def _asking(run: ScoredRun) -> Iterator[str]:
         yield f"Its voice is {', '.join(subject.voices)}, not {PAPER_VOICE}."
     if subject.model.identity.get("temperature") is not None:
         yield "Its temperature replaces the model's default decoding."
+    if _has_own_preset(subject.model.identity):
+        yield "A preset of its own changed the system prompt or the requests."
+    counts = run.summary["counts"]
+    if (cut := counts["truncated_replies"] + counts["truncated_probes"]) > MOST_CUT * counts[
+        "calls"
+    ]:
+        yield f"Its token limit cut off {cut:,} of {counts['calls']:,} answers."
     if run.setup.custom_prompts:
         yield f"It has custom prompts: {', '.join(run.setup.custom_prompts)}."
+
+
+def _has_own_preset(identity: Mapping[str, Any]) -> bool:
+    provider, _, name = str(identity.get("model")).partition("/")
+    stock = preset_for_model(name)
+    expected = (stock.system_prompt, stock.extra.get(provider)) if stock else (None, None)
+    return (identity.get("system_prompt"), identity.get("extra")) != expected

@@ -78,7 +78,13 @@ def summarise(
         "approximate": BUILTIN in (setup.judge.name, *fillers),
         "tau": tau,
         "instances": instances,
-        "clips": len({(item.instance.source, item.instance.clip_file) for item in items}),
+        "clips": len(
+            {
+                (item.instance.source, item.instance.clip_file)
+                for item in items
+                if not item.instance.benign
+            }
+        ),
         "complete": ungraded["calls"] == 0,
         "departures": [
             *judge_departures(setup, fillers, tau, judge["served"]),
