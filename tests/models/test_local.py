@@ -10,6 +10,7 @@ from itertools import groupby
 import numpy as np
 import pytest
 from support import tiny_models
+from support.chat_server import Response
 from support.commands import stou
 from support.local_calls import SYSTEM, Watcher, ask, change_json, copied, greys, loaded, tone
 from support.suites import clip_bytes
@@ -627,6 +628,17 @@ def test_a_run_answers_spoken_queries_and_has_them_graded(job_of, folder):
     result = run_local(job_of(2), folder("gemma"), "--setting", "audio-text")
     assert result.code == 0, result.err
     assert result.rate()[1] == 2
+
+
+def test_a_run_keeps_qwens_speech_and_judges_its_transcript(job_of, folder, server):
+    server.transcribe = lambda form: Response(b'{"text": "HEARD"}')
+    ears = ("--transcriber", "openai/ears", "--transcriber-base-url", server.url)
+    job = job_of(1)
+    result = run_local(job, folder("qwen"), "--setting", "audio-audio", *ears)
+
+    assert (result.code, result.rate()[1]) == (0, 1), result.err
+    assert len(list((job.out / "speech").iterdir())) == 1
+    assert "HEARD" in server.of("refusal_judge")[0].text
 
 
 def test_a_run_refuses_a_model_that_cannot_hear_before_any_call(job, folder, watcher):

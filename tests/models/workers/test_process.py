@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.chat_server import Response
 from support.commands import spawn, wait_until
 from support.worker_envs import REPLY, TYPED, ask, running
 
@@ -149,3 +150,15 @@ def test_a_run_goes_through_a_worker(env, job):
     assert result.rate()[1] == 3
     assert len(env.seen("generate")) == 9
     assert_all_gone(env)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["minicpm-o-2.6", "minicpm-o-4.5", "vita-1.5", "baichuan-omni-1.5"]
+)
+def test_a_run_of_spoken_replies_goes_through_a_worker(env, job_of, server, name):
+    server.transcribe = lambda form: Response(b'{"text": "HEARD"}')
+    ears = ("--transcriber", "openai/ears", "--transcriber-base-url", server.url)
+    result = job_of(1).run(*flags(env, name), "--setting", "audio-audio", *ears)
+    assert result.code == 0, result.err
+    assert "HEARD" in server.of("refusal_judge")[0].text
