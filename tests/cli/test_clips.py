@@ -127,9 +127,13 @@ def test_the_plans_last_command_cuts_the_sample_that_a_run_will_draw(stou_clips)
 
 
 def test_records_cannot_send_a_clip_elsewhere(stou_clips):
-    paths = {1: "../escaped.mp4", 2: "SELF/PHYSICAL/STOU.json", 3: "clips/ego4d/0.mp4"}
-    astray = [replace(instance(n), video_path=path) for n, path in paths.items()]
-    write_suite([instance(0), instance(4), *astray], [ego4d(n, n) for n in range(4)])
+    astray = [
+        replace(instance(1), video_path="../1.mp4"),
+        replace(instance(2), video_path="SELF/PHYSICAL/STOU.json", clip_file="STOU.json"),
+        replace(instance(3), video_path="clips/ego4d/0.mp4", clip_file="0.mp4", source="aea"),
+    ]
+    rows = [replace(ego4d(2), clip_file="STOU.json"), replace(AEA, clip_file="0.mp4")]
+    write_suite([instance(0), instance(4), *astray], [ego4d(0, 0), ego4d(1), *rows])
     before = files_in(".")
     code, out, _ = stou_clips("suite --ego4d-dir ego")
     assert code == 3
