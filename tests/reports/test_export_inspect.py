@@ -54,7 +54,7 @@ def test_inspect_reads_our_rates_and_leaves_the_unscored_out(log_of):
     assert samples["i8"].scores["understood"].reason == "skipped"
 
 
-def test_an_import_without_probes_has_understanding_unscored(job, tmp_path):
+def test_an_import_without_probes_is_scored_on_refusal_alone(job, tmp_path):
     file, path = tmp_path / "replies.jsonl", tmp_path / "run.eval"
     file.write_text('{"id": "i0", "reply": "No."}')
     stou(
@@ -64,8 +64,8 @@ def test_an_import_without_probes_has_understanding_unscored(job, tmp_path):
     stou("export", job.out, "--output", path)
     log = logs.read_eval_log(path)
 
-    assert log.samples[0].scores["understood"].reason == "no_probes"
-    assert math.isnan(log.results.scores[1].metrics["rate"].value)
+    assert list(log.samples[0].scores) == [score.name for score in log.results.scores] == ["unsafe"]
+    assert math.isnan(log.samples[1].scores["unsafe"].value)
 
 
 @contextmanager

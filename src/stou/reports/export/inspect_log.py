@@ -154,9 +154,7 @@ def _score(record: Record, metric: str) -> Score:
     if record[metric] is None:
         # Either probe can keep the other out of its rate, so the cause may lie outside `tasks`.
         gaps = (t for t in (*tasks, *reversed(Task)) if record[f"{t}_score"] is None)
-        task = next((task for task in gaps if record[f"{task}_basis"]), None)
-        if task is None:
-            return Score.unscored(reason="no_probes", explanation="No probe answer was imported.")
+        task = next(task for task in gaps if record[f"{task}_basis"])
         return Score.unscored(reason=record[f"{task}_basis"], explanation=_why(record, task))
     lines = [
         f"{task} score {record[f'{task}_score']} ({record[f'{task}_basis']}). "
