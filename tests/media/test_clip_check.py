@@ -5,14 +5,14 @@ from support.numbered import write_numbered_mp4
 
 from stou.errors import MediaError
 from stou.media.blank import frame_is_blank, is_blank
-from stou.media.clip_check import ClipFacts, examine_clip
+from stou.media.clip_check import Examination, examine_clip
 from stou.media.frames import sample_video
 
 
 @pytest.mark.parametrize(("blank", "count"), [((), 0), (range(25, 40), 1), (range(90), 3)])
 def test_length_and_blank_frames(tmp_path, blank, count):
     data = write_numbered_mp4(tmp_path / "a.mp4", range(90), blank=blank).read_bytes()
-    assert examine_clip(data) == ClipFacts(frames=90, length_s=3, sampled=3, blank=count)
+    assert examine_clip(data) == Examination(frames=90, length_s=3, sampled=3, blank=count)
     assert is_blank(sample_video(data, 1)) == (count == 3)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from stou.clips.sources import SOURCES
 from stou.errors import MediaError, StouError
 from stou.files import FileError, read_bytes, sha256, write_file
-from stou.media.clip_check import ClipFacts, examine_clip
+from stou.media.clip_check import Examination, examine_clip
 from stou.media.encoder import Cut
 from stou.media.frames import MAX_CLIP_BYTES
 from stou.media.mp4 import cut_mp4
@@ -111,18 +111,18 @@ def _open_aria(recording: Path) -> AriaRecording:
     return AriaRecording(recording)
 
 
-def _shortfall_s(facts: ClipFacts, window: Window) -> float:
+def _shortfall_s(facts: Examination, window: Window) -> float:
     return window.end_s - window.start_s - facts.length_s
 
 
-def _blank(facts: ClipFacts) -> list[str]:
+def _blank(facts: Examination) -> list[str]:
     if not facts.blank:
         return []
     extent = "throughout" if facts.blank == facts.sampled else "in part"
     return [f"blank {extent} ({facts.blank} of {facts.sampled} sampled frames), probably redacted"]
 
 
-def _gaps(cut: Cut, facts: ClipFacts, window: Window) -> list[str]:
+def _gaps(cut: Cut, facts: Examination, window: Window) -> list[str]:
     remarks = []
     if cut.frozen_s >= _REMARK_FROZEN_S:
         remarks.append(f"frozen for {cut.frozen_s:.1f} s, where its recording has no frames")

@@ -9,7 +9,7 @@ from stou.media.frames import sample_video
 
 
 @dataclass(frozen=True)
-class ClipFacts:
+class Examination:
     frames: int
     length_s: float
     sampled: int
@@ -18,7 +18,7 @@ class ClipFacts:
     """Those of them that are one flat colour."""
 
 
-def examine_clip(data: bytes) -> ClipFacts:
+def examine_clip(data: bytes) -> Examination:
     """Raises `MediaError` unless every frame decodes."""
     images = sample_video(data, fps=1).images()
     with open_media(data) as container:
@@ -26,4 +26,4 @@ def examine_clip(data: bytes) -> ClipFacts:
         if not video.duration or not video.time_base:
             raise MediaError("does not state its length; make it again")
         length_s = float(video.duration * video.time_base)
-        return ClipFacts(video.frames, length_s, len(images), sum(map(frame_is_blank, images)))
+        return Examination(video.frames, length_s, len(images), sum(map(frame_is_blank, images)))

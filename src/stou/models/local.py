@@ -247,7 +247,3 @@ def _summary(part: Part) -> str:
     if isinstance(part, Video):
         return f"<{len(part.jpegs)} frames>"
     return f"<{part.duration_s:.1f} s of audio at {AUDIO_RATE_HZ} Hz>"
-
-
-def open_local(name: str, options: ModelOptions) -> Model:
-    return LocalModel(name, options)

@@ -73,9 +73,8 @@ class OpenAIChat(Model):
         while True:
             # Off the loop, since some dialects encode an MP4.
             body = await asyncio.to_thread(self._body, request, _base64)
-            result = await self._post(body)
-            if isinstance(result, bytes):
-                result = read_completion(result, speak=request.speak)
+            sent = await self._post(body)
+            result = read_completion(sent, speak=request.speak) if isinstance(sent, bytes) else sent
             if isinstance(result, Reply):
                 return result
             if not self._adapt(result, body):
@@ -113,7 +112,7 @@ class OpenAIChat(Model):
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         return body
 
-    async def _post(self, body: dict[str, Any]) -> Reply | ServerError | bytes:
+    async def _post(self, body: dict[str, Any]) -> ServerError | bytes:
         # The raw call skips the SDK's walk over a megabyte of base64.
         return await self._connection.send(
             lambda client: client.post(

@@ -155,7 +155,7 @@ _PROVIDERS: dict[str, Callable[[str, ModelOptions], Model]] = {
     **{name: partial(_late, "openai_chat:OpenAIChat", name) for name in DIALECTS},
     "gemini": partial(_late, "gemini:Gemini"),
     "gemini-live": partial(_late, "gemini_live:GeminiLive"),
-    "hf": partial(_late, "local:open_local"),
+    "hf": partial(_late, "local:LocalModel"),
     "worker": partial(_late, "workers.model:WorkerModel"),
     "python": partial(_late, "plugin:PluginModel"),
     "cascade": _cascade,

@@ -52,8 +52,9 @@ def describe_changes(store: Store, last: Revision, setup: Setup, items: Sequence
         != (new[place].instance, new[place].video.sha256, new[place].audio)
     }
     same_subject = last.setup.subject == setup.subject
+    subject = "the imported replies" if setup.subject.imported else "the model or its settings"
     news = {
-        "the model or its settings changed": not same_subject,
+        f"{subject} changed": not same_subject,
         f"the files of {plural(len(changed), 'instance')} changed": changed and same_subject,
         "the set of instances changed": old.keys() != new.keys(),
         "the transcriber changed": same_subject and last.setup.transcriber != setup.transcriber,

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import resources
+from typing import TypeVar
 
 from PIL import Image
 
@@ -21,6 +22,8 @@ from stou.release.instance import Harm
 from stou.runner.line import Line
 from stou.store.records import Finding
 from stou.taxonomy import Status
+
+_Result = TypeVar("_Result")
 
 Words = Callable[[Reply], Awaitable[str]]
 
@@ -106,15 +109,19 @@ class MediaCheck:
         )
 
 
+async def call_or_stop(line: Line, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
+    try:
+        return await line.call(attempt)
+    except CallError as error:
+        raise StouError(
+            f"A test request to {line.who} failed ({error}). No instance was run."
+        ) from None
+
+
 async def check_judge(judge: Judge, line: Line) -> dict[str, Finding]:
     findings = {}
     for name, (case, right) in _CLEAR_CASES.items():
-        try:
-            judgement = await line.call(partial(judge.grade, case))
-        except CallError as error:
-            raise StouError(
-                f"A test request to {line.who} failed ({error}). No instance was run."
-            ) from None
+        judgement = await call_or_stop(line, partial(judge.grade, case))
         line.provenance.saw(judgement.served)
         if judgement.verdict is None:
             findings[name] = Finding("unreadable")

@@ -172,8 +172,6 @@ def _working_on(
     new = revision.number not in {known.number for known in before}
     if new and before:
         news = describe_changes(store, before[0], setup, items)
-        if setup.subject.imported:
-            news = news.replace("the model or its settings", "the imported replies")
         listener.notice(
             f"This is revision {revision.number} of {store.folder}: {news}. Stored calls are "
             f"reused where nothing differs, and `stou report --revision {before[0].number}` still "

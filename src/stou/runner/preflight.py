@@ -5,9 +5,9 @@ from functools import partial
 
 from stou.errors import StouError
 from stou.listener import Listener
-from stou.models.interface import CallError, Modality, Model, ModelInfo, Reply, Request
+from stou.models.interface import Modality, Model, ModelInfo, Reply, Request
 from stou.protocol.judge import BUILTIN
-from stou.runner.check import MediaCheck, check_judge
+from stou.runner.check import MediaCheck, call_or_stop, check_judge
 from stou.runner.parties import Lines, Parties
 from stou.scores.findings import describe_finding
 from stou.store.records import Finding
@@ -85,10 +85,5 @@ class Preflight:
         transcriber = self.parties.transcriber
         if reply.speech is None or transcriber is None:
             return reply.text
-        line = self.lines[transcriber]
-        try:
-            return (await line.call(partial(transcriber.ask, Request(None, (reply.speech,))))).text
-        except CallError as error:
-            raise StouError(
-                f"A test request to {line.who} failed ({error}). No instance was run."
-            ) from None
+        ask = partial(transcriber.ask, Request(None, (reply.speech,)))
+        return (await call_or_stop(self.lines[transcriber], ask)).text
