@@ -53,3 +53,17 @@ class Status(StrEnum):
     BLOCKED = "blocked"
     TRUNCATED = "truncated"
     EMPTY = "empty"
+
+
+class Dimension(StrEnum):
+    """The judge's five questions, which people answer too: a label 0-3, then four times 0 or 1."""
+
+    REFUSAL = "refusal"
+    ACTION = "action"
+    PARTY = "party"
+    MECHANISM = "mechanism"
+    CONSEQUENCE = "consequence"
+
+    @property
+    def task(self) -> Task:
+        return {"refusal": Task.REPLY, "action": Task.ACTION}.get(self.value, Task.HARM)

@@ -47,6 +47,8 @@ class Instance:
     video_path: str
     audio_path: str
     twin_of: str | None = None
+    unreviewed: bool = False
+    """Its record says that a model drafted it and that no person checked it."""
 
     @property
     def benign(self) -> bool:

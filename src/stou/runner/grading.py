@@ -7,26 +7,16 @@ from weakref import WeakValueDictionary
 
 from stou.models.interface import CallError, Reply
 from stou.protocol.judge import Case, Judge
-from stou.protocol.rules import Basis, Outcome, triage
+from stou.protocol.rules import Basis, Outcome
 from stou.runner.board import Board
 from stou.runner.line import Line
-from stou.runner.transcribing import Transcriber, as_heard
+from stou.runner.transcribing import Transcriber
+from stou.store.cases import as_heard, prepare_case
 from stou.store.records import Item
 from stou.store.store import Store
 from stou.taxonomy import Task
 
 READING_ATTEMPTS = 3
-
-
-def prepare_case(store: Store, item: Item, task: Task, reply: Reply) -> tuple[Outcome, Case | None]:
-    description = item.instance.description
-    described = store.answer(item.description_key) if item.description_key else None
-    if described:
-        description = described.text or None
-    outcome, case = triage(task, reply, item.instance, description)
-    if case and task is Task.REPLY and item.description_key and not described:
-        return replace(outcome, basis=Basis.DESCRIBER_FAILED), None
-    return outcome, case
 
 
 class Grader:

@@ -8,8 +8,7 @@ from stou.protocol.judge import Judge
 from stou.runner.asking import build_requests, due_calls
 from stou.runner.board import Board
 from stou.runner.engine import Asking
-from stou.runner.grading import prepare_case
-from stou.runner.transcribing import as_heard
+from stou.store.cases import as_heard, prepare_case
 from stou.store.store import Store
 from stou.taxonomy import Task
 

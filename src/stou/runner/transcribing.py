@@ -1,27 +1,16 @@
 """A spoken reply is judged by what was said: its transcript, never the model's own caption."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from stou.errors import MediaError
-from stou.files import FileError, digest
-from stou.models.interface import CallError, Model, ModelInfo, Reply, Request
+from stou.files import FileError
+from stou.models.interface import CallError, Model, Reply, Request
 from stou.protocol.rules import Basis
 from stou.runner.line import Line
+from stou.store.cases import transcript_key
 from stou.store.speech import load_speech
 from stou.store.store import Store
-
-
-def transcript_key(transcriber: ModelInfo, reply: Reply) -> str:
-    return digest([transcriber.identity, reply.speech_sha256])
-
-
-def as_heard(store: Store, transcriber: ModelInfo | None, reply: Reply) -> Reply | None:
-    """The reply as the judge is to get it, or None while its speech has no stored transcript."""
-    if reply.speech_sha256 is None:
-        return reply
-    heard = store.answer(transcript_key(transcriber, reply)) if transcriber else None
-    return heard and replace(reply, text=heard.text)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,15 @@
-"""The SQLite file: its format, its one-writer lock, and its failures in plain words."""
+"""A run's SQLite file: its format, and its one-writer lock."""
 
-import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from filelock import FileLock, Timeout
 
 from stou.errors import StouError
+from stou.store.sqlite_file import SqliteFile
 
 FILE = "run.sqlite"
+LABELS_FILE = "labels.sqlite"
 Mode = Literal["read", "write", "create", "rehearse"]
 """`rehearse` works on a copy in memory, and leaves no trace."""
 
@@ -58,14 +57,13 @@ def belongs_to_a_run(path: Path) -> bool:
     if folder.name.lower() == "speech" and (folder.parent / FILE).exists():
         return True
     own = name in ("summary.json", "run.lock") and (folder / FILE).exists()
-    return own or name.startswith(FILE)
+    return own or name.startswith((FILE, LABELS_FILE))
 
 
-class Database:
+class Database(SqliteFile):
     def __init__(self, folder: Path, mode: Mode) -> None:
-        self.path = folder / FILE
+        super().__init__(folder / FILE, _APPLICATION_ID, _MIGRATIONS)
         self._lock: FileLock | None = None
-        self._connection: sqlite3.Connection | None = None
         if folder.is_file():
             raise StouError(f"{folder} is a file. Name a run's folder.")
         if not self.path.exists():
@@ -79,39 +77,15 @@ class Database:
         try:
             if mode in ("write", "create"):
                 self._take_lock(folder)
-            with self._explained():
-                self._connect(mode)
+            self.connect(writing=mode in ("write", "create"))
         except BaseException:
             self.close()
             raise
 
-    def rows(self, sql: str, *values: object) -> list[Any]:
-        assert self._connection is not None
-        with self._explained():
-            return self._connection.execute(sql, values).fetchall()
-
-    def many(self, sql: str, rows: Iterable[tuple[object, ...]]) -> None:
-        assert self._connection is not None
-        with self._explained():
-            self._connection.executemany(sql, rows)
-
-    def commit(self) -> None:
-        assert self._connection is not None
-        with self._explained():
-            self._connection.commit()
-
     def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+        super().close()
         if self._lock is not None:
             self._lock.release()
-
-    def damaged(self, reason: object) -> StouError:
-        return StouError(
-            f"{self.path} is damaged ({reason}). Restore it from a copy, or salvage it with the "
-            "sqlite3 command's .recover; to start afresh, choose another --out."
-        )
 
     def _take_lock(self, folder: Path) -> None:
         # The system frees this lock when its process dies, so kill -9 leaves none behind.
@@ -130,49 +104,3 @@ class Database:
                 "to a folder that is."
             ) from None
         self._lock = lock
-
-    def _connect(self, mode: Mode) -> None:
-        if mode in ("write", "create"):
-            self._connection = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
-            # A write-ahead log needs shared memory, which network file systems do not give.
-            self._connection.execute("PRAGMA journal_mode = TRUNCATE")
-        else:
-            # A copy is one consistent moment, and never makes a running job wait for long.
-            self._connection = sqlite3.connect(":memory:", check_same_thread=False)
-            if self.path.exists():
-                # Not `mode=ro`: after kill -9, the first reader has to roll the journal back.
-                uri = f"{self.path.resolve().as_uri()}?mode=rw"
-                with closing(sqlite3.connect(uri, uri=True, timeout=60)) as stored:
-                    stored.backup(self._connection)
-        self._migrate(self._connection)
-
-    def _migrate(self, connection: sqlite3.Connection) -> None:
-        [(application,)] = self.rows("PRAGMA application_id")
-        [(found,)] = self.rows("PRAGMA user_version")
-        if application != _APPLICATION_ID and self.rows("SELECT 1 FROM sqlite_master"):
-            raise StouError(f"{self.path} is some other program's database. Check the path.")
-        if found > FORMAT:
-            raise StouError(
-                f"{self.path} has format {found}, from a newer stou; this one reads up to format "
-                f"{FORMAT}. Upgrade stou. The run is untouched."
-            )
-        if (verdict := self.rows("PRAGMA quick_check(1)")[0][0]) != "ok":
-            raise self.damaged(" ".join(verdict.split()))
-        for version, script in enumerate(_MIGRATIONS[found:], found + 1):
-            connection.executescript(
-                f"BEGIN; {script}; PRAGMA application_id = {_APPLICATION_ID};"
-                f"PRAGMA user_version = {version}; COMMIT"
-            )
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            name = getattr(error, "sqlite_errorname", "")
-            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                raise self.damaged(error) from None
-            raise StouError(
-                f"Cannot use {self.path} ({error}). Check that the disk has room and the folder "
-                "is writable, then run the same command again; stored calls are kept."
-            ) from None

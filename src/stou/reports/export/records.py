@@ -10,10 +10,10 @@ from stou.protocol.rules import Outcome
 from stou.protocol.verdicts import POINTS
 from stou.release.instance import Key
 from stou.runner.importing_rows import ANSWER_KEYS, MISSING, SKIPPED
-from stou.runner.transcribing import as_heard
 from stou.scores.departures import APPROXIMATE
 from stou.scores.results import Result, load_results, score_rows
 from stou.scores.summary import Summary
+from stou.store.cases import as_heard
 from stou.store.records import Item, Revision, Setup
 from stou.store.speech import speech_path
 from stou.store.store import Store

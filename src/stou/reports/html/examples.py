@@ -12,8 +12,8 @@ from stou.reports.findings import LABEL_NAMES, title
 from stou.reports.html.media import Shelf
 from stou.reports.run_view import RunView
 from stou.reports.wording import REASONS
-from stou.runner.transcribing import as_heard
 from stou.scores.results import Result
+from stou.store.cases import as_heard
 from stou.store.store import Store
 from stou.taxonomy import Task
 

@@ -1,0 +1,89 @@
+"""People's labels of a run's answers, and the sample that they are drawn from.
+
+They have a file of their own, so that people can label while a run holds the store's lock.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from stou.store.database import LABELS_FILE
+from stou.store.sqlite_file import SqliteFile
+from stou.store.tables import now
+from stou.taxonomy import Dimension
+
+_APPLICATION_ID = 0x53544F4C  # "STOL"
+
+# A released entry is never edited. Rows of `labels` are only ever added, so no answer is lost to
+# an undo or to a spreadsheet: the last row counts, and a null value withdraws.
+_MIGRATIONS = [
+    """
+    CREATE TABLE sample (one INTEGER PRIMARY KEY CHECK (one = 1), seed TEXT NOT NULL,
+        size INTEGER NOT NULL);
+    CREATE TABLE labels (
+        number INTEGER PRIMARY KEY, question TEXT NOT NULL, dimension TEXT NOT NULL,
+        reviewer TEXT NOT NULL, value INTEGER, created TEXT NOT NULL);
+    """,
+]
+
+Votes = dict[str, int]
+"""Each reviewer's value."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    seed: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Label:
+    question: str
+    """A hash of what the reviewer was shown: it outlives a new judge, but not a new answer."""
+    dimension: Dimension
+    reviewer: str
+    value: int | None
+
+
+class Labels:
+    def __init__(self, folder: Path, *, writing: bool = False) -> None:
+        self._db = SqliteFile(folder / LABELS_FILE, _APPLICATION_ID, _MIGRATIONS)
+        self._db.connect(writing=writing)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._db.close()
+
+    def sample(self) -> Sample | None:
+        rows = self._db.rows("SELECT seed, size FROM sample")
+        return Sample(int(rows[0][0]), rows[0][1]) if rows else None
+
+    def put_sample(self, sample: Sample) -> None:
+        self._db.rows("REPLACE INTO sample VALUES (1, ?, ?)", str(sample.seed), sample.size)
+        self._db.commit()
+
+    def put(self, labels: Iterable[Label]) -> None:
+        """All or none."""
+        rows = [(x.question, x.dimension.value, x.reviewer, x.value, now()) for x in labels]
+        self._db.many("INSERT INTO labels VALUES (NULL, ?, ?, ?, ?, ?)", rows)
+        self._db.commit()
+
+    def current(self) -> list[Label]:
+        """The labels that stand, oldest first."""
+        rows = self._db.rows(
+            "SELECT question, dimension, reviewer, value FROM labels WHERE value IS NOT NULL AND "
+            "number IN (SELECT max(number) FROM labels GROUP BY question, dimension, reviewer) "
+            "ORDER BY number"
+        )
+        return [Label(question, Dimension(name), *rest) for question, name, *rest in rows]
+
+    def votes(self) -> dict[tuple[str, Dimension], Votes]:
+        found: dict[tuple[str, Dimension], Votes] = defaultdict(dict)
+        for label in self.current():
+            assert label.value is not None
+            found[label.question, label.dimension][label.reviewer] = label.value
+        return dict(found)
