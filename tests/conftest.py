@@ -17,12 +17,19 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """For fixtures that outlive a test, which would otherwise write to the user's cache."""
+    os.environ["STOU_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch):
+def isolated(monkeypatch, tmp_path_factory):
     """No test may find a real key or server in the environment, or wait out a real backoff."""
     for name in list(os.environ):
         if name.startswith(("OPENAI_", "STOU_", "GEMINI_", "GOOGLE_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("STOU_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setattr("stou.secrets._known", set())
     monkeypatch.setattr("stou.models.retries.FIRST_WAIT_S", 0.001)
 

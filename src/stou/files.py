@@ -117,6 +117,14 @@ def write_file(path: Path, content: str | bytes) -> None:
         ) from None
 
 
+def cache_folder() -> Path:
+    """Where results that outlive a run are kept: `STOU_CACHE_DIR`, or the user's cache."""
+    from platformdirs import user_cache_path
+
+    chosen = os.environ.get("STOU_CACHE_DIR")
+    return Path(chosen).expanduser() if chosen else user_cache_path("stou", appauthor=False)
+
+
 def to_json(value: object) -> str:
     # ASCII only, so that no terminal's or pipe's encoding can alter it.
     return json.dumps(value, indent=2) + "\n"
