@@ -13,6 +13,11 @@ from stou.models.interface import FatalError
 
 _Result = TypeVar("_Result")
 
+_NO_MEMORY = re.compile(
+    r"out ?of ?memory|(can't|cannot|failed to) allocate|not enough memory|bad.alloc|alloc_failed",
+    re.IGNORECASE,
+)
+
 
 def pick_device(wanted: str) -> str:
     import torch
@@ -36,6 +41,8 @@ def pick_dtype(device: str) -> Any:
 
 def release_memory(device: str) -> None:
     """Hands a freed model's memory back, for the next model or another process."""
+    if device == "cpu":
+        return
     import torch
 
     if device.startswith("cuda"):
@@ -44,13 +51,19 @@ def release_memory(device: str) -> None:
         torch.mps.empty_cache()
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has a type for it: torch on other devices, and ONNX Runtime, just say so."""
+    said = f"{type(error).__name__} {error}"
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(said))
+
+
 async def on_device(device: str, work: Callable[[], _Result]) -> _Result:
     """Two models computing at once on one device only slow each other down, so they queue."""
-    return await asyncio.get_running_loop().run_in_executor(_thread(device), work)
+    return await asyncio.get_running_loop().run_in_executor(device_thread(device), work)
 
 
 @cache
-def _thread(device: str) -> ThreadPoolExecutor:
+def device_thread(device: str) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, thread_name_prefix=f"stou-{device}")
 
 
