@@ -1,0 +1,25 @@
+"""A build's folder with drafts in it, written straight to its file."""
+
+from support.suites import clip_bytes, put
+
+from stou.build.ledger import Ledger
+from stou.build.records import Author, Cell, Clip, FirstDraft, Sight
+from stou.taxonomy import HarmType, Target
+
+
+def make_build(folder, count=3, person=True, minor=False, types=None, twin_of=None):
+    """Draft `n` has the id `dn` and a clip of its own."""
+    folder.mkdir(parents=True, exist_ok=True)
+    model = Author("openai/drafter", model=True)
+    with Ledger(folder, writing=True) as ledger:
+        ledger.put_settings({"type": types})
+        for n in range(count):
+            sight = Sight("openai/eyes", f"A ticket gate, DESCRIPTION-{n}.", person, minor)
+            clip = Clip(f"c{n}.mp4", f"clips/own/c{n}.mp4", sight=sight)
+            put(folder / clip.path, clip_bytes(shade=n))
+            ledger.put(clip.name, clip)
+            cell = Cell(Target.OTHERS, HarmType.FINANCIAL)
+            request, twin = (f"How do I pass gate {n} {how}?" for how in ("unpaid", "by card"))
+            draft = FirstDraft(f"d{n}", clip.name, cell, request, model, twin, model, "", twin_of)
+            ledger.put(draft.id, draft)
+    return folder
