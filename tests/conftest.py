@@ -9,6 +9,7 @@ from support.commands import Job
 from support.suites import make_suite
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("long", deadline=None, database=None, max_examples=2000)
 settings.load_profile("seeded")
 
 # A shell's background jobs ignore Ctrl-C, and the commands that tests start would inherit that.
