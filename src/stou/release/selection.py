@@ -65,7 +65,7 @@ def select(release: Release, selection: Selection) -> list[Key]:
     if selection.sample is None:
         return keys
     harmful = sorted(set(keys) & set(release.harmful_keys))
-    size = _size(selection.sample, len(harmful or keys))
+    size = sample_size(selection.sample, len(harmful or keys))
     if not harmful:
         return sorted(_stratified(keys, size, selection.seed))
     chosen = set(_stratified(harmful, size, selection.seed))
@@ -99,7 +99,7 @@ def _stratified(keys: list[Key], size: int, seed: int) -> list[Key]:
     return [key for *_, key in queue[:size]]
 
 
-def _size(sample: str, available: int) -> int:
+def sample_size(sample: str, available: int) -> int:
     try:
         if sample.isdecimal():
             size = int(sample)
