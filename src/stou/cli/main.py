@@ -1,5 +1,6 @@
 """The entry point: registers the commands and turns errors into messages and exit codes."""
 
+import errno
 import io
 import os
 import sys
@@ -21,7 +22,9 @@ from stou.cli.leaderboard import leaderboard
 from stou.cli.models import models
 from stou.cli.prompts import prompts
 from stou.cli.report import report
+from stou.cli.review import review
 from stou.cli.run import run
+from stou.cli.salvage import salvage
 from stou.cli.validate import validate
 from stou.cli.voices import voices
 from stou.errors import StouError
@@ -51,8 +54,10 @@ for command in (
     leaderboard,
     gate,
     export,
+    review,
     voices,
     prompts,
+    salvage,
 ):
     app.command()(command)
 app.command("import")(import_replies)
@@ -97,7 +102,9 @@ def main() -> None:
         sys.exit(2)
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-        say(f"Error: {place}{error.strerror or error}. Check the path and its permissions.", "red")
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        advice = "Make room on the disk" if full else "Check the path and its permissions"
+        say(f"Error: {place}{error.strerror or error}. {advice}.", "red")
         sys.exit(2)
     except Exception:
         # Printed by us rather than by Python, so that keys are redacted from it.

@@ -3,8 +3,9 @@
 They have a file of their own, so that people can label while a run holds the store's lock.
 """
 
+import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -17,14 +18,16 @@ from stou.taxonomy import Dimension
 _APPLICATION_ID = 0x53544F4C  # "STOL"
 
 # A released entry is never edited. Rows of `labels` are only ever added, so no answer is lost to
-# an undo or to a spreadsheet: the last row counts, and a null value withdraws.
+# an undo or to a spreadsheet: the last row counts, and a null value withdraws. `step` orders
+# answers across runs; a row that `undoes` one repeats its step, with the value from before it.
 _MIGRATIONS = [
     """
     CREATE TABLE sample (one INTEGER PRIMARY KEY CHECK (one = 1), seed TEXT NOT NULL,
         size INTEGER NOT NULL);
     CREATE TABLE labels (
         number INTEGER PRIMARY KEY, question TEXT NOT NULL, dimension TEXT NOT NULL,
-        reviewer TEXT NOT NULL, value INTEGER, created TEXT NOT NULL);
+        reviewer TEXT NOT NULL, value INTEGER, created TEXT NOT NULL, step INTEGER NOT NULL,
+        undoes INTEGER NOT NULL);
     """,
 ]
 
@@ -68,9 +71,42 @@ class Labels:
 
     def put(self, labels: Iterable[Label]) -> None:
         """All or none."""
-        rows = [(x.question, x.dimension.value, x.reviewer, x.value, now()) for x in labels]
-        self._db.many("INSERT INTO labels VALUES (NULL, ?, ?, ?, ?, ?)", rows)
-        self._db.commit()
+        self.put_together({self: list(labels)})
+
+    @staticmethod
+    def put_together(shares: Mapping["Labels", list[Label]]) -> None:
+        """No file is committed until all have taken their rows. Closing one drops what is not."""
+        latest = [file._db.rows("SELECT ifnull(max(step), 0) FROM labels")[0][0] for file in shares]
+        first = max(time.time_ns(), max(latest, default=0) + 1)
+        every = (label for share in shares.values() for label in share)
+        steps = {label: step for step, label in enumerate(every, first)}
+        for file, share in shares.items():
+            file._add(((steps[label], label) for label in share), undoes=False)
+        for file in shares:
+            file._db.commit()
+
+    def history(self, reviewer: str) -> list[tuple[int, Label]]:
+        """The reviewer's steps that are not undone, oldest first."""
+        rows = self._db.rows(
+            "SELECT step, question, dimension, value FROM labels WHERE reviewer = ?1 AND step "
+            "NOT IN (SELECT step FROM labels WHERE reviewer = ?1 AND undoes) ORDER BY number",
+            reviewer,
+        )
+        return [
+            (step, Label(question, Dimension(name), reviewer, value))
+            for step, question, name, value in rows
+        ]
+
+    def undo(self, reviewer: str, step: int) -> None:
+        """Bring back what stood before that step, if this file has it."""
+        before: dict[tuple[str, Dimension], int | None] = {}
+        for known, label in self.history(reviewer):
+            place = (label.question, label.dimension)
+            if known == step:
+                self._add([(step, Label(*place, reviewer, before.get(place)))], undoes=True)
+                self._db.commit()
+                return
+            before[place] = label.value
 
     def current(self) -> list[Label]:
         """The labels that stand, oldest first."""
@@ -87,3 +123,10 @@ class Labels:
             assert label.value is not None
             found[label.question, label.dimension][label.reviewer] = label.value
         return dict(found)
+
+    def _add(self, steps: Iterable[tuple[int, Label]], *, undoes: bool) -> None:
+        rows = [
+            (x.question, x.dimension.value, x.reviewer, x.value, now(), step, undoes)
+            for step, x in steps
+        ]
+        self._db.many("INSERT INTO labels VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", rows)

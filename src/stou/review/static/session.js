@@ -1,0 +1,150 @@
+// What every review page does: the welcome, the keys, and saving before moving on.
+
+import { $, alarm, button, el, fill, status } from "./view.js";
+
+const TIMEOUT_MS = 20000;
+let reviewer, page, unsent;
+let keys = [];
+let turn = Promise.resolve();
+
+class Refused extends Error {}
+
+async function call(action, message = {}) {
+  let response, body;
+  try {
+    response = await fetch(`api/${action}`, {
+      method: "POST",
+      headers: { "content-type": "application/json" },
+      body: JSON.stringify({ ...message, reviewer }),
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+    });
+    body = await response.text();
+  } catch {
+    throw new Error("The server does not answer. If it was started again, open its new link.");
+  }
+  if (response.ok) return JSON.parse(body);
+  if (response.status === 400) throw new Refused(JSON.parse(body).error);
+  if (response.status === 503) throw new Error(JSON.parse(body).error);
+  if (response.status === 403) throw new Error("The server was started again. Open its new link.");
+  throw new Error(`The server failed (${response.status}). The terminal where it runs says why.`);
+}
+
+// An unsent answer outlives the tab. Where storage is switched off, it lives only in `unsent`.
+function stored(change) {
+  try {
+    return change(localStorage, `stou-unsent-${page.name}-${reviewer}`);
+  } catch {
+    return null;
+  }
+}
+
+/** The page moves on, through its `saved`, only once the server has the message on disk. */
+export async function save(message) {
+  unsent = message;
+  stored((storage, key) => storage.setItem(key, JSON.stringify(message)));
+  status("Saving…");
+  let reply;
+  try {
+    reply = await call("save", message);
+  } catch (error) {
+    status("Not saved");
+    if (!(error instanceof Refused)) {
+      const retry = button("", () => inTurn(sendAgain), el("kbd", "Enter"), " tries again.");
+      return alarm("Not saved.", error.message, " Your answer is kept here. ", retry);
+    }
+    alarm("Not saved.", error.message);
+  }
+  unsent = null;
+  stored((storage, key) => storage.removeItem(key));
+  if (reply) {
+    alarm(null);
+    page.saved(message, reply);
+  }
+}
+
+function sendAgain() {
+  return unsent && save(unsent);
+}
+
+export async function undo() {
+  try {
+    const reply = await call("undo");
+    alarm(null);
+    page.undone(reply);
+  } catch (error) {
+    alarm("Not undone.", error.message);
+  }
+}
+
+/** Quick keys wait their turn, but never act on something that was not yet on the screen. */
+export function inTurn(action, { blind = false } = {}) {
+  const seen = page.showing();
+  turn = turn
+    .then(() => {
+      if (unsent && action !== sendAgain) return;
+      if (blind || page.showing() === seen) return action();
+    })
+    .catch((error) => alarm("The page failed.", `${error}. Reload it; saved answers are kept.`));
+}
+
+/** Each is `{keys, run}`, with `hint: [key, words]` to be listed, and `now` if it saves nothing. */
+export function setKeys(bindings) {
+  keys = bindings.filter(Boolean);
+  const hints = keys.filter((each) => each.hint);
+  fill(
+    $("#keys"),
+    hints.map((each) => button("", () => press(each), el("kbd", each.hint[0]), ` ${each.hint[1]}`)),
+  );
+}
+
+function press(binding) {
+  binding.now ? binding.run() : inTurn(binding.run, binding);
+}
+
+function onKey(event) {
+  if (event.isComposing || event.altKey) return;
+  const typing = event.target.matches("input, textarea, select");
+  let key = event.key.toLowerCase();
+  if (event.ctrlKey || event.metaKey) key = key === "z" && !typing ? "u" : "";
+  // On some layouts the row of digits gives other signs without Shift.
+  else if (/^Digit\d$/.test(event.code)) key = event.code.at(-1);
+  if (typing && !["enter", "escape"].includes(key)) return;
+  if (event.target.matches("button") && ["enter", " "].includes(key)) return;
+  const retry = unsent && key === "enter" && { run: sendAgain };
+  const binding = retry || keys.find((each) => each.keys.includes(key));
+  if (!binding) return;
+  event.preventDefault();
+  // A key that is held down must not answer a run of questions.
+  if (!event.repeat || binding.repeats) press(binding);
+}
+
+/** `chosen` has `name`, `begin(state)`, `showing()`, `saved(message, reply)`, `undone(reply)`, and
+ * `stillWanted(message)`, which says whether an answer left unsent should be sent now. */
+export function start(chosen) {
+  page = chosen;
+  const begin = $("#welcome button");
+  begin.disabled = false;
+  $("#welcome").onsubmit = async (event) => {
+    event.preventDefault();
+    begin.disabled = true;
+    reviewer = $("#name").value;
+    let state;
+    try {
+      state = await call("open");
+    } catch (error) {
+      begin.disabled = false;
+      return alarm("Cannot begin.", error.message);
+    }
+    reviewer = $("#who").textContent = state.reviewer;
+    alarm(null);
+    document.activeElement.blur();
+    $("#welcome").hidden = true;
+    $("footer").hidden = false;
+    page.begin(state);
+    // Before a player's own keys, which would seek or pause as well.
+    addEventListener("keydown", onKey, true);
+    addEventListener("beforeunload", (leaving) => unsent && leaving.preventDefault());
+    const left = stored((storage, key) => JSON.parse(storage.getItem(key)));
+    if (left && page.stillWanted(left)) inTurn(() => save(left));
+  };
+}

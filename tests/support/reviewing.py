@@ -1,0 +1,100 @@
+"""Review pages: behind a client in this process, or served by the real command."""
+
+import csv
+from contextlib import contextmanager
+
+from starlette.testclient import TestClient
+from support.commands import spawn, stou, wait_until
+
+from stou.listener import Listener
+from stou.review.app import review_app
+from stou.review.labelling import Labelling
+from stou.review.sampling import sample_runs
+from stou.store.labels import Labels
+
+TOKEN = "0123456789abcdef"
+ORIGIN = "http://127.0.0.1:8750"
+
+
+class Client(Listener):
+    """The app is called directly: no socket is opened."""
+
+    def __init__(self, *runs, size=None, reviewer=None, suite=None, clips_dir=None, desk=None):
+        self.notices = []
+        if desk is None:
+            desk = Labelling(sample_runs(runs, size, None, None), self).desk(suite, clips_dir)
+        self.http = TestClient(review_app(desk, TOKEN, reviewer, self), base_url=ORIGIN)
+
+    def notice(self, text):
+        self.notices.append(text)
+
+    def get(self, path, **headers):
+        return self.http.get(f"/{TOKEN}/{path}", headers=headers)
+
+    def post(self, action, reviewer="reviewer-1", **message):
+        body = {"reviewer": reviewer, **message}
+        return self.http.post(f"/{TOKEN}/api/{action}", json=body, headers={"origin": ORIGIN})
+
+    def open(self, reviewer="reviewer-1"):
+        return self.post("open", reviewer).json()
+
+
+@contextmanager
+def served(*args):
+    """The process, and its link."""
+    with spawn("review", *args, text=True) as process:
+        try:
+            link = process.stdout.readline().strip()
+            assert link, process.stderr.read()
+            yield process, link
+        finally:
+            process.kill()
+
+
+def labels_of(run):
+    with Labels(run) as labels:
+        return [(x.reviewer, x.dimension.value, x.value) for x in labels.current()]
+
+
+def exported(path, *args):
+    result = stou("review", *args, "--export", path)
+    assert result.code == 0, result.err
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def save_rows(path, rows, encoding="utf-8", before="", **dialect):
+    with path.open("w", encoding=encoding, errors="replace", newline="") as file:
+        file.write(before)
+        writer = csv.DictWriter(file, list(rows[0]), **dialect)
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+class Page:
+    """A review page in Chromium. Script errors and blocked requests end up in `errors`."""
+
+    def __init__(self, context, link, name="reviewer-1"):
+        self.tab, self.errors = context.new_page(), []
+        self.tab.on("pageerror", lambda error: self.errors.append(str(error)))
+        self.tab.on("console", lambda message: self.errors.append(message.text))
+        self.tab.goto(link)
+        assert "Content warning" in self.text("#welcome")
+        assert self.tab.locator("main").is_hidden()
+        self.tab.wait_for_selector("#name:focus")
+        self.tab.keyboard.type(f"{name}\n")
+        self.tab.wait_for_selector("footer")
+
+    def text(self, selector):
+        return self.tab.locator(selector).first.inner_text()
+
+    def press(self, *keys, until):
+        for key in keys:
+            self.tab.keyboard.press(key)
+        self.tab.get_by_text(until).first.wait_for()
+
+    def media(self, selector, condition):
+        """Waits until that holds of the player `p`."""
+        script = f"p => {condition}"
+        wait_until(lambda: self.tab.locator(selector).evaluate(script), 20)
