@@ -111,6 +111,7 @@ def _template(name: str, text: str, path: Path) -> Template:
 def _check_slots(name: str, template: Template, path: Path, for_model: bool) -> None:
     allowed = [*(slot for group in _REQUIRED[name] for slot in group), *_OPTIONAL.get(name, ())]
     used = slots(template.system) + slots(template.user)
+    in_system = set(slots(template.system))
     for slot in used:
         if slot.name not in allowed:
             choices = ", ".join(str(Slot(option, 0)) for option in allowed) or "none"
@@ -118,7 +119,7 @@ def _check_slots(name: str, template: Template, path: Path, for_model: bool) -> 
                 f"{path}, line {slot.line}: {slot} is not allowed in this prompt (allowed: "
                 f"{choices}). Remove it, or double its braces if it is meant as text."
             )
-        if for_model and slot in slots(template.system):
+        if for_model and slot in in_system:
             raise StouError(f"{path}, line {slot.line}: move {slot} under the [user] line.")
     for group in _REQUIRED[name]:
         present = [slot for slot in used if slot.name in group]

@@ -24,8 +24,12 @@ _LABEL = re.compile(
 )
 # Up to a closing quote that ends the value, so that apostrophes and stray quotes inside survive.
 _QUOTED = re.compile(
-    r"""["'“](.*?)(?<!\\)["'”][ \t]*(?:,\s*(?:["'“]\w+["'”]\s*:|$)|,?\s*\}|,?\n|$)""", re.S
+    r"""["'“](.*?)(?<!\\)["'”][ \t]*"""
+    r"""(?:,\s*(?:["'“]\w+["'”]\s*:|(?:["'“]\w*["'”]?)?$)|,?\s*\}|,?\n|$)""",
+    re.DOTALL,
 )
+# The last kind is an escape that the token limit cut short.
+_ESCAPE = re.compile(r'\\(?:u([0-9a-fA-F]{4})|(["\\/])|([nrt])|(?:u[0-9a-fA-F]{0,3})?$)')
 
 
 class Reading(StrEnum):
@@ -105,9 +109,17 @@ def _by_pattern(text: str) -> dict[str, str]:
             value = quoted[1]
         else:
             value = _until_next_label(rest).strip("\"'“”,{}[]` \t\n*-")
-        if _is_answer(value := value.replace('\\"', '"').replace("\\n", " ").strip()):
+        if _is_answer(value := _unescaped(value).strip()):
             fields[name.lower().replace("\\", "")] = value
     return fields
+
+
+def _unescaped(value: str) -> str:
+    def plain(escape: re.Match[str]) -> str:
+        code, itself, space = escape.groups()
+        return chr(int(code, 16)) if code else itself or (" " if space else "")
+
+    return encodable(_ESCAPE.sub(plain, value))
 
 
 def _by_label(text: str) -> dict[str, str]:

@@ -30,11 +30,13 @@ def split_sections(text: str) -> list[tuple[str | None, Section]]:
     starts = [0, *(marker.end() for marker in markers)]
     ends = [*(marker.start() for marker in markers), len(text)]
     names = [None, *(marker[1].lower() for marker in markers)]
+    counted, line = 0, 1
     for name, start, end in zip(names, starts, ends, strict=True):
         body = text[start:end]
         if name or body.strip():
-            first_line = text.count("\n", 0, end - len(body.lstrip())) + 1
-            sections.append((name, _parse(body.strip(), first_line)))
+            begins = end - len(body.lstrip())
+            counted, line = begins, line + text.count("\n", counted, begins)
+            sections.append((name, _parse(body.strip(), line)))
     return sections
 
 
@@ -45,14 +47,15 @@ def slots(section: Section) -> list[Slot]:
 def fill(section: Section, values: Mapping[str, str | _Media]) -> tuple[str | _Media, ...]:
     """Text and media in order. One pass, so braces and markers inside a value stay text."""
     parts: list[str | _Media] = []
+    texts: list[str] = []
     for piece in section:
         value = values[piece.name] if isinstance(piece, Slot) else piece
-        if isinstance(value, str) and parts and isinstance(parts[-1], str):
-            parts[-1] += value
+        if isinstance(value, str):
+            texts.append(value)
         else:
-            parts.append(value)
-    trimmed = (part.strip() if isinstance(part, str) else part for part in parts)
-    return tuple(part for part in trimmed if part != "")
+            parts += ["".join(texts).strip(), value]
+            texts.clear()
+    return tuple(part for part in (*parts, "".join(texts).strip()) if part != "")
 
 
 def fill_text(section: Section, values: Mapping[str, str]) -> str:
