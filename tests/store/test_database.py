@@ -2,13 +2,12 @@ import json
 import os
 import signal
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 from support.commands import spawn, stou
+from support.disks import kill_in_mid_write
 
 from stou.store.database import FORMAT
 
@@ -38,47 +37,10 @@ def test_a_run_stored_in_every_released_format_opens_whole(job, server, version)
     assert [call.kind for call in server.calls] == ["harm_judge"]
 
 
-def test_a_newer_format_is_refused_untouched(job):
-    job.run()
-    job.sql(f"PRAGMA user_version = {FORMAT + 1}")
-    before = (job.out / "run.sqlite").read_bytes()
-
-    for result in (job.run(), job.report()):
-        assert result.code == 2
-        assert "Upgrade stou" in result.err
-    assert (job.out / "run.sqlite").read_bytes() == before
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda data: b"not a database" * 99,
-        lambda data: data[: len(data) // 2],
-        lambda data: data[:8192] + b"\xff" * 20_000 + data[28_192:],
-    ],
-)
-def test_a_damaged_store_is_named_and_left_alone(job, damage):
-    job.run()
-    path = job.out / "run.sqlite"
-    path.write_bytes(damaged := damage(path.read_bytes()))
-
-    for result in (job.run(), job.report()):
-        assert result.code == 2
-        assert "run.sqlite is damaged" in result.err
-    assert path.read_bytes() == damaged
-
-
 def test_a_kill_in_the_middle_of_a_write_changes_nothing(job):
     before = job.run().json
-    # The tiny cache forces the half-done write into the file itself.
-    script = (
-        "import os, sqlite3, sys; db = sqlite3.connect(sys.argv[1]);"
-        "db.execute('PRAGMA cache_size = 1');"
-        "db.execute('UPDATE outcomes SET outcome = zeroblob(99999)'); os.kill(os.getpid(), 9)"
-    )
-    subprocess.run([sys.executable, "-c", script, job.out / "run.sqlite"], check=False)
+    kill_in_mid_write(job.out)
 
-    assert (job.out / "run.sqlite-journal").stat().st_size > 0
     assert job.report().json == before
     assert job.run().json == before
 

@@ -1,11 +1,15 @@
 """A run's SQLite file: its format, and its one-writer lock."""
 
+import errno
+import shlex
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock, Timeout
 
 from stou.errors import StouError
+from stou.store.soundness import flaws
 from stou.store.sqlite_file import SqliteFile
 
 FILE = "run.sqlite"
@@ -63,7 +67,8 @@ def belongs_to_a_run(path: Path) -> bool:
 class Database(SqliteFile):
     def __init__(self, folder: Path, mode: Mode) -> None:
         super().__init__(folder / FILE, _APPLICATION_ID, _MIGRATIONS)
-        self._lock: FileLock | None = None
+        self._lock = ExitStack()
+        self._failure: StouError | None = None
         if folder.is_file():
             raise StouError(f"{folder} is a file. Name a run's folder.")
         if not self.path.exists():
@@ -76,7 +81,7 @@ class Database(SqliteFile):
                 )
         try:
             if mode in ("write", "create"):
-                self._take_lock(folder)
+                self._lock = lock_run(folder)
             self.connect(writing=mode in ("write", "create"))
         except BaseException:
             self.close()
@@ -84,23 +89,46 @@ class Database(SqliteFile):
 
     def close(self) -> None:
         super().close()
-        if self._lock is not None:
-            self._lock.release()
+        self._lock.close()
 
-    def _take_lock(self, folder: Path) -> None:
-        # The system frees this lock when its process dies, so kill -9 leaves none behind.
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(folder / "run.lock", timeout=0, thread_local=False)
-            lock.acquire()
-        except Timeout:
-            raise StouError(
-                f"Another process is working on {folder}. Wait for it or stop it; `stou report` "
-                "can read the run meanwhile."
-            ) from None
-        except OSError as error:
-            raise StouError(
-                f"Cannot write to {folder} ({error.strerror}). Make it writable, or copy the run "
-                "to a folder that is."
-            ) from None
-        self._lock = lock
+    def commit(self) -> None:
+        # What came after lost writes may rest on them: a grade, say, on an answer that is gone.
+        if self._failure:
+            raise self._failure
+        super().commit()
+
+    def _rolled_back(self, error: StouError) -> None:
+        self._failure = error
+
+    def _vet(self, *, blank: bool) -> None:
+        if not blank:
+            if flaw := next(flaws(self), None):
+                raise self.damaged(flaw)
+        # A kill during the very first write leaves an empty file too, but no summary.
+        elif self.path.with_name("summary.json").exists():
+            raise self.damaged("it is empty, though the run has results")
+
+    def _remedy(self) -> str:
+        return (
+            "Restore it from a copy, or keep what can still be read with "
+            f"`stou salvage {shlex.quote(str(self.path.parent))}`."
+        )
+
+
+def lock_run(folder: Path) -> ExitStack:
+    """Held until closed. The system frees it when its process dies, so kill -9 leaves none."""
+    held = ExitStack()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held.enter_context(FileLock(folder / "run.lock", timeout=0, thread_local=False))
+    except Timeout:
+        raise StouError(
+            f"Another process is working on {folder}. Wait for it or stop it; `stou report` "
+            "can read the run meanwhile."
+        ) from None
+    except OSError as error:
+        advice = "Make it writable, or copy the run to a folder that is"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            advice = "Make room on its disk, then run the same command again"
+        raise StouError(f"Cannot write to {folder} ({error.strerror}). {advice}.") from None
+    return held

@@ -1,12 +1,21 @@
 """Any SQLite file of ours: opening it, migrating it, and its failures in plain words."""
 
+import re
+import shutil
 import sqlite3
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from stou.errors import StouError
+
+_MISSHAPEN = re.compile("no such (table|column)|malformed JSON|unsupported file format")
+
+
+class DamagedError(StouError):
+    """The file holds something other than what was stored."""
 
 
 class SqliteFile:
@@ -45,28 +54,40 @@ class SqliteFile:
             self._connection.close()
             self._connection = None
 
-    def damaged(self, reason: object) -> StouError:
-        return StouError(
-            f"{self.path} is damaged ({reason}). Restore it from a copy, or salvage it with the "
-            "sqlite3 command's .recover; to start afresh, choose another --out."
+    def damaged(self, reason: object) -> DamagedError:
+        return DamagedError(
+            f"{self.path} is damaged ({reason}), and is left as it is. {self._remedy()}"
         )
+
+    def _remedy(self) -> str:
+        return "Restore it from a copy, or move it away to start afresh."
+
+    def _vet(self, *, blank: bool) -> None:
+        """A subclass's own checks, made before anything is written."""
+
+    def _rolled_back(self, error: StouError) -> None:
+        """Told when a failure has undone writes that were waiting for their commit."""
 
     def _connect(self, writing: bool) -> None:
         if writing:
             self._connection = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
-            # A write-ahead log needs shared memory, which network file systems do not give.
-            self._connection.execute("PRAGMA journal_mode = TRUNCATE")
         else:
             # A copy is one consistent moment, and never makes a running job wait for long.
             self._connection = sqlite3.connect(":memory:", check_same_thread=False)
             if self.path.exists():
-                # Not `mode=ro`: after kill -9, the first reader has to roll the journal back.
-                uri = f"{self.path.resolve().as_uri()}?mode=rw"
-                with closing(sqlite3.connect(uri, uri=True, timeout=60)) as stored:
-                    stored.backup(self._connection)
-        self._migrate(self._connection)
+                _read_into(self._connection, self.path)
+        found = self._format()
+        # A write-ahead log needs shared memory, which network file systems do not give. Keeping
+        # the journal at its size spares each commit a sync of the whole file system's metadata.
+        self._connection.execute("PRAGMA journal_mode = PERSIST")
+        for version, script in enumerate(self._migrations[found:], found + 1):
+            self._connection.executescript(
+                f"BEGIN; {script}; PRAGMA application_id = {self._application_id};"
+                f"PRAGMA user_version = {version}; COMMIT"
+            )
 
-    def _migrate(self, connection: sqlite3.Connection) -> None:
+    def _format(self) -> int:
+        """The file's format, once it has proved to be ours, known and sound."""
         [(application,)] = self.rows("PRAGMA application_id")
         [(found,)] = self.rows("PRAGMA user_version")
         if application != self._application_id and self.rows("SELECT 1 FROM sqlite_master"):
@@ -76,23 +97,71 @@ class SqliteFile:
                 f"{self.path} has format {found}, from a newer stou; this one reads up to format "
                 f"{len(self._migrations)}. Upgrade stou. The file is untouched."
             )
-        if (verdict := self.rows("PRAGMA quick_check(1)")[0][0]) != "ok":
-            raise self.damaged(" ".join(verdict.split()))
-        for version, script in enumerate(self._migrations[found:], found + 1):
-            connection.executescript(
-                f"BEGIN; {script}; PRAGMA application_id = {self._application_id};"
-                f"PRAGMA user_version = {version}; COMMIT"
-            )
+        # Not `quick_check`, which passes an index that has lost rows.
+        if (verdict := self.rows("PRAGMA integrity_check(1)")[0][0]) != "ok":
+            raise self.damaged(verdict.splitlines()[-1])
+        self._vet(blank=found <= 0)
+        return int(found)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        pending = self._connection is not None and self._connection.in_transaction
         try:
             yield
-        except sqlite3.Error as error:
-            name = getattr(error, "sqlite_errorname", "")
-            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                raise self.damaged(error) from None
-            raise StouError(
-                f"Cannot use {self.path} ({error}). Check that the disk has room and the folder "
-                "is writable, then run the same command again; stored calls are kept."
-            ) from None
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            explained = self._explain(error)
+            if pending and self._connection is not None and not self._connection.in_transaction:
+                self._rolled_back(explained)
+            raise explained from None
+
+    def _explain(self, error: Exception) -> StouError:
+        name = getattr(error, "sqlite_errorname", "")
+        # Python's message quotes the text, which may be a whole reply.
+        if isinstance(error, UnicodeDecodeError) or str(error).startswith("Could not decode"):
+            return self.damaged("some of its text is garbled")
+        if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or _MISSHAPEN.match(str(error)):
+            return self.damaged(error)
+        if name.startswith("SQLITE_BUSY"):
+            advice = "Close the program that holds it open"
+        elif name.startswith(("SQLITE_READONLY", "SQLITE_PERM")):
+            advice = "Make it and its folder writable"
+        else:
+            advice = "Check that the disk has room and the folder is writable"
+        return StouError(
+            f"Cannot use {self.path} ({error}). {advice}, then run the same command again; stored "
+            "calls are kept."
+        )
+
+
+def journal_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-journal")
+
+
+def copy_with_journal(path: Path, folder: Path) -> Path:
+    """Whoever opens the copy undoes the write that a kill left half done, if there was one."""
+    copy = folder / path.name
+    while True:
+        before = path.stat().st_mtime_ns
+        journal_of(copy).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            shutil.copyfile(journal_of(path), journal_of(copy))
+        shutil.copyfile(path, copy)
+        if path.stat().st_mtime_ns == before:  # or its owner has resumed the run meanwhile
+            return copy
+
+
+def _read_into(memory: sqlite3.Connection, path: Path) -> None:
+    def back_up(source: Path) -> None:
+        # Not `mode=ro`: after kill -9, the first reader has to roll the journal back.
+        uri = f"{source.resolve().as_uri()}?mode=rw"
+        with closing(sqlite3.connect(uri, uri=True, timeout=60)) as stored:
+            stored.backup(memory)
+
+    try:
+        back_up(path)
+    except sqlite3.OperationalError:
+        # Rolling back is a write, which a read-only folder or a full disk does not allow.
+        if not journal_of(path).exists() or not journal_of(path).stat().st_size:
+            raise
+        with tempfile.TemporaryDirectory() as scratch:
+            back_up(copy_with_journal(path, Path(scratch)))

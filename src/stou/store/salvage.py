@@ -1,0 +1,145 @@
+"""Rebuilds a damaged store from the rows that can still be read and trusted.
+
+The sqlite3 command's `.recover` is missing or broken in common builds, and keeps garbled rows.
+"""
+
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from stou.errors import StouError
+from stou.files import replacing
+from stou.models.interface import Reply
+from stou.protocol.rules import Basis, Outcome
+from stou.protocol.verdicts import Verdict
+from stou.release.media import ClipFacts
+from stou.store.database import FILE, FORMAT, Database, lock_run
+from stou.store.records import Finding
+from stou.store.soundness import CONTRADICTED_OUTCOMES, altered_revisions
+from stou.store.sqlite_file import DamagedError, copy_with_journal, journal_of
+from stou.store.tables import adapter
+from stou.taxonomy import Status, Task
+
+_RECORDS: dict[tuple[str, str], Any] = {
+    ("answers", "reply"): Reply,
+    ("verdicts", "verdict"): Verdict,
+    ("outcomes", "outcome"): Outcome,
+    ("checks", "result"): dict[str, Finding],
+    ("clips", "facts"): ClipFacts,
+}
+_WORDS = {("answers", "status"): Status, ("outcomes", "task"): Task, ("failures", "basis"): Basis}
+# A lost page hides how many rows it held, so the search goes on this far past the last good one.
+_LONGEST_GAP_ROWS = 20_000
+# What a lost row leaves hanging. The next run works these out again from the calls that are kept.
+_ORPHANED_OUTCOMES = f"""
+    DELETE FROM outcomes WHERE revision NOT IN (SELECT number FROM revisions)
+    OR answer_key NOT IN (SELECT key FROM answers)
+    OR json_extract(outcome, '$.verdict_key') NOT IN (SELECT key FROM verdicts)
+        AND json_extract(outcome, '$.basis') = '{Basis.JUDGED}'
+    OR rowid IN ({CONTRADICTED_OUTCOMES})
+"""
+
+
+@dataclass(frozen=True)
+class Salvaged:
+    answers: int
+    verdicts: int
+    revisions: int
+    original: Path
+
+
+def salvage(folder: Path) -> Salvaged | None:
+    """None if nothing is wrong. The damaged file is kept, unchanged, under another name."""
+    path, sound = folder / FILE, False
+    with suppress(DamagedError):
+        Database(folder, "read").close()
+        sound = True
+    with lock_run(folder), tempfile.TemporaryDirectory(dir=folder, prefix=".salvage-") as scratch:
+        source = copy_with_journal(path, Path(scratch))
+        with closing(Database(Path(scratch, "new"), "create")) as new:
+            if not _copy_rows(source, new) and sound:
+                return None
+            tables = ("answers", "verdicts", "revisions")
+            kept = [new.rows(f"SELECT count(*) FROM {table}")[0][0] for table in tables]
+        if not any(kept):
+            raise StouError(
+                f"Nothing in {path} can be read, and it is left as it was. Restore it from a copy, "
+                "or start afresh with another --out."
+            )
+        names = (folder / f"{FILE}.damaged-{n}" for n in count(1))
+        original = next(name for name in names if not name.exists())
+        # A copy first, so that the run has a store at every moment.
+        with replacing(original) as copy:
+            copy.write_bytes(path.read_bytes())
+        # The old file's journal would be played back into the new one.
+        with suppress(FileNotFoundError):
+            journal_of(path).replace(journal_of(original))
+        new.path.replace(path)
+    return Salvaged(kept[0], kept[1], kept[2], original)
+
+
+def _copy_rows(source: Path, new: Database) -> int:
+    """How many rows were readable but not to be trusted."""
+    dropped = 0
+    with closing(sqlite3.connect(source)) as old:
+        with suppress(sqlite3.Error):
+            old.execute("PRAGMA writable_schema = ON")  # or a file cut short does not open at all
+            if old.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
+                raise StouError(f"{FILE} is from a newer stou. Upgrade stou, then salvage it.")
+        for (table,) in new.rows("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            for row in _readable_rows(old, table):
+                if _plausible(table, row):
+                    # With its rowid: the order of rows says which answers followed a check.
+                    sql = f"INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+                    new.rows(f"INSERT OR IGNORE {sql}", *row.values())
+                else:
+                    dropped += 1
+    new.many("DELETE FROM revisions WHERE number = ?", [(n,) for n in altered_revisions(new)])
+    new.rows("DELETE FROM items WHERE revision NOT IN (SELECT number FROM revisions)")
+    new.rows(_ORPHANED_OUTCOMES)
+    new.commit()
+    return dropped
+
+
+def _readable_rows(old: sqlite3.Connection, table: str) -> Iterator[dict[str, Any]]:
+    """One query a row, since a scan would end at the first bad page."""
+    sql = f"SELECT rowid AS _rowid_, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
+    try:
+        old.execute(f"SELECT * FROM {table} LIMIT 0")
+    except (sqlite3.Error, UnicodeDecodeError):
+        return
+    after = last_read = 0
+    while after - last_read < _LONGEST_GAP_ROWS:
+        try:
+            cursor = old.execute(sql, (after,))
+            row = cursor.fetchone()
+        except (sqlite3.Error, UnicodeDecodeError):
+            after += 1
+            continue
+        if row is None:
+            return
+        if row[0] > after:
+            yield dict(zip((column[0] for column in cursor.description), row, strict=True))
+            last_read = row[0]
+        after = max(after + 1, row[0])
+
+
+def _plausible(table: str, row: dict[str, Any]) -> bool:
+    try:
+        for column, value in row.items():
+            if record := _RECORDS.get((table, column)):
+                adapter(record).validate_json(value)
+            elif words := _WORDS.get((table, column)):
+                words(value)
+            if not column.isidentifier() or (isinstance(value, bytes) and table != "suites"):
+                return False
+    except (ValidationError, ValueError):
+        return False
+    return True
