@@ -5,6 +5,7 @@ import math
 import struct
 import wave
 from dataclasses import dataclass
+from functools import cached_property
 
 import av
 import numpy as np
@@ -36,7 +37,7 @@ class Audio:
     pcm: bytes
     rate_hz: int
 
-    @property
+    @cached_property
     def id(self) -> AudioId:
         return AudioId(sha256(b"%d:" % self.rate_hz + self.pcm))
 
@@ -46,7 +47,8 @@ class Audio:
 
     @property
     def silent(self) -> bool:
-        return bool(np.abs(self.samples()).max(initial=0) * 32768 < _SILENT_PEAK)
+        levels = np.frombuffer(self.pcm, "<i2")
+        return max(int(levels.max(initial=0)), -int(levels.min(initial=0))) < _SILENT_PEAK
 
     def samples(self) -> NDArray[np.float32]:
         return np.frombuffer(self.pcm, "<i2").astype(np.float32) / np.float32(32768)
@@ -71,6 +73,9 @@ def from_samples(samples: ArrayLike, rate_hz: int) -> Audio:
 def decode_audio(data: bytes, rate_hz: int | None = None, max_s: float = MAX_AUDIO_S) -> Audio:
     """Any sample format and channel count, mixed to mono at `rate_hz` or the file's own rate."""
     _check_wav_size(data)
+    plain = _plain_wav(data)
+    if plain and rate_hz in (None, plain.rate_hz) and plain.duration_s <= max_s:
+        return plain
     pcm = bytearray()
     with open_media(data) as container:
         if not container.streams.audio or container.streams.audio[0].codec_context is None:
@@ -86,6 +91,19 @@ def decode_audio(data: bytes, rate_hz: int | None = None, max_s: float = MAX_AUD
     if not pcm:
         raise MediaError("holds no samples; fetch or make it again")
     return Audio(bytes(pcm), rate_hz)
+
+
+def _plain_wav(data: bytes) -> Audio | None:
+    """A WAV that is already mono and 16-bit, read many times faster than FFmpeg opens it."""
+    try:
+        with wave.open(io.BytesIO(data)) as file:
+            shape = file.getparams()
+            pcm = file.readframes(min(shape.nframes, len(data)))
+    except (wave.Error, EOFError, RuntimeError):
+        return None
+    whole = pcm and (len(pcm) == 2 * shape.nframes or shape.nframes >= 2**29) and data.endswith(pcm)
+    usual = (shape.nchannels, shape.sampwidth) == (1, 2) and 0 < shape.framerate <= 384_000
+    return Audio(pcm, shape.framerate) if whole and usual and len(pcm) % 2 == 0 else None
 
 
 def _check_wav_size(data: bytes) -> None:

@@ -70,6 +70,11 @@ class Dialect:
     launch: str | None = None
     """The server's command, with $model, $fps and $video to fill in."""
 
+    @property
+    def sends_mp4(self) -> bool:
+        """Encoding one takes too long for the event loop."""
+        return self.video in (_mp4_url, _mp4_file)
+
 
 _AS_IMAGES = "Video went to the model as separate images, without timestamps."
 _AS_MP4 = "Video went as a silent MP4 of the sampled frames, which the provider samples again."

@@ -1,9 +1,8 @@
 """Every chat-completions server: one back end, with a dialect for what differs."""
 
 import asyncio
-import base64
-import json
 import re
+from functools import partial
 from typing import Any
 
 import httpx2
@@ -21,6 +20,7 @@ from stou.models.interface import (
     Reply,
     Request,
 )
+from stou.models.json_body import json_body
 from stou.models.openai_client import Connection
 from stou.models.openai_replies import ServerError, read_completion
 
@@ -71,9 +71,9 @@ class OpenAIChat(Model):
 
     async def ask(self, request: Request) -> Reply:
         while True:
-            # Off the loop, since some dialects encode an MP4.
-            body = await asyncio.to_thread(self._body, request, _base64)
-            sent = await self._post(body)
+            build = partial(json_body, partial(self._body, request))
+            body, content = await asyncio.to_thread(build) if self._dialect.sends_mp4 else build()
+            sent = await self._post(content)
             result = read_completion(sent, speak=request.speak) if isinstance(sent, bytes) else sent
             if isinstance(result, Reply):
                 return result
@@ -112,13 +112,13 @@ class OpenAIChat(Model):
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         return body
 
-    async def _post(self, body: dict[str, Any]) -> ServerError | bytes:
+    async def _post(self, content: bytes) -> ServerError | bytes:
         # The raw call skips the SDK's walk over a megabyte of base64.
         return await self._connection.send(
             lambda client: client.post(
                 "/chat/completions",
                 cast_to=httpx2.Response,
-                content=json.dumps(body).encode(),
+                content=content,
                 options={"headers": {"Content-Type": "application/json"}},
             )
         )
@@ -140,7 +140,3 @@ class OpenAIChat(Model):
                 f"Give {self._options.flag('temperature')} a value that it takes, usually 1."
             )
         return False
-
-
-def _base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()

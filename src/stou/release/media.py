@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from stou.errors import MediaError
-from stou.files import FileError, read_bytes, sha256
+from stou.files import FileError, read_bytes
 from stou.listener import Listener
 from stou.media.audio import MAX_AUDIO_BYTES, Audio, AudioId, decode_audio
-from stou.media.blank import is_blank
 from stou.media.container import open_media
-from stou.media.frames import MAX_CLIP_BYTES, Video, VideoId, sample_video
+from stou.media.frame_cache import id_of, sampled
+from stou.media.frames import MAX_CLIP_BYTES, Video, VideoId
 from stou.release.instance import Instance, Key, Problem
 from stou.release.layout import Layout
 from stou.release.receipt import split_receipt, window_id
@@ -43,7 +43,8 @@ class MediaReport:
 
 
 def load_video(path: Path, fps: float) -> Video:
-    return sample_video(read_bytes(path, MAX_CLIP_BYTES), fps)
+    data = read_bytes(path, MAX_CLIP_BYTES)
+    return sampled(data, id_of(data, fps)).video
 
 
 def load_audio(path: Path) -> Audio:
@@ -139,10 +140,10 @@ def _examine(
     if receipt and window and receipt.window != window:
         message = f"was cut for another row of {TIMESTAMPS_FILE}; make it again with `stou clips`"
         return None, Problem("mismatch", shown, message)
-    video_id = VideoId(sha256(data), float(fps))
+    video_id = id_of(data, fps)
     if video_id not in known:
-        video = sample_video(data, fps)
-        known[video_id] = ClipFacts(video.times_s, is_blank(video))
+        found = sampled(data, video_id)
+        known[video_id] = ClipFacts(found.video.times_s, found.blank)
     blank = known[video_id].blank
     return video_id, Problem("blank", shown, "is blank, perhaps redacted") if blank else None
 
