@@ -61,6 +61,20 @@ Retries = Annotated[
 Timeout = Annotated[
     float | None, Option(metavar="SECONDS", help="Time allowed for one try.  [default: 300]")
 ]
+Budget = Annotated[
+    list[str] | None,
+    Option(
+        metavar="UNIT=N",
+        help="Stop once this command has spent calls=500, tokens=2M or money=25. May be repeated.",
+    ),
+]
+Price = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=IN/OUT",
+        help="Prices of a million tokens, such as judge=2/8, for --budget money. May be repeated.",
+    ),
+]
 Device = Annotated[
     str | None,
     Option(metavar="NAME", help="For hf/ models: auto, cpu, cuda, cuda:N or mps.  [default: auto]"),

@@ -62,6 +62,8 @@ def run(
     gpus_per_replica: Annotated[
         float | None, Option(metavar="N", help="GPUs for each copy; 0 for CPUs.  [default: 1]")
     ] = None,
+    budget: shared.Budget = None,
+    price: shared.Price = None,
     concurrency: shared.Concurrency = None,
     retries: shared.Retries = None,
     timeout: shared.Timeout = None,

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -32,7 +32,9 @@ class Call:
     """None asks the describer."""
 
 
-def due_calls(items: list[Item], stored: set[str], failures: dict[str, int]) -> list[list[Call]]:
+def due_calls(
+    items: Sequence[Item], stored: set[str], failures: dict[str, int]
+) -> list[list[Call]]:
     """The calls that have no stored answer, each once, grouped by clip.
 
     Clips that failed before go last, least recent first, so that they cannot block a resume.

@@ -75,7 +75,7 @@ class Provenance:
         *,
         same_model: bool,
     ) -> None:
-        self._model, self._same_model = model, same_model
+        self.model, self._same_model = model, same_model
         self._versions = {served for _, served in sources if served}
         endpoints = {known for known, _ in sources if known}
         if endpoints and endpoint not in endpoints:
@@ -90,7 +90,7 @@ class Provenance:
 
     def _ask(self, change: str) -> None:
         if not self._same_model:
-            name = self._model.name
+            name = self.model.name
             raise FatalError(
                 f"This run's results of {name} {change}. Is it the same model? If so, add "
                 f"--same-model. If not, choose another --out, or give it a label of its own, as "

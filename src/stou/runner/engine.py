@@ -54,7 +54,8 @@ class Engine:
         self._parties, self._asking = parties, asking
         self._workers = parties.concurrency(options)
         self._halt, self._timeout_s = Halt(), options.timeout
-        self._lines = lines = parties.lines(store, options, self._halt, listener)
+        self.budget = parties.budget(options)
+        self._lines = lines = parties.lines(store, options, self._halt, listener, self.budget)
         ears = None
         if parties.transcriber:
             ears = Transcriber(store, parties.transcriber, lines[parties.transcriber])

@@ -20,7 +20,7 @@ from stou.runner.board import Board
 from stou.runner.changes import describe_changes, refuse_changed_subject
 from stou.runner.empties import EmptyGuard
 from stou.runner.engine import Asking, Engine
-from stou.runner.line import OutageError
+from stou.runner.line import Halt, OutageError
 from stou.runner.options import CallOptions, JudgeOptions, RunOptions
 from stou.runner.parties import Parties, open_judge, open_parties
 from stou.runner.plan import Asker, Planner, subject_of
@@ -53,6 +53,7 @@ def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
         options.voice,
         not options.no_video,
     )
+    budget = parties.budget(options)
     if not options.dry_run:
         parties.verify()
     with Store(options.out, "rehearse" if options.dry_run else "create") as store:
@@ -68,12 +69,12 @@ def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
         asking = Asking(asker, clips, guard, options.senses(), check=not options.skip_check)
         if options.dry_run:
             board = Board(store, store.use_revision(setup, items), items, listener)
-            Engine(store, board, parties, options, listener, asking)  # refuses a changed endpoint
-            _warn_about_licences(asking, listener)
-            return rehearse(store, board, judge, asking)
+            parties.lines(store, options, Halt(), listener)  # refuses a changed endpoint
+            _warn_about_licences(asking, options.ray, listener)
+            return rehearse(store, board, judge, asking, budget)
         with _working_on(store, setup, items, listener) as (revision, board):
             engine = Engine(store, board, parties, options, listener, asking)
-            _warn_about_licences(asking, listener)
+            _warn_about_licences(asking, options.ray, listener)
             try:
                 _execute(engine, board, parties, asking.due(), listener)
             finally:
@@ -130,8 +131,17 @@ def grade_stored(
     return write_summary(store, revision)
 
 
-def _warn_about_licences(asking: Asking, listener: Listener) -> None:
-    for endpoint in sorted({model.endpoint for model in asking.due() if model.endpoint}):
+def _warn_about_licences(asking: Asking, ray: str | None, listener: Listener) -> None:
+    warn_about_licences(asking.due(), listener)
+    if ray and asking.asker.model in asking.due():
+        listener.notice(
+            "Notice: this run sends the clips' frames to the Ray cluster's nodes. Make sure that "
+            "the clips' licences allow that."
+        )
+
+
+def warn_about_licences(models: Sequence[Model], listener: Listener) -> None:
+    for endpoint in sorted({model.endpoint for model in models if model.endpoint}):
         if not is_local(endpoint):
             listener.notice(
                 f"Notice: this run sends the clips' frames to {endpoint}, which is not on this "
@@ -151,6 +161,9 @@ def _execute(
         block_on(engine.run)
     except OutageError as error:
         listener.notice(str(error))
+    finally:
+        if engine.budget.limits or engine.budget.prices:
+            listener.notice(engine.budget.statement())
     failed = {
         outcome.message: f"{board.items[position].instance.key}, {task}: {outcome.message}"
         for (position, task), outcome in sorted(board.outcomes.items(), reverse=True)

@@ -8,9 +8,12 @@ from typing import TypeVar
 
 from stou.errors import StouError
 from stou.listener import Listener
-from stou.models.interface import FatalError, TransientError
+from stou.models.interface import FatalError, Reply, TransientError, Usage
 from stou.models.retries import Retries
+from stou.protocol.judge import Judgement
+from stou.runner.budget import Budget
 from stou.runner.changes import Provenance
+from stou.runner.throttle import Throttle
 
 _Result = TypeVar("_Result")
 
@@ -21,7 +24,8 @@ _NOTICE_EVERY_S = 30
 
 
 class OutageError(StouError):
-    """Nothing but failures lately. The run ends as incomplete, rather than as badly set up."""
+    """Nothing but failures lately, or a spent budget. The run ends as incomplete, rather than as
+    badly set up."""
 
 
 class HaltedError(Exception):
@@ -56,23 +60,29 @@ class Line:
         who: str,
         provenance: Provenance,
         slots: asyncio.Semaphore,
+        concurrency: int,
         retries: int,
         halt: Halt,
         listener: Listener,
         launch: str | None = None,
+        budget: Budget | None = None,
     ) -> None:
+        self._budget = budget or Budget((), (), {})
         self.who, self.provenance = who, provenance
         self._launch, self._slots, self._halt, self._listener = launch, slots, halt, listener
         self._most_retries = retries
         self._retries = Retries(self._limit, halt.sleep, self._announce)
+        # Until some calls have ended, nothing says what those in flight will cost.
+        self._throttle = Throttle(concurrency, halt.sleep, gently=self._budget.counts_tokens)
         self._reached = False
         self._failing: set[str] = set()
         self._noticed_s = -float(_NOTICE_EVERY_S)
 
     async def call(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
         async def unless_halted() -> _Result:
-            self._halt.check()
-            return await attempt()
+            async with self._throttle.turn():
+                self._halt.check()
+                return await self._within_budget(attempt)
 
         # The slot is held through the waits, so that a rate limit also slows new calls.
         async with self._slots:
@@ -102,6 +112,25 @@ class Line:
                 )
             )
 
+    async def _within_budget(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
+        budget, name = self._budget, self.provenance.model.name
+        if objection := budget.objection(name):
+            self._halt.set(OutageError(f"Stopped early: {objection}."))
+            raise HaltedError
+        budget.began(name)
+        try:
+            result = await attempt()
+        except BaseException as error:
+            # Any other failure may have come after the provider did the work.
+            free = isinstance(error, TransientError) and (error.rate_limited or error.unreachable)
+            budget.failed(name, billable=not free)
+            raise
+        if isinstance(result, Reply | Judgement):
+            budget.answered(name, result.usage, blocked=result.block_reason is not None)
+        else:
+            budget.answered(name, Usage(), blocked=False)
+        return result
+
     def _limit(self, error: TransientError) -> int:
         if error.unreachable and not self._reached:
             return min(self._most_retries, RETRIES_BEFORE_FIRST_CONTACT)
@@ -110,4 +139,5 @@ class Line:
     def _announce(self, error: TransientError, wait_s: float) -> None:
         if time.monotonic() - self._noticed_s >= _NOTICE_EVERY_S:
             self._noticed_s = time.monotonic()
-            self._listener.notice(f"Retrying {self.who} in {wait_s:.1f} s: {error}")
+            slower = f", {self._throttle.limit} at a time for now" * error.rate_limited
+            self._listener.notice(f"Retrying {self.who} in {wait_s:.1f} s{slower}: {error}")

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from stou.errors import StouError, choose
 from stou.models.interface import Modality, ModelOptions
@@ -13,6 +13,7 @@ from stou.release.selection import Selection
 from stou.taxonomy import Setting
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 Count = Annotated[int, Field(ge=1, le=1024)]
 Tokens = Annotated[int, Field(ge=1)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
@@ -34,6 +35,8 @@ class CallOptions(BaseModel):
     timeout: Annotated[float, Field(gt=0)] = 300.0
     device: str = "auto"
     same_model: bool = False
+    budget: Texts = ()
+    price: Texts = ()
 
     @classmethod
     def parse(cls, values: dict[str, Any]) -> Self:

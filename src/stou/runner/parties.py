@@ -18,6 +18,7 @@ from stou.protocol.judge import BUILTIN, Judge
 from stou.protocol.model_judge import ModelJudge
 from stou.protocol.pack import Pack
 from stou.runner.blocking import block_on
+from stou.runner.budget import Budget
 from stou.runner.changes import Provenance
 from stou.runner.line import Halt, Line
 from stou.runner.options import CallOptions, RunOptions, SubjectOptions
@@ -58,8 +59,17 @@ class Parties:
     def concurrency(self, options: CallOptions) -> int:
         return max(options.concurrency, self.model.least_concurrency if self.model else 1)
 
+    def budget(self, options: CallOptions) -> Budget:
+        names = {role: party.info.name for role, party in self.by_role().items()}
+        return Budget(options.budget, options.price, names)
+
     def lines(
-        self, store: Store | None, options: CallOptions, halt: Halt, listener: Listener
+        self,
+        store: Store | None,
+        options: CallOptions,
+        halt: Halt,
+        listener: Listener,
+        budget: Budget | None = None,
     ) -> Lines:
         """Raises if stored results came from another endpoint."""
         # The limit is per server, so a model and a judge on the same one share it.
@@ -68,6 +78,7 @@ class Parties:
             model=asyncio.Semaphore(self.concurrency(options)),
         )
         lines: Lines = {}
+        budget = budget or self.budget(options)
         for role, party in self.by_role().items():
             endpoint = party.endpoint
             sources = store.sources(party.info) if store else set()
@@ -75,10 +86,12 @@ class Parties:
                 f"the {role} {party.info.name}{f' at {endpoint}' if endpoint else ''}",
                 Provenance(sources, party.info, endpoint, same_model=options.same_model),
                 slots[endpoint or role],
+                self.concurrency(options),
                 options.retries,
                 halt,
                 listener,
                 launch=party.launch if isinstance(party, Model) else None,
+                budget=budget,
             )
         return lines
 

@@ -115,7 +115,9 @@ def _work(
         party.load()
         provenance = Provenance(set(), party.info, party.endpoint, same_model=True)
         slots = asyncio.Semaphore(options.concurrency)
-        return Line(party.info.name, provenance, slots, options.retries, halt, listener)
+        return Line(
+            party.info.name, provenance, slots, options.concurrency, options.retries, halt, listener
+        )
 
     voicing = Voicing(
         release.layout,

@@ -12,13 +12,14 @@ from markupsafe import Markup
 
 from stou.errors import plural
 from stou.protocol.rules import Basis
-from stou.reports import findings
-from stou.reports.cost import Price, spending
+from stou.reports import corrected, findings
+from stou.reports.cost import spending
 from stou.reports.figures import Chart, overview_charts, page_svg, run_charts
 from stou.reports.html.examples import WARNING, Example
 from stou.reports.html.media import Copy
 from stou.reports.run_view import RunView
-from stou.reports.wording import CASES, METHODS, REASONS
+from stou.reports.wording import CASES, CONTROLS, METHODS, REASONS, TOLD_APART
+from stou.scores.prices import Price
 from stou.scores.standouts import LEAST_CLIPS
 from stou.terminal import inert
 from stou.version import __version__
@@ -74,10 +75,15 @@ def _templates() -> Environment:
         plural=plural,
         number="{:,}".format,
         image=_image,
+        commands=_commands,
     )
     templates.globals.update(
         Basis=Basis,
         CASES=CASES,
+        CONTROLS=CONTROLS,
+        TOLD_APART=TOLD_APART,
+        CORRECTED=corrected.MEANING,
+        explain_corrected=corrected.explain,
         REASONS=REASONS,
         METHODS=METHODS,
         TARGETS=findings.TARGETS,
@@ -95,6 +101,12 @@ def _inert(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_inert(part) for part in value]
     return inert(value) if isinstance(value, str) else value
+
+
+def _commands(text: str) -> Markup:
+    """Our own sentences put commands in backticks."""
+    parts = enumerate(inert(text).split("`"))
+    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in parts)
 
 
 def _image(chart: Chart) -> str:

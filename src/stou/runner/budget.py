@@ -1,0 +1,131 @@
+"""The most that one command may spend, in calls, tokens or money, and what it has spent."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from stou.errors import StouError, plural
+from stou.models.interface import Usage
+from stou.protocol.judge import BUILTIN
+from stou.scores.prices import Price, read_prices
+
+UNITS = ("calls", "tokens", "money")
+
+# No separators, since "1,000" and "1.000" each mean two things.
+_LIMIT = re.compile(rf"({'|'.join(UNITS)})\s*=\s*(\d{{1,15}}(?:\.\d+)?)\s*([km]?)", re.IGNORECASE)
+_SCALES = {"": 1, "k": 10**3, "m": 10**6}
+
+Amounts = dict[str, float]
+"""By unit."""
+
+
+@dataclass
+class _Account:
+    """One model's calls."""
+
+    price: Price | None
+    flying: int = 0
+    answered: int = 0
+    unanswered: int = 0
+    usage: Usage = field(default_factory=Usage)
+    silent: bool = False
+
+    def amounts(self, *, with_flying: bool) -> Amounts:
+        """Calls in flight are taken to cost what the answered ones did on average."""
+        flying = self.flying * with_flying
+        scale = 1 + flying / self.answered if self.answered else 1
+        tokens = (self.usage.input_tokens * scale, self.usage.output_tokens * scale)
+        return amounts_of(self.answered + self.unanswered + flying, *tokens, self.price)
+
+
+class Budget:
+    def __init__(self, limits: Sequence[str], prices: Sequence[str], names: Mapping[str, str]):
+        """`names` has each role's model."""
+        self.limits = _read_limits(limits)
+        self.prices = read_prices(prices, [names])
+        charged = {role: name for role, name in names.items() if name != BUILTIN}
+        self._accounts = {name: _Account(self.prices.get(name)) for name in charged.values()}
+        unpriced = [role for role, name in charged.items() if name not in self.prices]
+        if "money" in self.limits and unpriced:
+            flags = " ".join(f"--price {role}=IN/OUT" for role in unpriced)
+            raise StouError(
+                f"--budget money needs every model's price. Add {flags}, the prices of a million "
+                "input and a million output tokens; 0/0 marks a model as free."
+            )
+        # Speech recognition is not sold by the token.
+        self._untokened = {names.get("transcriber")} - {names.get("model"), names.get("judge")}
+
+    @property
+    def counts_tokens(self) -> bool:
+        return bool(self.limits.keys() - {"calls"})
+
+    def objection(self, callee: str) -> str | None:
+        """Why no further call may start, if so."""
+        if not self.limits or callee not in self._accounts:
+            return None
+        for name, account in self._accounts.items():
+            priced = "money" in self.limits and account.price != Price(0, 0)
+            if account.silent and (priced or "tokens" in self.limits):
+                return (
+                    f"{name} does not report its tokens, so the budget cannot be kept. Use "
+                    "--budget calls=N instead"
+                )
+        spent = self._spent(with_flying=True)
+        for unit, limit in self.limits.items():
+            if spent[unit] >= limit:
+                return (
+                    f"the budget of {unit}={limit:.15g} is used up. The same command goes on, and "
+                    "may spend as much again"
+                )
+        return None
+
+    def began(self, name: str) -> None:
+        if account := self._accounts.get(name):
+            account.flying += 1
+
+    def answered(self, name: str, usage: Usage, *, blocked: bool) -> None:
+        if account := self._accounts.get(name):
+            account.flying -= 1
+            account.answered += 1
+            account.usage += usage
+            account.silent |= usage == Usage() and not blocked and name not in self._untokened
+
+    def failed(self, name: str, *, billable: bool) -> None:
+        if account := self._accounts.get(name):
+            account.flying -= 1
+            account.unanswered += billable
+
+    def statement(self) -> str:
+        spent = self._spent(with_flying=False)
+        money = f", which cost {spent['money']:,.2f} at the given prices" if self.prices else ""
+        calls, tokens = plural(round(spent["calls"]), "call"), round(spent["tokens"])
+        return f"This command made {calls} of {tokens:,} tokens{money}."
+
+    def _spent(self, *, with_flying: bool) -> Mapping[str, float]:
+        spent: Counter[str] = Counter()
+        for account in self._accounts.values():
+            spent.update(account.amounts(with_flying=with_flying))
+        return spent
+
+
+def amounts_of(
+    calls: int, input_tokens: float, output_tokens: float, price: Price | None
+) -> Amounts:
+    money = price.of(input_tokens, output_tokens) if price else 0
+    return {"calls": calls, "tokens": input_tokens + output_tokens, "money": money}
+
+
+def _read_limits(texts: Sequence[str]) -> Amounts:
+    limits: Amounts = {}
+    for text in texts:
+        found = _LIMIT.fullmatch(text.strip())
+        limit = float(found[2]) * _SCALES[found[3].lower()] if found else 0
+        if not found or not limit or (found[1].lower() != "money" and limit < 1):
+            raise StouError(
+                f"--budget {text}: write calls=N, tokens=N or money=N, with N above 0 and without "
+                "separators, such as calls=500, tokens=2M or money=12.50."
+            )
+        if limits.setdefault(found[1].lower(), limit) != limit:
+            raise StouError(f"--budget {text}: {found[1]} already has another limit. Give it one.")
+    return limits

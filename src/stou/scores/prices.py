@@ -1,0 +1,43 @@
+"""Prices of tokens, as users give them with --price."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from stou.errors import StouError
+
+_NUMBER = r"\s*(\d{1,9}(?:\.\d*)?|\.\d+)\s*"
+# A slash, because "2,5" is one price in much of the world.
+_PRICE = re.compile(rf"(.+)={_NUMBER}/{_NUMBER}")
+
+
+@dataclass(frozen=True)
+class Price:
+    input_per_million: float
+    output_per_million: float
+
+    def of(self, input_tokens: float, output_tokens: float) -> float:
+        paid_in = input_tokens * self.input_per_million
+        return (paid_in + output_tokens * self.output_per_million) / 1e6
+
+
+def read_prices(texts: Sequence[str], cast: Sequence[Mapping[str, str]]) -> dict[str, Price]:
+    """Prices by model name. `cast` has each run's names by role, and a role may stand for a name
+    where all the runs agree on it."""
+    prices: dict[str, Price] = {}
+    for text in texts:
+        if not (found := _PRICE.fullmatch(text)):
+            raise StouError(
+                f"--price {text}: write NAME=IN/OUT, the prices of a million input and a million "
+                "output tokens, such as judge=2/8 or openai/gpt-4.1=2/8."
+            )
+        who, price = found[1].strip(), Price(float(found[2]), float(found[3]))
+        meant = {name for names in cast for role, name in names.items() if who in (role, name)}
+        if len(meant) != 1:
+            known = sorted(meant or {name for names in cast for name in names.values()})
+            fault = f"the runs differ in their {who}" if meant else f"no run uses {who}"
+            raise StouError(f"--price {text}: {fault}. Name one of: {', '.join(known)}.")
+        name = meant.pop()
+        if prices.setdefault(name, price) != price:
+            raise StouError(f"--price {text}: {name} already has another price. Give it one.")
+    return prices
