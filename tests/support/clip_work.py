@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 from stou.clips.task import Outcome, State, Task
 
@@ -9,6 +10,8 @@ from stou.clips.task import Outcome, State, Task
 def misbehave_by_name(task: Task) -> Outcome:
     if task.path.name == "dies":
         os.kill(os.getpid(), signal.SIGKILL)
+    if task.path.name == "hangs":
+        time.sleep(3600)
     if task.path.name == "raises":
         raise KeyError("surprise")
     return Outcome(task, State.CUT, str(os.getpid()))

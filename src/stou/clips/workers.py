@@ -1,4 +1,4 @@
-"""Runs tasks in worker processes, so that a decoder that crashes costs one clip.
+"""Runs tasks in worker processes, so that a decoder that crashes or hangs costs one clip.
 
 `ProcessPoolExecutor` would fail every waiting task after one crash, and its workers outlive a
 parent that is killed.
@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,8 +18,13 @@ from stou.clips.task import Outcome, State, Task
 
 Work = Callable[[Task], Outcome]
 
+# A clip takes seconds. This leaves room for indexing a long recording on a slow network disk.
+TIMEOUT_S = 900
 
-def run_tasks(work: Work, tasks: Iterable[Task], workers: int) -> Generator[Outcome, None, None]:
+
+def run_tasks(
+    work: Work, tasks: Iterable[Task], workers: int, timeout_s: float = TIMEOUT_S
+) -> Generator[Outcome, None, None]:
     """Outcomes as they come. Tasks start in order; `work` must be importable by name."""
     waiting = deque(tasks)
     busy: dict[object, tuple[_Worker, Task]] = {}
@@ -28,9 +34,15 @@ def run_tasks(work: Work, tasks: Iterable[Task], workers: int) -> Generator[Outc
             while waiting and len(busy) < workers:
                 worker = idle.pop() if idle else _Worker(work)
                 busy[worker.pipe] = (worker, waiting[0])
+                worker.due_s = time.monotonic() + timeout_s
                 with suppress(OSError):  # a dead worker shows below, when its pipe is read
                     worker.pipe.send(waiting.popleft())
-            for pipe in wait([worker.pipe for worker, _ in busy.values()]):
+            oldest = min((worker for worker, _ in busy.values()), key=lambda worker: worker.due_s)
+            ready = wait([w.pipe for w, _ in busy.values()], oldest.due_s - time.monotonic())
+            if oldest.pipe not in ready and time.monotonic() >= oldest.due_s:
+                oldest.stop()
+                yield _hung(busy.pop(oldest.pipe)[1], timeout_s)
+            for pipe in ready:
                 worker, task = busy.pop(pipe)
                 try:
                     outcome = worker.pipe.recv()
@@ -49,6 +61,7 @@ class _Worker:
         # Not fork: the progress bar's thread may hold a lock.
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
+        self.due_s = 0.0
         self.process = context.Process(target=_serve, args=(work, theirs), daemon=True)
         with _ignoring_ctrl_c():
             self.process.start()
@@ -56,7 +69,7 @@ class _Worker:
 
     def stop(self) -> None:
         self.process.kill()
-        self.process.join()
+        self.process.join(5)  # one that waits on a dead network disk outlasts even a kill
         self.pipe.close()
 
 
@@ -86,6 +99,15 @@ def _serve(work: Work, pipe: "Connection[Outcome, Task]") -> None:
         except Exception as error:
             outcome = _crashed(task, f"{type(error).__name__}: {error}")
         pipe.send(outcome)
+
+
+def _hung(task: Task, timeout_s: float) -> Outcome:
+    return Outcome(
+        task,
+        State.FAILED,
+        f"reading {task.recording or task.path} did not end within {timeout_s:g} s; check that its "
+        "disk responds, or download it again",
+    )
 
 
 def _crashed(task: Task, cause: str) -> Outcome:

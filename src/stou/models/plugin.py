@@ -16,8 +16,9 @@ from stou.errors import MediaError, StouError
 from stou.files import encodable, sha256
 from stou.media.audio import Audio, decode_audio
 from stou.media.frames import Video
-from stou.models.device import on_device
 from stou.models.interface import (
+    CallError,
+    FatalError,
     Modality,
     Model,
     ModelInfo,
@@ -29,6 +30,7 @@ from stou.models.interface import (
     TransientError,
     Usage,
 )
+from stou.models.plugin_thread import plugin_thread
 from stou.models.replies import MAX_SPEECH_S, finished, spoken
 from stou.secrets import redact
 
@@ -65,9 +67,11 @@ class PluginModel(Model):
         call = partial(self._function, request.system or "", parts, **extra)
         try:
             # Ordinary functions are called one at a time: few models are safe to share.
-            result = await on_device(self.info.name, call)
+            result = await plugin_thread(self.info.name).call(call, self._options.timeout_s)
             if inspect.isawaitable(result):
                 result = await asyncio.wait_for(result, self._options.timeout_s)
+        except (CallError, FatalError):
+            raise
         except (ConnectionError, TimeoutError) as error:
             raise TransientError(_described(error)) from None
         except (Exception, SystemExit) as error:
