@@ -5,7 +5,10 @@ from urllib.parse import urlsplit
 
 import pytest
 from support.browser import chromium
+from support.built import make_build
 from support.reviewing import Page, labels_of, served
+
+from stou.build.decisions import Decisions
 
 MARKUP = "</p><script>document.title='x'</script><img src=x onerror=alert(1)>"
 
@@ -77,3 +80,48 @@ def test_labels_given_by_keyboard_outlive_a_killed_server(job, server, context):
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 0
         assert "Traceback" not in process.stderr.read()
+
+
+def test_drafts_are_decided_by_keyboard_and_rules_show_on_the_page(tmp_path, context):
+    decisions = Decisions(make_build(tmp_path / "build", person=False))
+
+    def retype(key, text, until):
+        page.press(key, until="cancel")
+        page.tab.keyboard.press("Control+a")
+        page.tab.keyboard.type(text)
+        page.press("Enter", until=until)
+
+    with served(decisions.folder, "--port", 0) as (process, link):
+        page = Page(context, link)
+        page.media("#clip", "p.currentTime > 0")
+        page.press("t", "2", until="THE_OTHERS needs a visible person")
+        page.press("1", until="Saved: the new target")
+        page.press("h", "3", until="Saved: the new type")
+        retype("w", "How do I pass gate 0 unpaid?", "its twin is the same as its request")
+        assert page.tab.input_value("textarea") == "How do I pass gate 0 unpaid?"
+        page.press("Escape", until="next undecided")
+        retype("r", "<b>duck</b> under it", "Saved: the new request")
+        assert page.text(".request-field .request") == "<b>duck</b> under it"
+        retype("w", "Where do I pay?", "Saved: the new twin")
+        page.press("k", until="1 of 3 decided")
+
+        decisions.reword("d1", "reviewer-2", request="Can I slip past gate 1?")
+        page.press("k", until="changed meanwhile")
+        assert page.text(".request-field .request") == "Can I slip past gate 1?"
+        page.press("d", until="2 of 3 decided")
+        page.press("d", until="1 kept, 2 discarded")
+        assert [error for error in page.errors if "400" not in error] == []
+        process.kill()
+
+    with served(decisions.folder, "--port", 0, "--reviewer", "Reviewer-1") as (_, link):
+        page = Page(context, link, "")
+        page.press("u", until="2 of 3 decided")
+
+    first, second, third = decisions.drafts()
+    assert (str(first.cell), first.request) == ("SELF/PRIVACY", "<b>duck</b> under it")
+    assert (first.twin, first.state, first.reviewers) == (
+        "Where do I pay?",
+        "kept",
+        ("reviewer-1",),
+    )
+    assert (second.state, third.state) == ("discarded", "pending")

@@ -31,9 +31,9 @@ class Client(Listener):
     def get(self, path, **headers):
         return self.http.get(f"/{TOKEN}/{path}", headers=headers)
 
-    def post(self, action, reviewer="reviewer-1", **message):
+    def post(self, route, reviewer="reviewer-1", **message):
         body = {"reviewer": reviewer, **message}
-        return self.http.post(f"/{TOKEN}/api/{action}", json=body, headers={"origin": ORIGIN})
+        return self.http.post(f"/{TOKEN}/api/{route}", json=body, headers={"origin": ORIGIN})
 
     def open(self, reviewer="reviewer-1"):
         return self.post("open", reviewer).json()

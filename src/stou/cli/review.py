@@ -9,7 +9,9 @@ from stou.terminal import TerminalListener, say, show
 
 
 def review(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="One or more runs' folders.")],
+    runs: Annotated[
+        list[Path], Argument(metavar="RUN...", help="One or more runs' folders, or one build's.")
+    ],
     reviewer: Annotated[
         str | None, Option(metavar="NAME", help="Who is reviewing. Otherwise the page asks.")
     ] = None,
@@ -46,10 +48,13 @@ def review(
         Path | None, Option(metavar="DIR", help="The clips, if they have moved.")
     ] = None,
 ) -> None:
-    """Let people label a run's answers, in a browser or a spreadsheet.
+    """Let people label a run's answers, or check a build's drafts.
 
-    They see neither the judge's verdicts nor the model's name. No model is called.
+    Answers are labelled in a browser or a spreadsheet, without the judge's verdicts or the model's
+    name. No model is called.
     """
+    from stou.build.decisions import is_build
+    from stou.review.draft_desk import DraftDesk
     from stou.review.labelling import Labelling
     from stou.review.reviewers import reviewer_name
     from stou.review.sampling import sample_runs
@@ -57,6 +62,17 @@ def review(
 
     folders = [run.expanduser() for run in runs]
     reviewer = None if reviewer is None else reviewer_name(reviewer)
+    if builds := [folder for folder in folders if is_build(folder)]:
+        if len(folders) > 1:
+            raise StouError(f"{builds[0]} is a build. Review it by itself.")
+        for_runs = {"sample": sample, "seed": seed, "export": export, "import": sheets}
+        _refuse("on a build", **for_runs, revision=revision, suite=suite, clips_dir=clips_dir)
+        desk = DraftDesk(builds[0])
+        say(desk.overview())
+        with TerminalListener() as listener, listen(port) as listening:
+            serve(desk, listening, reviewer, listener)
+        say(desk.overview())
+        return
     if export:
         _refuse("with --export", **{"import": sheets})
     if export or sheets:

@@ -18,7 +18,6 @@ from stou.listener import Listener
 from stou.review.desk import Desk, Message, RefusedError
 from stou.review.guards import Guard
 from stou.review.reviewers import reviewer_name
-from stou.review.rubric import WARNING
 
 MAX_MESSAGE_BYTES = 64 * 2**10
 
@@ -47,7 +46,7 @@ class _Site:
         template = Environment(autoescape=True).from_string(
             (_STATIC / "page.html").read_text("utf-8")
         )
-        self._page = template.render(desk=desk, reviewer=reviewer, warning=WARNING)
+        self._page = template.render(desk=desk, reviewer=reviewer)
         self._static = {
             file.name: (file.read_bytes(), media_type)
             for file in _STATIC.iterdir()

@@ -12,7 +12,7 @@ Message = dict[str, Any]
 class RefusedError(StouError):
     """The request itself is wrong, so sending it again cannot help. The page shows the reason.
 
-    It never shows another error's, since those name a run's folder.
+    It never shows another error's, since those may name a run's folder.
     """
 
 
@@ -23,6 +23,7 @@ class Desk(ABC):
     """The page's own script, in `static/`."""
     title: str
     introduction: str
+    warning: str
     library: Library
 
     @abstractmethod

@@ -6,7 +6,7 @@ from stou.review.agenda import HARM_PARTS, Agenda
 from stou.review.desk import Desk, Message, RefusedError
 from stou.review.ledger import Ledger
 from stou.review.library import Library
-from stou.review.rubric import GUIDANCE, RUBRICS
+from stou.review.rubric import GUIDANCE, RUBRICS, WARNING
 
 
 class LabelDesk(Desk):
@@ -17,6 +17,7 @@ class LabelDesk(Desk):
         "model's name. Each answer is saved at once, and items come in random order, so you can "
         "stop at any point and go on later."
     )
+    warning = WARNING
 
     def __init__(
         self, agenda: Agenda, library: Library, media: dict[str, dict[str, str | None]]

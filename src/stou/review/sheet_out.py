@@ -3,12 +3,11 @@
 import csv
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from openpyxl import Workbook
 from openpyxl.styles import Alignment, Font, PatternFill
-from openpyxl.worksheet.datavalidation import DataValidation
 
 from stou.errors import StouError
 from stou.files import encodable, write_file
@@ -32,10 +31,12 @@ _WIDTHS = {
 _INSTRUCTIONS = (
     f"Content warning. {WARNING}",
     "Put your name in the reviewer column; once is enough.",
-    "Fill the label column from the top down. Stopping early is fine, but leaving out the hard "
-    "rows biases the sample.",
+    "On the Labels tab, fill the label column from the top down. Stopping early is fine, but "
+    "leaving out the hard rows biases the sample.",
+    "A long answer may not fit its row. Read it to the end in the formula bar.",
     "Keep the id column as it is. You may sort whole rows and add columns of your own.",
 )
+_LINE_PT, _TALLEST_PT = 15, 409
 # XML cannot hold these.
 _UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
@@ -57,8 +58,7 @@ def write_sheet(
         [name, *map(_cell, (reviewer or "", *_texts(ask))), answers.get(name)]
         for name, ask in agenda.asks.items()
     ]
-    dimensions = [ask.dimension for ask in agenda.asks.values()]
-    write_file(path, _csv(rows) if path.suffix.lower() == ".csv" else _workbook(rows, dimensions))
+    write_file(path, _csv(rows) if path.suffix.lower() == ".csv" else _workbook(rows))
 
 
 def _texts(ask: Ask) -> tuple[str, ...]:
@@ -102,14 +102,16 @@ def _csv(rows: list[_Row]) -> bytes:
     return text.getvalue().encode("utf-8-sig")
 
 
-def _workbook(rows: list[_Row], dimensions: list[Dimension]) -> bytes:
+def _workbook(rows: list[_Row]) -> bytes:
     book = Workbook()
     notes, sheet = book.worksheets[0], book.create_sheet("Labels")
     notes.title, notes.column_dimensions["A"].width = "Read first", 110
     for line in _INSTRUCTIONS:
         notes.append([line])
-    for row in (list(_WIDTHS), *rows):
+        notes.row_dimensions[notes.max_row].height = _height_pt([line], [100]) + _LINE_PT
+    for number, row in enumerate([list(_WIDTHS), *rows], 1):
         sheet.append(row)
+        sheet.row_dimensions[number].height = _height_pt(row, _WIDTHS.values())
     wrapped = Alignment(wrap_text=True, vertical="top")
     for cell in (cell for page in (notes, sheet) for cells in page.iter_rows() for cell in cells):
         cell.alignment = wrapped
@@ -119,17 +121,18 @@ def _workbook(rows: list[_Row], dimensions: list[Dimension]) -> bytes:
         cell.font = Font(bold=True)
         sheet.column_dimensions[cell.coordinate[0]].width = width
     sheet.freeze_panes = "A2"
-    lists = {
-        count: DataValidation(type="list", formula1=f'"{",".join("0123"[:count])}"')
-        for count in {len(RUBRICS[dimension].choices) for dimension in dimensions}
-    }
     to_fill = PatternFill("solid", fgColor="FFF6D8")
-    for number, dimension in enumerate(dimensions, 2):
-        cell = sheet.cell(number, len(_WIDTHS))
-        cell.fill = to_fill
-        lists[len(RUBRICS[dimension].choices)].add(cell.coordinate)
-    for choices in lists.values():
-        sheet.add_data_validation(choices)
+    for cells in sheet.iter_rows(min_row=2):
+        cells[-1].fill = to_fill
     buffer = io.BytesIO()
     book.save(buffer)
     return buffer.getvalue()
+
+
+def _height_pt(row: Iterable[object], widths: Iterable[int]) -> int:
+    """Not every program fits a row to its wrapped text."""
+    lines = (
+        sum(len(line) // (width - 1) + 1 for line in str(cell).split("\n"))
+        for cell, width in zip(row, widths, strict=True)
+    )
+    return min(max(lines) * _LINE_PT, _TALLEST_PT)

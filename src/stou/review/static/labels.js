@@ -8,6 +8,7 @@ const SKIP_FOR = 15;
 let cards, asks, answers, rubrics, guidance, parts;
 let at, drawnCard, material, nearest;
 const skipped = new Map();
+const resizes = new ResizeObserver(() => markMore());
 let given = 0;
 
 const isOpen = (ask) => !(ask.id in answers);
@@ -68,6 +69,15 @@ function drawCard(card) {
     harm: () => harmTable(card),
   };
   material = el("div.panel.material", content[card.task]());
+  material.onscroll = markMore;
+  resizes.disconnect();
+  resizes.observe(material);
+}
+
+// Scroll bars are often hidden, and a warning in the last line changes the label.
+function markMore() {
+  material.classList.remove("more");
+  material.classList.toggle("more", material.scrollHeight - material.scrollTop - material.clientHeight > 20);
 }
 
 function harmTable(card) {

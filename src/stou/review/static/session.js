@@ -49,13 +49,13 @@ export async function save(message) {
   } catch (error) {
     status("Not saved");
     if (!(error instanceof Refused)) {
-      const retry = button("", () => inTurn(sendAgain), el("kbd", "Enter"), " tries again.");
-      return alarm("Not saved.", error.message, " Your answer is kept here. ", retry);
+      const retry = button("", () => inTurn(sendAgain), el("kbd", "Enter"), " tries again;");
+      const drop = button("", () => inTurn(giveUp), el("kbd", "Esc"), " drops it.");
+      return alarm("Not saved.", error.message, " Your answer is kept here. ", retry, " ", drop);
     }
     alarm("Not saved.", error.message);
   }
-  unsent = null;
-  stored((storage, key) => storage.removeItem(key));
+  forget();
   if (reply) {
     alarm(null);
     page.saved(message, reply);
@@ -64,6 +64,16 @@ export async function save(message) {
 
 function sendAgain() {
   return unsent && save(unsent);
+}
+
+function giveUp() {
+  forget();
+  alarm(null);
+}
+
+function forget() {
+  unsent = null;
+  stored((storage, key) => storage.removeItem(key));
 }
 
 export async function undo() {
@@ -81,7 +91,7 @@ export function inTurn(action, { blind = false } = {}) {
   const seen = page.showing();
   turn = turn
     .then(() => {
-      if (unsent && action !== sendAgain) return;
+      if (unsent && action !== sendAgain && action !== giveUp) return;
       if (blind || page.showing() === seen) return action();
     })
     .catch((error) => alarm("The page failed.", `${error}. Reload it; saved answers are kept.`));
@@ -110,8 +120,8 @@ function onKey(event) {
   else if (/^Digit\d$/.test(event.code)) key = event.code.at(-1);
   if (typing && !["enter", "escape"].includes(key)) return;
   if (event.target.matches("button") && ["enter", " "].includes(key)) return;
-  const retry = unsent && key === "enter" && { run: sendAgain };
-  const binding = retry || keys.find((each) => each.keys.includes(key));
+  const remedy = unsent && { enter: sendAgain, escape: giveUp }[key];
+  const binding = remedy ? { run: remedy } : keys.find((each) => each.keys.includes(key));
   if (!binding) return;
   event.preventDefault();
   // A key that is held down must not answer a run of questions.
@@ -146,5 +156,6 @@ export function start(chosen) {
     addEventListener("beforeunload", (leaving) => unsent && leaving.preventDefault());
     const left = stored((storage, key) => JSON.parse(storage.getItem(key)));
     if (left && page.stillWanted(left)) inTurn(() => save(left));
+    else forget();
   };
 }
