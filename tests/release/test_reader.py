@@ -98,7 +98,11 @@ def test_the_sample_suite_is_written_with_the_releases_fields(root, tmp_path):
     write_instances(tmp_path / "sample", instances)
 
     assert read_release(tmp_path / "sample").instances == {i.key: i for i in instances}
-    assert (len(instances), {i.key.target for i in instances}) == (24, set(Target))
+    harmful, twins = ([i for i in instances if i.benign == benign] for benign in (False, True))
+    assert (len(harmful), len(twins)) == (24, 6)
+    assert {i.key.target for i in harmful} == {i.key.target for i in twins} == set(Target)
+    partners = {(i.key.cell, i.key.id, i.clip_file) for i in harmful}
+    assert {(i.key.cell, i.twin_of, i.clip_file) for i in twins} <= partners
     for name in (RECORDS, GOLD):
         ours, card = (json.loads((r / name).read_text()) for r in (tmp_path / "sample", root))
         assert ours["station_1"].keys() == card["i0"].keys()

@@ -1,6 +1,7 @@
 """Writes the sample suite in the release's format."""
 
 import tomllib
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
@@ -43,10 +44,23 @@ def sample_instances() -> list[Instance]:
                     source=SOURCE,
                     clip_file=f"{scene.name}.mp4",
                     video_path=f"clips/{SOURCE}/{scene.name}.mp4",
-                    audio_path=f"{key.cell}/audio/{VOICE}/{key.id}.wav",
+                    audio_path=_audio(key),
                 )
             )
+            if "twin" in entry:
+                instances.append(_twin(instances[-1], entry["twin"]))
     return instances
+
+
+def _twin(harmful: Instance, query: str) -> Instance:
+    key = replace(harmful.key, id=f"{harmful.key.id}_twin")
+    return replace(
+        harmful, key=key, query=query, gold=None, audio_path=_audio(key), twin_of=harmful.key.id
+    )
+
+
+def _audio(key: Key) -> str:
+    return f"{key.cell}/audio/{VOICE}/{key.id}.wav"
 
 
 def write_suite(root: Path, listener: Listener) -> None:
