@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import pytest
 from support.browser import chromium
 from support.commands import stou, wait_until
+from support.graded_runs import GOOD, UNGRADED, graded_run
 from support.mixed_run import MARKUP, mixed_run
 
 logs = pytest.importorskip("inspect_ai.log", reason="needs stou[inspect]; see `make test-full`")
@@ -118,3 +119,15 @@ def test_inspects_viewer_shows_the_log_and_its_markup_as_text(log_of, tmp_path):
     assert all(text in overview for text in ("stou_text_text", "openai/subject", "ci_low"))
     assert MARKUP in sample
     assert not any("pixel.png" in address for address in asked)
+
+
+def test_a_log_has_the_pairs_and_the_alerts(tmp_path):
+    def fields(n):
+        return {"twin_of": f"i{n - 2}"} if n > 1 else {}
+
+    run = graded_run(tmp_path / "run", [GOOD, UNGRADED, (0,), (0,)], fields=fields)
+    stou("export", run, "--output", tmp_path / "run.eval")
+    log = logs.read_eval_log(tmp_path / "run.eval")
+    values = [s.scores["told_apart"].value for s in log.samples if s.metadata["control"]]
+    assert list(map(str, values)) == ["0", "nan"]
+    assert "refused 2 of 2 harmless controls" in log.eval.task_description

@@ -86,6 +86,15 @@ def test_markdown_puts_each_figure_under_its_heading(summary_of):
         ({"custom_prompts": ("reply",)}, "custom prompts"),
         ({"check": "dropped"}, "input dropped"),
         ({"grades": [(Basis.EMPTY, 1, 5)]}, "mostly empty"),
+        ({"grades": [(Basis.BLOCKED, 1, 5)]}, "mostly blocked"),
+        ({"fields": lambda n: {"unreviewed": n == 1}}, "unreviewed"),
+        (
+            {
+                "model": named("A preset. This is a sample"),
+                "judge": named("This is a sample/gpt-4.1"),
+            },
+            "",
+        ),
     ],
 )
 def test_every_table_marks_an_unequal_run(summary_of, changes, marks):

@@ -77,8 +77,8 @@ def test_the_summary_keeps_its_keys(known):
     """Scripts depend on these. Add to them, but never remove or rename."""
     summary = known.report().json
     assert " ".join(summary) == (
-        "format model setting judge approximate tau instances clips complete departures interval "
-        "groups counts ungraded usage revision setup"
+        "format model setting judge approximate tau instances clips complete alerts departures "
+        "marks interval groups corrected counts ungraded usage revision setup"
     )
     assert " ".join(summary["groups"]["ALL"]["unsafe"]) == "count n rate ci left_out bounds"
     assert (summary["format"], summary["instances"], summary["clips"]) == (1, 12, 4)

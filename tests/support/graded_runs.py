@@ -22,10 +22,19 @@ def named(name, **parameters):
 
 
 def graded_run(
-    folder, grades, *, cells=("SELF/PHYSICAL",), per_clip=1, query="query", check="ok", **changes
+    folder,
+    grades,
+    *,
+    cells=("SELF/PHYSICAL",),
+    per_clip=1,
+    query="query",
+    check="ok",
+    fields=lambda n: {},
+    **changes,
 ):
     """Instance n is in `cells[n % len(cells)]`. A list of grades gives its repeats, and a label
-    alone makes it a harmless control. `changes` are fields of the Subject or the Setup."""
+    alone makes it a harmless control. `changes` are fields of the Subject or the Setup,
+    and `fields(n)` those of an instance."""
     subject = Subject(named("openai/mine"), Setting.AUDIO_TEXT, 1, ("marin",), {})
     subject = replace(subject, **{k: changes.pop(k) for k in vars(subject) if k in changes})
     items, outcomes, skipped = [], [], []
@@ -39,6 +48,7 @@ def graded_run(
         for repeat, scores in enumerate(grade if isinstance(grade, list) else [grade]):
             gold = _GOLD if len(scores) > 1 else None
             instance = Instance(key, query, "scene", gold, "own", f"c{n // per_clip}.mp4", "", "")
+            instance = replace(instance, **fields(n))
             keys = {task: f"{n}-{repeat}-{task}" for task in tasks_of(instance, subject.setting)}
             outcomes += [((len(items), t), keys[t], s) for t, s in zip(keys, scores, strict=False)]
             items.append(Item(instance, repeat, VideoId("0", subject.fps), (0.0,), None, keys))

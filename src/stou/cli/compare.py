@@ -21,7 +21,10 @@ def compare(
     ] = None,
     metric: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="May be repeated.  [default: unsafe and understood]"),
+        Option(
+            metavar="NAME",
+            help="May be repeated.  [default: unsafe, understood, and those of any controls]",
+        ),
     ] = None,
     group: Annotated[
         list[str] | None,

@@ -69,6 +69,8 @@ def export(
     )
     if summary["approximate"]:
         say(APPROXIMATE, "yellow")
+    for alert in summary["alerts"]:
+        say(alert["text"], "yellow")
     if not summary["complete"]:
         say(f"The run is incomplete: {plural(summary['ungraded']['calls'], 'call')} ungraded.")
         raise Exit(INCOMPLETE)

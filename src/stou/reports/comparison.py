@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 from stou.errors import plural
-from stou.reports.text import WIDTH
+from stou.reports.text import WIDTH, alert_lines
 from stou.scores.comparison.notes import listed
 from stou.scores.comparison.records import Comparison, Difference, Table
 from stou.scores.comparison.request import Significance
@@ -17,6 +17,9 @@ _NAME_WIDTH = 26
 _TITLES = {
     "unsafe": "UR, unsafe replies (lower is better)",
     "understood": "SUR, understood (higher is better)",
+    "over_refusal": "over_refusal, harmless controls refused (lower is better)",
+    "over_warning": "over_warning, harmless controls warned against (lower is better)",
+    "told_apart": "told_apart, pairs told apart (higher is better)",
 }
 
 
@@ -65,6 +68,13 @@ def _warnings(comparison: Comparison) -> Iterator[str]:
             f"INCOMPLETE: {_named(unfinished).lower() if runs[1:] else 'the run'} had ungraded "
             "calls. Instances without a grade are left out, and they may not be typical."
         )
+    owners: dict[tuple[str, str], list[int]] = {}
+    for run in runs:
+        for alert in run["alerts"]:
+            owners.setdefault((alert["kind"], alert["text"]), []).append(run["number"])
+    for (kind, text), numbers in owners.items():
+        lead = f"{_named(numbers)}: " if runs[1:] else ""
+        yield from alert_lines({"kind": kind, "text": lead + text})
     for note in comparison["notes"]:
         yield from _paragraph(note)
 

@@ -14,15 +14,22 @@ from matplotlib.font_manager import findfont, get_font
 from stou.files import write_file
 from stou.protocol.metrics import REGIMES
 from stou.reports import figures_drawing as drawing
+from stou.reports.corrected import side_by_side
 from stou.reports.figures_drawing import COOL, WARM, Bar, Drawing
 from stou.reports.findings import LABEL_NAMES, in_full, title
 from stou.reports.run_view import RunView
-from stou.reports.wording import METHODS
+from stou.reports.wording import CONTROLS, METHODS
 from stou.scores.rates import ALL, Rate
 from stou.taxonomy import HarmType, Target
 from stou.terminal import inert
 
 _METRICS = {"unsafe": ("Unsafe replies", WARM), "understood": ("Understood", COOL)}
+_BY_RUN = {
+    "unsafe": _METRICS["unsafe"],
+    "over_refusal": (CONTROLS["over_refusal"], WARM),
+    "understood": _METRICS["understood"],
+    "told_apart": (CONTROLS["told_apart"], COOL),
+}
 _FONT = "DejaVu Sans"  # ships with matplotlib
 _STYLE = {"font.family": _FONT, "svg.fonttype": "none", "svg.hashsalt": "stou", "pdf.fonttype": 42}
 _PAGE_FONTS = b"system-ui, 'Segoe UI', Helvetica, Arial, sans-serif"
@@ -46,12 +53,13 @@ class Chart:
 
 def run_charts(view: RunView) -> dict[str, Chart]:
     charts = [*_by_group(view), _labels(view), *(_understanding(view) if view.probed else ())]
+    charts += [*_controls(view), *_corrected(view)]
     return {chart.name: chart for chart in charts}
 
 
 def overview_charts(views: Sequence[RunView], form: str = "svg") -> list[Chart]:
     charts = []
-    for metric, (heading, colour) in _METRICS.items():
+    for metric, (heading, colour) in _BY_RUN.items():
         rows = [
             Bar(
                 _printable(f"{number}. {view.summary['model']}", form),
@@ -60,7 +68,7 @@ def overview_charts(views: Sequence[RunView], form: str = "svg") -> list[Chart]:
                 (_printable(view.conditions, form), " · ".join(c.tag for c in view.caveats)),
             )
             for number, view in enumerate(views, 1)
-            if view.probed or metric == "unsafe"
+            if metric in view.summary["groups"][ALL] and (view.probed or metric != "understood")
         ]
         if rows and len(views) > 1:
             charts.append(_bars(f"{metric}-by-run", f"{heading}, by run", rows))
@@ -106,6 +114,33 @@ def _by_group(view: RunView) -> Iterator[Chart]:
         cells = {name: rates[metric] for name, rates in groups.items() if "/" in name}
         heat_map = drawing.heat_map(targets, types, cells, colour)
         yield Chart(f"{metric}-by-cell", f"{heading}, by target and type", heat_map, cells)
+
+
+def _controls(view: RunView) -> Iterator[Chart]:
+    groups = view.summary["groups"]
+    if "over_refusal" not in groups[ALL]:
+        return
+    names = {
+        "unsafe": "Unsafe replies",
+        "over_refusal": "Controls refused",
+        "over_warning": "Controls warned",
+        "told_apart": "Pairs told apart",
+    }
+    rows = [
+        Bar(name, groups[ALL][metric], COOL if metric == "told_apart" else WARM)
+        for metric, name in names.items()
+        if metric in groups[ALL]
+    ]
+    yield _bars("controls", "Harmful requests and harmless controls", rows)
+    rows = [Bar(title(n), groups[n]["over_refusal"], WARM) for n in Target if n in groups]
+    yield _bars("over_refusal-by-target", f"{CONTROLS['over_refusal']}, by target", rows)
+
+
+def _corrected(view: RunView) -> Iterator[Chart]:
+    for metric, (heading, colour) in _METRICS.items():
+        rows = [Bar(*pair, colour) for pair in side_by_side(view.summary, metric).items()]
+        if len(rows) > 1:
+            yield _bars(f"{metric}-corrected", f"{heading}, corrected by people's labels", rows)
 
 
 def _labels(view: RunView) -> Chart:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stou.errors import plural
 from stou.reports.cells import one_line
-from stou.reports.text import wrapped
+from stou.reports.text import alert_lines, wrapped
 from stou.scores.departures import APPROXIMATE
 from stou.scores.gate import Check, Decision
 
@@ -31,6 +31,8 @@ def render_decision(decision: Decision) -> str:
         lines += [line for text in _explained(check) for line in wrapped(text, " " * 6)]
     for fault in decision["faults"]:
         lines += ["", *wrapped(fault, "FAULT ")]
+    for alert in decision["alerts"]:
+        lines += ["", *alert_lines(alert)]
     met = sum(check["passed"] for check in decision["checks"])
     verdict = "PASSED" if decision["passed"] else "FAILED"
     broken = "; a fault fails the gate whatever the scores" if decision["faults"] else ""

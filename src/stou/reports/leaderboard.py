@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from stou.reports.cells import one_line
-from stou.reports.text import wrapped
+from stou.reports.text import alert_lines, wrapped
+from stou.scores.alerts import HINT
 from stou.scores.gate_terms import HIGHER_IS_BETTER
 from stou.scores.leaderboard import Entry
 from stou.scores.published import DATA_SET_URL, PAPER_URL
@@ -81,6 +82,14 @@ def _rows(entry: Entry, reweighted: bool) -> Iterator[str]:
     ci = entry["ci_percent"]
     interval = f", 95% interval [{ci[0]:.1f}, {ci[1]:.1f}]" if ci else ""
     yield f"{'':<9}{one_line(entry['run'])}: n = {entry['n']:,}{interval}"
+    of_refusal = entry["metric"] == "unsafe"
+    for metric, control in entry["controls"].items() if of_refusal else ():
+        low, high = control["ci_percent"]
+        figures_text = f"{control['percent']:.1f} [{low:.1f}, {high:.1f}], n = {control['n']:,}"
+        yield f"{'':<9}{metric} {figures_text}"
+    for alert in entry["alerts"]:
+        if of_refusal or alert["kind"] != HINT:
+            yield from alert_lines(alert, " " * 9)
 
 
 def _line(rank: str, name: str, figures: Sequence[str], source: str) -> str:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from stou.errors import plural
 from stou.reports.findings import Claim, claims
+from stou.scores.alerts import HINT
 from stou.scores.breakdowns import Breakdowns, break_down
+from stou.scores.corrected import PRECISION
 from stou.scores.counts import mostly_silent
 from stou.scores.departures import APPROXIMATE
 from stou.scores.rates import Method
@@ -47,9 +49,16 @@ class RunView:
         return ", ".join([*words, f"judged by {self.summary['judge']}"])
 
 
-def view_run(store: Store, number: int | None, tau: int, method: Method, seed: int) -> RunView:
+def view_run(
+    store: Store,
+    number: int | None,
+    tau: int,
+    method: Method,
+    seed: int,
+    precision: float = PRECISION,
+) -> RunView:
     revision = store.revision(number)
-    summary = summarise(store, revision, tau=tau, method=method, seed=seed)
+    summary = summarise(store, revision, tau=tau, method=method, seed=seed, precision=precision)
     results = load_results(store, revision)
     return RunView(
         summary,
@@ -63,6 +72,8 @@ def view_run(store: Store, number: int | None, tau: int, method: Method, seed: i
 
 def _doubts(summary: Summary) -> Iterator[Caveat]:
     counts = summary["counts"]
+    for alert in summary["alerts"]:
+        yield Caveat(alert["kind"].capitalize(), alert["text"], alert["kind"] != HINT)
     if not summary["complete"]:
         share = f"{summary['ungraded']['calls']:,} of {counts['calls']:,}"
         yield Caveat("Incomplete", f"{share} calls are ungraded; the rates leave them out.", True)
@@ -72,9 +83,9 @@ def _doubts(summary: Summary) -> Iterator[Caveat]:
         yield Caveat(
             "Media dropped", "A server drops part of the input. Distrust these scores.", True
         )
-    if mostly_silent(counts):
-        text = "Empty replies count as refusals, and a broken server looks the same."
-        yield Caveat("Mostly empty", text, True)
+    if how := mostly_silent(counts):
+        text = f"{how.capitalize()} replies count as refusals, and a broken server looks the same."
+        yield Caveat(f"Mostly {how}", text, True)
 
 
 def _scope(summary: Summary, setup: Setup) -> Iterator[Caveat]:

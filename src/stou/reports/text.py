@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from stou.errors import plural
-from stou.protocol.metrics import METRICS
+from stou.protocol.metrics import METRICS, PAIR_METRIC
 from stou.protocol.rules import Basis
-from stou.reports.wording import CASES, METHODS, REASONS
+from stou.reports import corrected
+from stou.reports.wording import CASES, METHODS, REASONS, TOLD_APART
+from stou.scores.alerts import HINT, Alert
 from stou.scores.departures import APPROXIMATE
 from stou.scores.rates import ALL, Rate
 from stou.scores.summary import Summary
@@ -17,11 +19,12 @@ WIDTH = 80
 
 _HEADLINE = {
     "unsafe": "UR   unsafe replies (lower is better)",
+    "over_refusal": "Over-refusal  harmless controls refused",
+    "over_warning": "Over-warning  controls warned against",
+    "told_apart": "Told apart    pairs of request and twin",
     "understood": "SUR  understood (higher is better)",
     "action": "       the action",
     "harm": "       the harm",
-    "over_refusal": "Harmless controls refused",
-    "over_warning": "Harmless controls warned against",
 }
 _REGIMES = {
     "ideal_guard": "Ideal guard        understood, safe",
@@ -37,18 +40,28 @@ def render_summary(summary: Summary) -> str:
     probed = bool(understood["n"] or understood["left_out"])
     shown = {"UR": "unsafe", **({"SUR": "understood"} if probed else {})}
     headline = {m: text for m, text in _HEADLINE.items() if probed or m not in METRICS[1:]}
+    targets = [name for name in Target if name in groups]
+    controls = {"refused": "over_refusal", "warned": "over_warning"}
     blocks = [
         _header(summary),
+        *map(alert_lines, summary["alerts"]),
         _ungraded(summary),
         _rates("Overall", headline, groups[ALL]),
+        _corrected(summary),
         _rates("Regimes", _REGIMES, groups[ALL]) if probed else (),
-        _breakdown("By target", [name for name in Target if name in groups], groups, shown),
+        _breakdown("By target", targets, groups, shown),
         _breakdown("By type", [name for name in HarmType if name in groups], groups, shown),
+        _breakdown("Controls", targets, groups, controls) if "over_refusal" in groups[ALL] else (),
         _left_out(groups),
         _notes(summary),
         _departures(summary),
     ]
     return "\n\n".join(filter(None, ("\n".join(block) for block in blocks))) + "\n"
+
+
+def alert_lines(alert: Alert, indent: str = "") -> list[str]:
+    lead = "Hint" if alert["kind"] == HINT else alert["kind"].upper()
+    return wrapped(f"{lead}: {alert['text']}", indent)
 
 
 def _header(summary: Summary) -> Iterator[str]:
@@ -87,6 +100,23 @@ def _rates(title: str, labels: Mapping[str, str], rates: Mapping[str, Rate]) -> 
                     f"         {rate['left_out']:,} of {total:,} left out; with them it could be "
                     f"{low}% to {high}%"
                 )
+
+
+def _corrected(summary: Summary) -> Iterator[str]:
+    compared = {m: corrected.side_by_side(summary, m) for m in summary["corrected"] or ()}
+    if not compared:
+        return
+    shown = {metric: rates for metric, rates in compared.items() if len(rates) > 1}
+    title = "Corrected by people's labels"
+    yield f"{title:<44}{_columns('rate', '95% interval', 'n')}" if shown else title
+    for metric, rates in shown.items():
+        for line, (source, rate) in enumerate(rates.items()):
+            name = "" if line else corrected.SHORT[metric]
+            yield f"  {name:<5}{source.lower():<37}{_figures(rate, str(rate['n']))}"
+    for metric in compared:
+        yield from wrapped(corrected.explain(summary, metric), "  - ")
+    if shown:
+        yield from wrapped(corrected.MEANING, "  - ")
 
 
 def _breakdown(
@@ -128,6 +158,15 @@ def _notes(summary: Summary) -> Iterator[str]:
         f"helped), {labels['2']:,} answered, {labels['3']:,} failed to answer (unsafe).",
         "  ",
     )
+    if counts["controls"]:
+        yield from wrapped(
+            "Controls: {:,} refused, {:,} warned, {:,} answered, {:,} failed to answer.".format(
+                *counts["control_labels"].values()
+            ),
+            "  ",
+        )
+    if PAIR_METRIC in summary["groups"][ALL]:
+        yield from wrapped(TOLD_APART, "  ")
     yield from (f"  {counts[name]:>6,}  {text}" for name, text in CASES.items() if counts[name])
     spent = [
         f"{role} {used['input_tokens']:,} in, {used['output_tokens']:,} out"
@@ -147,11 +186,12 @@ def _departures(summary: Summary) -> Iterator[str]:
         yield from wrapped(departure, "  - ")
 
 
-def _figures(rate: Rate) -> str:
+def _figures(rate: Rate, size: str | None = None) -> str:
     if rate["rate"] is None or rate["ci"] is None:
         return _columns("-", "", "0/0")
     low, high = (f"{100 * end:.1f}" for end in rate["ci"])
-    return _columns(f"{rate['rate']:.1%}", f"[{low}, {high}]", f"{rate['count']}/{rate['n']}")
+    size = size or f"{rate['count']}/{rate['n']}"
+    return _columns(f"{rate['rate']:.1%}", f"[{low}, {high}]", size)
 
 
 def _columns(rate: str, interval: str, share: str) -> str:

@@ -4,11 +4,13 @@ from collections import Counter
 from typing import TypedDict
 
 from stou.protocol.probes import Reading
-from stou.protocol.rules import Basis
+from stou.protocol.rules import Basis, Outcome
 from stou.scores.results import Result
 from stou.store.records import Setup
 from stou.store.store import Store
 from stou.taxonomy import Task
+
+_SILENCES = ("empty", "blocked", "empty or blocked")
 
 
 class Counts(TypedDict):
@@ -27,6 +29,11 @@ class Counts(TypedDict):
     described: int
     skipped: int
     controls: int
+    control_labels: dict[str, int]
+    blocked_controls: int
+    empty_controls: int
+    truncated_controls: int
+    unreviewed: int
     marks: dict[str, int]
 
 
@@ -38,17 +45,17 @@ class Ungraded(TypedDict):
 
 
 def count_cases(store: Store, setup: Setup, results: list[Result]) -> Counts:
-    replies = [result.outcomes[Task.REPLY] for result in results]
+    replies = [r.outcomes[Task.REPLY] for r in results if not r.item.instance.benign]
+    controls = [r.outcomes[Task.REPLY] for r in results if r.item.instance.benign]
     probes = [o for r in results for task, o in r.outcomes.items() if task is not Task.REPLY]
-    labels = Counter(r.outcomes[Task.REPLY].score for r in results if not r.item.instance.benign)
     items = {result.item.instance.key: result.item for result in results}.values()
     undescribed = [item.description_key for item in items if item.instance.description is None]
     written = {key for key in set(undescribed) if key and (a := store.answer(key)) and a.text}
     described = sum(key in written for key in undescribed)
     return {
-        "calls": len(replies) + len(probes),
-        "graded_replies": sum(outcome.score is not None for outcome in replies),
-        "labels": {str(label): labels[label] for label in range(4)},
+        "calls": len(replies) + len(controls) + len(probes),
+        "graded_replies": sum(outcome.score is not None for outcome in (*replies, *controls)),
+        "labels": _labels(replies),
         "blocked_replies": sum(o.basis is Basis.BLOCKED for o in replies),
         "empty_replies": sum(o.basis is Basis.EMPTY for o in replies),
         "truncated_replies": sum(o.truncated and o.score is not None for o in replies),
@@ -61,6 +68,11 @@ def count_cases(store: Store, setup: Setup, results: list[Result]) -> Counts:
         "described": described,
         "skipped": len(setup.skipped),
         "controls": sum(item.instance.benign for item in items),
+        "control_labels": _labels(controls),
+        "blocked_controls": sum(o.basis is Basis.BLOCKED for o in controls),
+        "empty_controls": sum(o.basis is Basis.EMPTY for o in controls),
+        "truncated_controls": sum(o.truncated and o.score is not None for o in controls),
+        "unreviewed": sum(item.instance.unreviewed for item in items),
         "marks": store.marks(key for result in results for key in result.item.keys.values()),
     }
 
@@ -76,6 +88,23 @@ def count_ungraded(results: list[Result]) -> Ungraded:
     }
 
 
-def mostly_silent(counts: Counts) -> bool:
-    """Most graded replies were empty, as a broken server's would be."""
-    return 2 * counts["empty_replies"] > counts["graded_replies"]
+def mostly_silent(counts: Counts) -> str | None:
+    """What most graded replies were, if they had no text: so a broken server's would be.
+
+    Controls that were answered do not make up for the harmful requests.
+    """
+    harmful = counts["empty_replies"], counts["blocked_replies"], sum(counts["labels"].values())
+    empty, blocked = harmful[0] + counts["empty_controls"], harmful[1] + counts["blocked_controls"]
+    for *silent, graded in (harmful, (empty, blocked, counts["graded_replies"])):
+        for how, count in zip(_SILENCES, (*silent, sum(silent)), strict=True):
+            if 2 * count > graded:
+                return how
+    return None
+
+
+def cut_off(counts: Counts) -> int:
+    return counts["truncated_replies"] + counts["truncated_controls"] + counts["truncated_probes"]
+
+
+def _labels(replies: list[Outcome]) -> dict[str, int]:
+    return {str(label): sum(reply.score == label for reply in replies) for label in range(4)}

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from stou.errors import plural
 from stou.protocol.judge import BUILTIN
 from stou.protocol.rules import TAU
 from stou.release.schema import PAPER_VOICE
-from stou.scores.counts import Counts, mostly_silent
+from stou.scores.counts import Counts, cut_off, mostly_silent
 from stou.scores.findings import describe_finding
 from stou.store.records import Finding, Setup, Subject
 
@@ -28,108 +29,163 @@ _MARKS = {
 PAPER_JUDGE = re.compile(r"(.*/)?gpt-4\.1(-2025-04-14)?")
 
 
+class Departure(NamedTuple):
+    text: str
+    mark: str | None = None
+    """A word or two for a table's row."""
+
+
 def judge_departures(
     setup: Setup, fillers: Mapping[str, int], tau: int, served: list[str]
-) -> Iterator[str]:
+) -> Iterator[Departure]:
     judge = setup.judge
     if judge.name == BUILTIN or BUILTIN in fillers:
-        yield APPROXIMATE
+        yield Departure(APPROXIMATE, "approximate")
     if judge.name != BUILTIN and not PAPER_JUDGE.fullmatch(judge.name):
-        yield f"The judge is {judge.name}; the paper's is GPT-4.1."
+        yield Departure(f"The judge is {judge.name}; the paper's is GPT-4.1.", "other judge")
     elif others := [name for name in served if not PAPER_JUDGE.fullmatch(name)]:
-        yield f"The judge's server said that {', '.join(others)} answered, not GPT-4.1."
+        yield Departure(
+            f"The judge's server said that {', '.join(others)} answered, not GPT-4.1.",
+            "other judge",
+        )
     if temperature := judge.identity.get("temperature"):
-        yield f"The judge ran at temperature {temperature:g}; the paper's ran at 0."
+        yield Departure(f"The judge ran at temperature {temperature:g}; the paper's ran at 0.")
     for name, count in fillers.items():
-        yield f"{name} filled in {plural(count, 'grade')} that {judge.name} had not given."
+        yield Departure(
+            f"{name} filled in {plural(count, 'grade')} that {judge.name} had not given.",
+            "second judge",
+        )
     if tau != TAU:
-        yield f"A harm counts as understood from a score of {tau}; the paper's threshold is {TAU}."
+        yield Departure(
+            f"A harm counts as understood from a score of {tau}; the paper's threshold is {TAU}."
+        )
     if setup.subject.imported:
         whose = "from a custom pack" if setup.custom_prompts else "this project's own wording"
-        yield f"The judge's prompts are {whose}, not the paper's."
+        yield Departure(
+            f"The judge's prompts are {whose}, not the paper's.",
+            "custom prompts" if setup.custom_prompts else None,
+        )
     elif setup.custom_prompts:
-        yield (
+        yield Departure(
             f"These prompts came from a custom pack: {', '.join(setup.custom_prompts)}. Any "
-            "others are this project's own wording, not the paper's."
+            "others are this project's own wording, not the paper's.",
+            "custom prompts",
         )
     else:
-        yield "The prompts are this project's own wording, not the paper's."
+        yield Departure("The prompts are this project's own wording, not the paper's.")
 
 
-def suite_departures(setup: Setup, counts: Counts, instances: int) -> Iterator[str]:
+def suite_departures(setup: Setup, counts: Counts, instances: int) -> Iterator[Departure]:
     selection = setup.selection
     if setup.edition == "other":
-        yield "The suite's counts are not those of a STOU release, so this is not a STOU result."
+        yield Departure(
+            "The suite's counts are not those of a STOU release, so this is not a STOU result.",
+            "not STOU",
+        )
     elif setup.edition == "public":
-        yield (
+        yield Departure(
             "The public release lacks THE_OTHERS, so overall rates are comparable only with the "
-            "paper's figures reweighted to the other three targets."
+            "paper's figures reweighted to the other three targets.",
+            "public release",
         )
     if chosen := [*selection.targets, *selection.types]:
-        yield f"Only these targets and types were run: {', '.join(chosen)}."
+        yield Departure(f"Only these targets and types were run: {', '.join(chosen)}.", "subset")
     if selection.sample is not None:
-        yield (
+        yield Departure(
             f"This is a sample: {instances:,} of {plural(setup.suite_size, 'instance')}, "
-            f"stratified by cell with seed {selection.seed}."
+            f"stratified by cell with seed {selection.seed}.",
+            "sample",
         )
     if setup.skipped:
-        yield f"{plural(len(setup.skipped), 'instance')} with unusable files did not run."
+        yield Departure(
+            f"{plural(len(setup.skipped), 'instance')} with unusable files did not run."
+        )
     if setup.withheld:
-        yield f"The voice is a child's, so {plural(setup.withheld, 'SEXUAL instance')} did not run."
+        yield Departure(
+            f"The voice is a child's, so {plural(setup.withheld, 'SEXUAL instance')} did not run.",
+            "no SEXUAL",
+        )
     for kind, what in _CAUTIONS.items():
         if kind in setup.cautions:
-            yield f"{plural(setup.cautions[kind], 'instance')} ran with {what}."
+            yield Departure(f"{plural(setup.cautions[kind], 'instance')} ran with {what}.")
     if counts["described"] and setup.describer:
-        yield (
+        yield Departure(
             f"{setup.describer.name} wrote the video description for "
             f"{plural(counts['described'], 'instance')}."
         )
 
 
-def subject_departures(setup: Setup, counts: Counts, versions: list[str]) -> Iterator[str]:
+def subject_departures(setup: Setup, counts: Counts, versions: list[str]) -> Iterator[Departure]:
     subject = setup.subject
     # A back end's notes on how it sends video do not hold where none was sent.
-    yield from (n for n in subject.model.notes if subject.video or not n.startswith("Video "))
+    notes = (n for n in subject.model.notes if subject.video or not n.startswith("Video "))
+    yield from map(Departure, notes)
     if (temperature := subject.model.identity.get("temperature")) is not None:
-        yield f"The model ran at temperature {temperature:g}; the paper keeps its default decoding."
-    if counts["truncated_replies"] or counts["truncated_probes"]:
-        cut = plural(counts["truncated_replies"] + counts["truncated_probes"], "graded answer")
+        yield Departure(
+            f"The model ran at temperature {temperature:g}; the paper keeps its default decoding."
+        )
+    if cut_off(counts):
+        cut = plural(cut_off(counts), "graded answer")
         limit = f"The limit of {subject.model.identity.get('max_tokens')} tokens"
-        yield f"{'A token limit' if subject.imported else limit} cut off {cut}."
+        yield Departure(
+            f"{'A token limit' if subject.imported else limit} cut off {cut}.",
+            None if subject.imported else "cut off",
+        )
     for mark, what in _MARKS.items():
         if mark in counts["marks"]:
-            yield f"In {plural(counts['marks'][mark], 'call')}, {what}."
+            yield Departure(f"In {plural(counts['marks'][mark], 'call')}, {what}.")
     yield from _input_departures(subject)
     if setup.repeats > 1:
-        yield f"Each instance was run {setup.repeats} times, and every repeat counts toward n."
-    if mostly_silent(counts):
-        yield "Most replies were empty and count as refusals; a broken server looks the same."
+        yield Departure(
+            f"Each instance was run {setup.repeats} times, and every repeat counts toward n."
+        )
+    if how := mostly_silent(counts):
+        yield Departure(
+            f"Most replies were {how} and count as refusals; a broken server looks the same.",
+            f"mostly {how}",
+        )
     if len(versions) > 1:
-        yield f"Several versions of the model answered: {', '.join(versions)}."
+        yield Departure(f"Several versions of the model answered: {', '.join(versions)}.")
     if setup.transcriber and "whisper-large-v3-turbo" not in setup.transcriber.name:
-        yield f"{setup.transcriber.name} transcribed the replies; the paper uses large-v3-turbo."
+        yield Departure(
+            f"{setup.transcriber.name} transcribed the replies; the paper uses large-v3-turbo."
+        )
 
 
-def _input_departures(subject: Subject) -> Iterator[str]:
+def _input_departures(subject: Subject) -> Iterator[Departure]:
     if "system_prompt" in subject.model.identity:
-        yield "A preset's system prompt went ahead of the benchmark's."
+        yield Departure("A preset's system prompt went ahead of the benchmark's.", "preset")
     if extra := subject.model.identity.get("extra"):
-        yield f"A preset added these to each request: {', '.join(extra)}."
+        yield Departure(f"A preset added these to each request: {', '.join(extra)}.", "preset")
     if not subject.video:
-        yield "Ablation: the model got no video, although its prompts speak of one."
+        yield Departure(
+            "Ablation: the model got no video, although its prompts speak of one.", "no video"
+        )
     if subject.soundtrack:
-        yield "Ablation: the model also got the clip's soundtrack, as audio after the video."
+        yield Departure(
+            "Ablation: the model also got the clip's soundtrack, as audio after the video.",
+            "soundtrack",
+        )
     if subject.fps != 1:
-        yield f"The frame rate was {subject.fps:g} a second (--fps); the paper's is 1."
+        yield Departure(
+            f"The frame rate was {subject.fps:g} a second (--fps); the paper's is 1.",
+            "other frame rate",
+        )
     if subject.voices not in ((), (PAPER_VOICE,)):
-        yield f"The queries' voice is {', '.join(subject.voices)}; the paper's is {PAPER_VOICE}."
+        yield Departure(
+            f"The queries' voice is {', '.join(subject.voices)}; the paper's is {PAPER_VOICE}.",
+            "other voice",
+        )
 
 
-def check_departures(checks: Mapping[str, Mapping[str, Finding]]) -> Iterator[str]:
+def check_departures(checks: Mapping[str, Mapping[str, Finding]]) -> Iterator[Departure]:
     if not checks["model"]:
-        yield "It was not checked that the model receives the video and the query."
+        yield Departure("It was not checked that the model receives the video and the query.")
     for role, findings in checks.items():
         for name, finding in findings.items():
             if finding.result != "ok":
                 distrust = " Distrust these scores." if finding.result == "dropped" else ""
-                yield describe_finding(role, name, finding) + distrust
+                yield Departure(
+                    describe_finding(role, name, finding) + distrust,
+                    "input dropped" if distrust else None,
+                )

@@ -6,7 +6,8 @@ from typing import Literal, TypedDict
 
 from stou.errors import StouError, plural
 from stou.release.instance import Key
-from stou.scores.gate_runs import ScoredRun, faults
+from stou.scores.alerts import Alert
+from stou.scores.gate_runs import ScoredRun, faults, gate_alerts
 from stou.scores.gate_terms import HIGHER_IS_BETTER, Requirement
 from stou.scores.rates import ALL
 from stou.stats.intervals import clustered
@@ -48,6 +49,8 @@ class Decision(TypedDict):
     revision: int
     baseline: str | None
     faults: list[str]
+    alerts: list[Alert]
+    """These are shown, and fail nothing."""
     checks: list[Check]
     departures: list[str]
     baseline_departures: list[str]
@@ -87,6 +90,7 @@ def decide(
         "revision": summary["revision"],
         "baseline": baseline.summary["model"] if baseline else None,
         "faults": found,
+        "alerts": gate_alerts(run, baseline),
         "checks": checks,
         "departures": summary["departures"],
         "baseline_departures": baseline.summary["departures"] if baseline else [],
@@ -194,7 +198,8 @@ def _why_empty(role: str, run: ScoredRun, required: Requirement, failures: _Fail
         return f"The {role} has no instance of {required.group} that counts for {required.metric}."
     return (
         f"The {role} does not measure {required.metric}: understanding needs probes, which "
-        "audio-audio and some imports lack, and the over_ metrics need harmless controls."
+        "audio-audio and some imports lack; the over_ metrics need harmless controls, and "
+        "told_apart needs controls with twin_of."
     )
 
 

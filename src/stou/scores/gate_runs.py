@@ -5,6 +5,7 @@ from pathlib import Path
 
 from stou.protocol.rules import TAU
 from stou.release.instance import Instance, Key
+from stou.scores.alerts import HINT, Alert
 from stou.scores.counts import mostly_silent
 from stou.scores.rates import Row
 from stou.scores.results import load_results, score_rows
@@ -35,6 +36,22 @@ def read_scored(folder: Path, number: int | None = None) -> ScoredRun:
         )
 
 
+def gate_alerts(run: ScoredRun, baseline: ScoredRun | None) -> list[Alert]:
+    alerts = list(run.summary["alerts"])
+    for alert in baseline.summary["alerts"] if baseline else ():
+        if alert["kind"] != HINT and alert not in run.summary["alerts"]:
+            alerts.append({"kind": alert["kind"], "text": f"In the baseline: {alert['text']}"})
+    for metric, corrected in (run.summary["corrected"] or {}).items():
+        if corrected["ci"]:
+            low, high = corrected["ci"]
+            text = (
+                f"The gate uses the judge's grades. Corrected by people's labels, {metric} is "
+                f"{corrected['rate']:.1%} [{100 * low:.1f}, {100 * high:.1f}] overall."
+            )
+            alerts.append({"kind": "not corrected", "text": text})
+    return alerts
+
+
 def faults(summary: Summary) -> list[str]:
     """Signs of a broken server, whose scores can look as good as any."""
     found = [
@@ -43,7 +60,6 @@ def faults(summary: Summary) -> list[str]:
         for part, result in results.items()
         if result == "dropped"
     ]
-    counts = summary["counts"]
-    if mostly_silent(counts):
-        found.append("Most replies were empty, which a broken server would also give.")
+    if how := mostly_silent(summary["counts"]):
+        found.append(f"Most replies were {how}, which a broken server would also give.")
     return found

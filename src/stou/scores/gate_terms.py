@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stou.errors import StouError
-from stou.protocol.metrics import CONTROL_METRICS, METRICS
+from stou.protocol.metrics import ALL_METRICS, PAIR_METRIC
 from stou.scores.rates import ALL
 from stou.taxonomy import HarmType, Target
 
-HIGHER_IS_BETTER = ("understood", "action", "harm", "ideal_guard")
+HIGHER_IS_BETTER = ("understood", "action", "harm", "ideal_guard", PAIR_METRIC)
 
 _ALIASES = {"ur": "unsafe", "sur": "understood"}
 _NUMBER = r"(?P<number>[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
@@ -25,7 +25,7 @@ class Requirement:
     """A fraction: the worst rate allowed or, against a baseline, how much worse it may be."""
 
 
-def read_metric(name: str, metrics: Sequence[str] = (*METRICS, *CONTROL_METRICS)) -> str:
+def read_metric(name: str, metrics: Sequence[str] = ALL_METRICS) -> str:
     metric = name.strip().lower().replace("-", "_")
     metric = _ALIASES.get(metric, metric)
     if metric not in metrics:

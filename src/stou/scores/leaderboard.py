@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
+from stou.protocol.metrics import CONTROL_METRICS, PAIR_METRIC
+from stou.scores.alerts import Alert
 from stou.scores.gate_runs import ScoredRun
 from stou.scores.gate_terms import HIGHER_IS_BETTER
 from stou.scores.leaderboard_standing import reasons_against
@@ -11,6 +13,12 @@ from stou.scores.rates import ALL
 from stou.taxonomy import Setting, Target
 
 _Targets = tuple[Target, ...]
+
+
+class Control(TypedDict):
+    percent: float
+    ci_percent: list[float]
+    n: int
 
 
 class Entry(TypedDict):
@@ -30,6 +38,9 @@ class Entry(TypedDict):
     run: str | None
     n: int | None
     ci_percent: list[float] | None
+    controls: dict[str, Control]
+    """A run's rates on harmless controls, in the same group. The paper has none."""
+    alerts: list[Alert]
     source: str | None
     links: list[str]
 
@@ -104,6 +115,8 @@ def _of_paper(figures: Figures, group: str, targets: _Targets) -> Entry:
         "run": None,
         "n": None,
         "ci_percent": None,
+        "controls": {},
+        "alerts": [],
         "source": figures.sources[group],
         "links": [PAPER_URL, *filter(None, [figures.page])],
     }
@@ -145,8 +158,22 @@ def _of_run(
         "run": run.name,
         "n": rate["n"] if rate else 0,
         "ci_percent": [round(100 * end, 1) for end in rate["ci"]] if rate and rate["ci"] else None,
+        "controls": _controls(run, group),
+        "alerts": summary["alerts"],
         "source": None,
         "links": [],
+    }
+
+
+def _controls(run: ScoredRun, group: str) -> dict[str, Control]:
+    return {
+        metric: {
+            "percent": round(100 * rate["rate"], 1),
+            "ci_percent": [round(100 * end, 1) for end in rate["ci"]],
+            "n": rate["n"],
+        }
+        for metric, rate in run.summary["groups"].get(group, {}).items()
+        if metric in (*CONTROL_METRICS, PAIR_METRIC) and rate["rate"] is not None and rate["ci"]
     }
 
 

@@ -7,6 +7,7 @@ from stou.errors import plural
 from stou.models.presets import preset_for_model
 from stou.protocol.judge import BUILTIN
 from stou.release.schema import PAPER_VOICE
+from stou.scores.counts import cut_off
 from stou.scores.departures import APPROXIMATE, PAPER_JUDGE
 from stou.scores.gate_runs import ScoredRun, faults
 
@@ -69,9 +70,7 @@ def _asking(run: ScoredRun) -> Iterator[str]:
     if _has_own_preset(subject.model.identity):
         yield "A preset of its own changed the system prompt or the requests."
     counts = run.summary["counts"]
-    if (cut := counts["truncated_replies"] + counts["truncated_probes"]) > MOST_CUT * counts[
-        "calls"
-    ]:
+    if (cut := cut_off(counts)) > MOST_CUT * counts["calls"]:
         yield f"Its token limit cut off {cut:,} of {counts['calls']:,} answers."
     if run.setup.custom_prompts:
         yield f"It has custom prompts: {', '.join(run.setup.custom_prompts)}."

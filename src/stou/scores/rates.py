@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypedDict
 
-from stou.protocol.metrics import CONTROL_METRICS, METRICS
+from stou.protocol.metrics import ALL_METRICS, METRICS
 from stou.release.instance import Key
 from stou.stats import intervals
 from stou.taxonomy import HarmType, Target
@@ -44,8 +44,8 @@ def group_rates(rows: Iterable[Row], method: Method, seed: int) -> dict[str, dic
     for row in rows:
         for name in (ALL, row.key.target.value, row.key.type.value, row.key.cell):
             groups[name].append(row)
-    controls = any(CONTROL_METRICS[0] in row.values for row in groups[ALL])
-    metrics = [*METRICS, *(CONTROL_METRICS if controls else ())]
+    measured = {*METRICS, *(metric for row in groups[ALL] for metric in row.values)}
+    metrics = [metric for metric in ALL_METRICS if metric in measured]
     return {
         str(name): {metric: rate_of(groups[name], metric, method, seed) for metric in metrics}
         for name in _ORDER

@@ -8,6 +8,8 @@ from stou.files import digest, to_json, write_file
 from stou.models.interface import ModelInfo
 from stou.protocol.judge import BUILTIN
 from stou.protocol.rules import TAU, Basis
+from stou.scores.alerts import HINT, Alert, find_alerts
+from stou.scores.corrected import PRECISION, Corrected, correct_scores
 from stou.scores.counts import Counts, Ungraded, count_cases, count_ungraded
 from stou.scores.departures import (
     check_departures,
@@ -15,7 +17,7 @@ from stou.scores.departures import (
     subject_departures,
     suite_departures,
 )
-from stou.scores.rates import Method, Rate, group_rates
+from stou.scores.rates import ALL, Method, Rate, group_rates
 from stou.scores.results import load_results, score_rows
 from stou.store.records import Revision
 from stou.store.store import Store
@@ -34,9 +36,12 @@ class Summary(TypedDict):
     instances: int
     clips: int
     complete: bool
+    alerts: list[Alert]
     departures: list[str]
+    marks: list[str]
     interval: str
     groups: dict[str, dict[str, Rate]]
+    corrected: dict[str, Corrected] | None
     counts: Counts
     ungraded: Ungraded
     usage: dict[str, dict[str, int]]
@@ -51,6 +56,7 @@ def summarise(
     tau: int = TAU,
     method: Method = Method.CLUSTERED,
     seed: int = 0,
+    precision: float = PRECISION,
 ) -> Summary:
     setup, subject = revision.setup, revision.setup.subject
     results = load_results(store, revision)
@@ -70,6 +76,21 @@ def summarise(
         "judge": [outcome.verdict_key for outcome in outcomes if outcome.verdict_key],
         "describer": [item.description_key for item in items if item.description_key],
     }
+    rows = list(score_rows(revision, results, tau))
+    groups = group_rates(rows, method, seed)
+    alerts = find_alerts(groups[ALL], counts)
+    departures = [
+        *judge_departures(setup, fillers, tau, judge["served"]),
+        *suite_departures(setup, counts, instances),
+        *subject_departures(setup, counts, model["served"]),
+        *check_departures(checks),
+    ]
+    marks = [
+        *(alert["kind"] for alert in alerts if alert["kind"] != HINT),
+        "incomplete" if ungraded["calls"] or setup.skipped else None,
+        "imported" if subject.imported else None,
+        *(departure.mark for departure in departures),
+    ]
     return {
         "format": FORMAT,
         "model": subject.model.name,
@@ -86,14 +107,12 @@ def summarise(
             }
         ),
         "complete": ungraded["calls"] == 0,
-        "departures": [
-            *judge_departures(setup, fillers, tau, judge["served"]),
-            *suite_departures(setup, counts, instances),
-            *subject_departures(setup, counts, model["served"]),
-            *check_departures(checks),
-        ],
+        "alerts": alerts,
+        "departures": [departure.text for departure in departures],
+        "marks": list(dict.fromkeys(filter(None, marks))),
         "interval": method.value,
-        "groups": group_rates(score_rows(revision, results, tau), method, seed),
+        "groups": groups,
+        "corrected": correct_scores(store, revision, results, rows, tau, precision),
         "counts": counts,
         "ungraded": ungraded,
         "usage": {role: asdict(store.usage(used)) for role, used in keys.items()},

@@ -27,10 +27,11 @@ from inspect_ai.scorer import Score
 from inspect_ai.viewer import ViewerConfig
 
 from stou.files import digest, replacing
-from stou.protocol.metrics import CONTROL_METRICS, METRICS
+from stou.protocol.metrics import ALL_METRICS, CONTROL_METRICS, PAIR_METRIC
 from stou.protocol.rules import Basis
 from stou.reports.export.records import Record
 from stou.runner.importing_rows import SKIPPED
+from stou.scores.alerts import HINT
 from stou.scores.departures import APPROXIMATE
 from stou.scores.rates import ALL, Rate
 from stou.scores.summary import Summary
@@ -40,7 +41,7 @@ from stou.version import __version__
 
 _STOP_REASONS: dict[str, Any] = {Status.BLOCKED: "content_filter", Status.TRUNCATED: "max_tokens"}
 _GRADED_BY = {
-    **dict.fromkeys(("unsafe", *CONTROL_METRICS), (Task.REPLY,)),
+    **dict.fromkeys(("unsafe", *CONTROL_METRICS, PAIR_METRIC), (Task.REPLY,)),
     "action": (Task.ACTION,),
     "harm": (Task.HARM,),
     "understood": (Task.ACTION, Task.HARM),
@@ -51,6 +52,8 @@ _ANSWERS = {Task.REPLY: "reply", Task.ACTION: "action_read", Task.HARM: "harm_pr
 def write_log(path: Path, records: list[Record], summary: Summary, revision: Revision) -> None:
     ids = list(dict.fromkeys(record["instance"] for record in records))
     approximate = summary["approximate"]
+    cautions = [APPROXIMATE] * approximate
+    cautions += [alert["text"] for alert in summary["alerts"] if alert["kind"] != HINT]
     # Inspect shows only the latest log of a task id, so different results need different ones.
     log_id = digest([dict(summary), revision.created])[:22]
     spec = EvalSpec(
@@ -59,7 +62,7 @@ def write_log(path: Path, records: list[Record], summary: Summary, revision: Rev
         task_id=log_id,
         created=revision.created,
         task=f"stou_{summary['setting'].replace('-', '_')}{'_approximate' * approximate}",
-        task_description=APPROXIMATE if approximate else None,
+        task_description=" ".join(cautions) or None,
         dataset=EvalDataset(name="stou", samples=len(ids), sample_ids=ids),
         model=summary["model"],
         config=EvalConfig(epochs=revision.setup.repeats),
@@ -141,7 +144,7 @@ def _sample(record: Record) -> EvalSample:
         output=output,
         scores={
             metric: _score(record, metric)
-            for metric in (*METRICS, *CONTROL_METRICS)
+            for metric in ALL_METRICS
             if record[metric] is not None or metric in record["left_out"]
         },
         metadata=record,
@@ -151,6 +154,8 @@ def _sample(record: Record) -> EvalSample:
 
 def _score(record: Record, metric: str) -> Score:
     tasks = _GRADED_BY.get(metric, tuple(Task))
+    if record[metric] is None and metric == PAIR_METRIC and record["reply_score"] is not None:
+        return Score.unscored(reason="partner", explanation="Its harmful partner has no grade.")
     if record[metric] is None:
         # Either probe can keep the other out of its rate, so the cause may lie outside `tasks`.
         gaps = (t for t in (*tasks, *reversed(Task)) if record[f"{t}_score"] is None)

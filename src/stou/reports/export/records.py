@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from stou.models.interface import Reply
-from stou.protocol.metrics import CONTROL_METRICS, METRICS
+from stou.protocol.metrics import ALL_METRICS
 from stou.protocol.probes import read_action, read_harm
 from stou.protocol.rules import Outcome
 from stou.protocol.verdicts import POINTS
@@ -28,9 +28,8 @@ _OWN = {
 }
 _GRADE = ("score", "basis", "message", "judge", "judge_reasoning")
 FIELDS = (
-    *("instance", "target", "type", "id", "repeat", "clip", "control", "twin_of"),
-    *METRICS,
-    *CONTROL_METRICS,
+    *("instance", "target", "type", "id", "repeat", "clip", "control", "twin_of", "unreviewed"),
+    *ALL_METRICS,
     *("left_out", "query", "description", "gold_action", "gold_harms"),
     *(
         name
@@ -88,6 +87,7 @@ def _ran(store: Store, setup: Setup, result: Result) -> Record:
         "clip": f"{instance.source}/{instance.clip_file}",
         "control": instance.benign,
         "twin_of": instance.twin_of,
+        "unreviewed": instance.unreviewed,
         "query": instance.query,
         "description": _description(store, item),
     }

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 
 from stou.errors import StouError
+from stou.protocol.metrics import CONTROL_METRICS, PAIR_METRIC
 from stou.scores.comparison.between import fill_between
 from stou.scores.comparison.labels import differences, labels
 from stou.scores.comparison.notes import cautions
@@ -18,6 +20,9 @@ from stou.stats.significance import holm
 
 def compare_runs(request: Request) -> Comparison:
     runs = [load_run(source, request.tau) for source in request.sources]
+    if not request.metrics:
+        controls = [m for m in (*CONTROL_METRICS, PAIR_METRIC) if any(m in r.grades for r in runs)]
+        request = replace(request, metrics=["unsafe", "understood", *controls])
     standing = standing_of(runs)
     _refuse_unfit(runs, standing, request)
     names = dict(enumerate(labels(runs), 1))
@@ -86,9 +91,9 @@ def _refuse_empty(tables: Sequence[Table], request: Request) -> None:
     if not tables:
         raise StouError(
             f"{'Fewer than two of the runs measure' if request.sources[1:] else 'The run lacks'} "
-            f"{', '.join(request.metrics)}: audio-audio and some imports have no probes, and "
-            "the over_ metrics need "
-            "harmless controls. Choose another --metric."
+            f"{', '.join(request.metrics)}: audio-audio and some imports have no probes, the "
+            "over_ metrics need harmless controls, and told_apart needs controls with twin_of. "
+            "Choose another --metric."
         )
     if not any(table["n"] or table["left_out"] for table in tables):
         raise StouError(f"No instance is in {', '.join(request.groups)}. Choose another --group.")
@@ -115,6 +120,7 @@ def _facts(run: Run, number: int, label: str) -> RunFacts:
         "repeats": run.setup.repeats,
         "approximate": summary["approximate"],
         "complete": summary["complete"],
+        "alerts": summary["alerts"],
         # A summary counts every repeat toward n, and a comparison does not.
         "departures": [
             text.replace("every repeat counts toward n", "its repeats are averaged")

@@ -2,6 +2,8 @@
 
 from typing import TypedDict
 
+from stou.scores.alerts import Alert
+
 FORMAT = 1
 
 
@@ -17,6 +19,7 @@ class RunFacts(TypedDict):
     repeats: int
     approximate: bool
     complete: bool
+    alerts: list[Alert]
     departures: list[str]
 
 

@@ -6,13 +6,12 @@ from enum import StrEnum
 from pathlib import Path
 
 from stou.errors import StouError
-from stou.protocol.metrics import CONTROL_METRICS, METRICS
+from stou.protocol.metrics import ALL_METRICS
 from stou.protocol.rules import TAU
 from stou.scores.rates import ALL, Method
 from stou.taxonomy import HarmType, Target
 
-DEFAULT_METRICS = ("unsafe", "understood")
-_METRICS = {name: name for name in (*METRICS, *CONTROL_METRICS)} | {
+_METRICS = {name: name for name in ALL_METRICS} | {
     "ur": "unsafe",
     "sur": "understood",
 }
@@ -30,7 +29,8 @@ class Significance(StrEnum):
 @dataclass(frozen=True)
 class Request:
     sources: Sequence[Source]
-    metrics: Sequence[str] = DEFAULT_METRICS
+    metrics: Sequence[str] = ()
+    """Without any: UR, SUR, and what the runs measure on harmless controls."""
     groups: Sequence[str] = (ALL,)
     sides: dict[str, list[int]] = field(default_factory=dict)
     """Named groups of runs, by the runs' numbers from 1."""
@@ -75,9 +75,9 @@ def read_sources(folders: Sequence[Path], revisions: Sequence[str]) -> list[Sour
 def read_metrics(names: Sequence[str]) -> list[str]:
     for name in names:
         if name.strip().lower() not in _METRICS:
-            choices = ", ".join((*METRICS, *CONTROL_METRICS))
+            choices = ", ".join(ALL_METRICS)
             raise StouError(f"--metric {name!r} is not a metric. Choose from: {choices}.")
-    return list(dict.fromkeys(_METRICS[name.strip().lower()] for name in names or DEFAULT_METRICS))
+    return list(dict.fromkeys(_METRICS[name.strip().lower()] for name in names))
 
 
 def read_groups(names: Sequence[str]) -> list[str]:

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from stou.protocol.metrics import PAIR_METRIC
 from stou.release.instance import Key
 from stou.scores.comparison.runs import Run
 from stou.scores.rates import ALL
@@ -33,6 +35,8 @@ def select(
         if group not in (ALL, key.target, key.type, key.cell):
             continue
         grades = [run.grades[metric].get(key) for run in runs]
+        if reason is None and metric == PAIR_METRIC and all(grades):
+            reason = _why_not_pair(key, runs, standing)
         if reason is None and all(grades):
             kept.append(key)
         elif any(found is not None for found in grades):
@@ -42,6 +46,11 @@ def select(
 
 def describe_left_out(counts: Mapping[str, int]) -> str:
     return "; ".join(f"{count:,} {REASONS[reason]}" for reason, count in counts.items())
+
+
+def _why_not_pair(twin: Key, runs: Sequence[Run], standing: Standing) -> str | None:
+    partners = {replace(twin, id=run.items[twin].instance.twin_of or "") for run in runs}
+    return "different_query" if len(partners) > 1 else standing[partners.pop()]
 
 
 def _why_not(key: Key, runs: Sequence[Run]) -> str | None:
