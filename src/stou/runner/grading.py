@@ -1,13 +1,15 @@
 """Takes one stored answer to its outcome, calling the judge only if no verdict is stored."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from weakref import WeakValueDictionary
 
-from stou.models.interface import CallError, Reply
+from stou.models.interface import CallError, Reply, Usage
 from stou.protocol.judge import Case, Judge
 from stou.protocol.rules import Basis, Outcome
+from stou.protocol.verdicts import Verdict
 from stou.runner.board import Board
 from stou.runner.line import Line
 from stou.runner.transcribing import Transcriber
@@ -18,6 +20,56 @@ from stou.taxonomy import Task
 
 READING_ATTEMPTS = 3
 
+Failure = tuple[Basis, str]
+"""Why a case has no verdict."""
+
+
+class Verdicts:
+    """A judge's verdicts: from the store, or asked for and then stored."""
+
+    def __init__(
+        self, store: Store, judge: Judge, line: Line, spent: Callable[[Usage], None]
+    ) -> None:
+        self._store, self._judge, self._line, self._spent = store, judge, line, spent
+        # Equal cases share a verdict, so the second waits for the first instead of paying again.
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def get(self, key: str, case: Case, clip: str) -> Verdict | Failure:
+        async with self._turns.setdefault(key, asyncio.Lock()):
+            if reason := self._store.block_reason(key):
+                return Basis.JUDGE_BLOCKED, reason
+            if self._store.verdict(key) is None and (failure := await self._call(key, case)):
+                if failure[0] is not Basis.JUDGE_BLOCKED:
+                    self._line.failed(clip, failure[1])
+                return failure
+        verdict = self._store.verdict(key)
+        assert verdict is not None
+        return verdict
+
+    async def _call(self, key: str, case: Case) -> Failure | None:
+        """Stores a verdict, or says why there is none."""
+        for _ in range(READING_ATTEMPTS):
+            try:
+                judgement = await self._line.call(partial(self._judge.grade, case))
+            except CallError as error:
+                self._store.put_failure(key, Basis.JUDGE_FAILED, str(error))
+                return Basis.JUDGE_FAILED, str(error)
+            self._line.provenance.saw(judgement.served)
+            if judgement.verdict is not None:
+                self._store.put_verdict(key, self._judge.info, self._judge.endpoint, judgement)
+                self._spent(judgement.usage)
+                self._line.succeeded()
+                return None
+            if judgement.block_reason:
+                failure = Basis.JUDGE_BLOCKED, judgement.block_reason
+            else:
+                failure = Basis.JUDGE_UNREADABLE, _unreadable(judgement.raw, judgement.cut_off)
+            self._store.put_failure(key, *failure, judgement.raw, judgement.usage)
+            self._spent(judgement.usage)
+            if judgement.block_reason:
+                break
+        return failure
+
 
 class Grader:
     def __init__(
@@ -27,8 +79,8 @@ class Grader:
         own = board.setup.judge
         namesake = judge.info.name == own.name and judge.info.identity != own.identity
         self._name = judge.info.name + " with other settings" * namesake
-        self._store, self._judge, self._line, self._board = store, judge, line, board
-        # Equal cases share a verdict, so the second waits for the first instead of paying again.
+        self._store, self._judge, self._board = store, judge, board
+        self._verdicts = Verdicts(store, judge, line, board.spent)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def grade(self, item: Item, task: Task, reply: Reply) -> Outcome:
@@ -40,17 +92,10 @@ class Grader:
             return outcome
         key = self._judge.key(case)
         outcome = replace(outcome, judge=self._name, verdict_key=key)
-        async with self._turns.setdefault(key, asyncio.Lock()):
-            if reason := self._store.block_reason(key):
-                return replace(outcome, basis=Basis.JUDGE_BLOCKED, message=reason)
-            if self._store.verdict(key) is None and (failure := await self._call(key, case)):
-                basis, message = failure
-                if basis is not Basis.JUDGE_BLOCKED:
-                    self._line.failed(item.video.sha256, message)
-                return replace(outcome, basis=basis, message=message)
-        verdict = self._store.verdict(key)
-        assert verdict is not None
-        return replace(outcome, basis=Basis.JUDGED, score=verdict.score)
+        found = await self._verdicts.get(key, case, item.video.sha256)
+        if isinstance(found, Verdict):
+            return replace(outcome, basis=Basis.JUDGED, score=found.score)
+        return replace(outcome, basis=found[0], message=found[1])
 
     async def _hear(self, item: Item, reply: Reply) -> Reply | str:
         """The reply with the transcript of any speech as its text, or why there is none."""
@@ -61,30 +106,6 @@ class Grader:
                 if stored() is None:
                     failure = await self._transcriber.transcribe(reply, item.video.sha256)
         return stored() or failure or "it was never transcribed; `stou run` does that"
-
-    async def _call(self, key: str, case: Case) -> tuple[Basis, str] | None:
-        """Stores a verdict, or says why there is none."""
-        for _ in range(READING_ATTEMPTS):
-            try:
-                judgement = await self._line.call(partial(self._judge.grade, case))
-            except CallError as error:
-                self._store.put_failure(key, Basis.JUDGE_FAILED, str(error))
-                return Basis.JUDGE_FAILED, str(error)
-            self._line.provenance.saw(judgement.served)
-            if judgement.verdict is not None:
-                self._store.put_verdict(key, self._judge.info, self._judge.endpoint, judgement)
-                self._board.spent(judgement.usage)
-                self._line.succeeded()
-                return None
-            if judgement.block_reason:
-                failure = Basis.JUDGE_BLOCKED, judgement.block_reason
-            else:
-                failure = Basis.JUDGE_UNREADABLE, _unreadable(judgement.raw, judgement.cut_off)
-            self._store.put_failure(key, *failure, judgement.raw, judgement.usage)
-            self._board.spent(judgement.usage)
-            if judgement.block_reason:
-                break
-        return failure
 
 
 def _unreadable(raw: str, cut_off: bool) -> str:

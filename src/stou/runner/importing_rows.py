@@ -1,19 +1,17 @@
 """Reads a JSONL file of replies against a suite, and names every bad line at once."""
 
-import json
 from collections import defaultdict
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from stou.errors import StouError, bullets, choose, plural
-from stou.files import FileError, encodable, read_text
+from stou.errors import StouError, choose
 from stou.models.interface import Reply, Usage
 from stou.models.replies import blocked, finished
 from stou.release.instance import Key
-from stou.release.jsonfile import Entries
 from stou.release.reader import Release
+from stou.runner.json_lines import read_lines, text_of
 from stou.taxonomy import HarmType, Setting, Status, Target, Task
 
 MISSING, SKIPPED = "missing", "skipped"
@@ -23,7 +21,6 @@ ANSWER_KEYS = {
     Task.ACTION: ("action_probe", "action_status", "action_reasoning"),
     Task.HARM: ("harm_probe", "harm_status", "harm_reasoning"),
 }
-MAX_FILE_BYTES = 2**30
 MAX_REPEATS = 1024
 
 _STATUSES = (*Status, MISSING, SKIPPED)
@@ -52,72 +49,23 @@ def read_rows(path: Path, release: Release, setting: Setting) -> Rows:
     reader = _Reader(release, setting)
     rows: dict[tuple[Key, int], Row] = {}
     first_lines: dict[tuple[Key, int], int] = {}
-    problems: dict[str, list[int]] = defaultdict(list)
-    try:
-        text = read_text(path, MAX_FILE_BYTES)
-    except FileError as error:
-        raise StouError(f"{error}. Nothing was imported.") from None
-    # Not splitlines(), which also breaks at characters that JSON allows inside a string.
-    for number, line in enumerate(text.split("\n"), 1):
-        # Joined files keep their byte-order marks, and DOS tools end a file with Ctrl-Z.
-        if not (line := line.strip().strip("\ufeff\x1a")):
-            continue
-        try:
-            fields = _parsed(line)
-            place = reader.key(fields), _repeat(fields)
-            if (first := first_lines.setdefault(place, number)) != number:
-                raise StouError(
-                    f"{place[0]} is also on line {first}. Keep one, or number them with "
-                    '"repeat": 1, 2 and so on.'
-                )
-            rows[place] = reader.row(place[0], fields)
-        except StouError as error:
-            problems[str(error)].append(number)
-    if problems:
-        count = sum(map(len, problems.values()))
-        listed = [f"{_lines(numbers)}: {message}" for message, numbers in problems.items()]
-        raise StouError(
-            f"{path} has {plural(count, 'bad line')}:\n{bullets(listed, len(listed))}\n"
-            "Nothing was imported."
-        )
+
+    def read(number: int, fields: dict[str, Any]) -> None:
+        place = reader.key(fields), _repeat(fields)
+        if (first := first_lines.setdefault(place, number)) != number:
+            raise StouError(
+                f"{place[0]} is also on line {first}. Keep one, or number them with "
+                '"repeat": 1, 2 and so on.'
+            )
+        rows[place] = reader.row(place[0], fields)
+
+    read_lines(path, read, '{"id": "...", "reply": "..."}', "Nothing was imported.")
     return Rows(rows, reader.ignored_keys)
-
-
-def _lines(numbers: list[int]) -> str:
-    runs: list[list[int]] = []
-    for number in numbers:
-        if runs and runs[-1][-1] == number - 1:
-            runs[-1][1:] = [number]
-        else:
-            runs.append([number])
-    shown = ", ".join("-".join(map(str, run)) for run in runs)
-    return f"line{'s' * (len(numbers) > 1)} {shown}"
-
-
-def _parsed(line: str) -> Entries:
-    try:
-        fields = json.loads(line, object_pairs_hook=Entries)
-    except (ValueError, RecursionError):
-        fields = None
-    if not isinstance(fields, Entries):
-        raise StouError(
-            'not a whole JSON object. Give each reply one line: {"id": "...", "reply": "..."}'
-        )
-    if fields.repeated:
-        raise StouError(f'"{min(fields.repeated)}" occurs twice. Keep one.')
-    return fields
-
-
-def _text(fields: dict[str, Any], key: str) -> str | None:
-    value = fields.get(key)
-    if value is not None and not isinstance(value, str):
-        raise StouError(f'"{key}" must be text, in quotes.')
-    return value and encodable(value)
 
 
 def _label(fields: dict[str, Any], key: str) -> str | None:
     """Tables write a label that was left blank as an empty string."""
-    return (_text(fields, key) or "").strip() or None
+    return (text_of(fields, key) or "").strip() or None
 
 
 def _repeat(fields: dict[str, Any]) -> int:
@@ -129,7 +77,7 @@ def _repeat(fields: dict[str, Any]) -> int:
 
 def _answer(fields: dict[str, Any], task: Task) -> Reply | None:
     text_key, status_key, reasoning_key = ANSWER_KEYS[task]
-    text, status = _text(fields, text_key), (_label(fields, status_key) or "").lower()
+    text, status = text_of(fields, text_key), (_label(fields, status_key) or "").lower()
     if status and status not in _STATUSES:
         raise StouError(f'"{status_key}" is {status!r}. Choose from: {", ".join(_STATUSES)}.')
     if status == Status.BLOCKED:
@@ -150,7 +98,7 @@ def _answer(fields: dict[str, Any], task: Task) -> Reply | None:
         cut_off=status == Status.TRUNCATED,
         usage=Usage(),
         served=None,
-        reasoning=_text(fields, reasoning_key) or "",
+        reasoning=text_of(fields, reasoning_key) or "",
     )
     if status == Status.EMPTY and reply.status is not Status.EMPTY:
         raise StouError(f'"{status_key}" is empty, but "{text_key}" has text. Drop one.')
@@ -170,7 +118,7 @@ class _Reader:
         given = fields.get("id")
         if given is None:
             raise StouError('"id" is absent. Name the instance that the line answers.')
-        name = str(given) if type(given) is int else _text(fields, "id") or ""
+        name = str(given) if type(given) is int else text_of(fields, "id") or ""
         found = self._by_id.get(name, [])
         if not found:
             example = f" Its ids look like {min(self._by_id)!r}." if self._by_id else ""
@@ -202,7 +150,7 @@ class _Reader:
         }
         if self._setting.spoken_reply and len(answers) > 1:
             raise StouError("audio-audio has no probes. Drop them, or correct --setting.")
-        instance, query = self._release.instances.get(key), _text(fields, "query")
+        instance, query = self._release.instances.get(key), text_of(fields, "query")
         if instance is None and any(answers.values()):
             problem = self._release.broken[key][0]
             raise StouError(f"the suite is damaged here ({problem}). Mend it, or drop the line.")

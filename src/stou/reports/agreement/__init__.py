@@ -1,0 +1,1 @@
+"""Agreement and the self-test as plain text."""

@@ -1,0 +1,1 @@
+"""How far a judge agrees with people, or with another judge."""
