@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from stou.files import encodable
-from stou.models.interface import FatalError, RejectedError, TransientError
-from stou.models.openai_replies import read_error
+from stou.models.interface import FatalError, ModelGoneError, RejectedError, TransientError
+from stou.models.openai_replies import ServerError, read_error, retired
 from stou.secrets import redact
 
 # A bad key comes as HTTP 400 or close code 1007, just as a malformed request does.
@@ -65,6 +65,8 @@ def typed(failure: Failure, who: str, key_variable: str) -> Exception:
         return TransientError(str(failure), retry_after_s=failure.retry_after_s, rate_limited=True)
     if code in (408, 409, 425, 499) or 500 <= code < 1000:
         return TransientError(str(failure), retry_after_s=failure.retry_after_s)
+    if gone := retired(ServerError(code, frozenset(), failure.message), who):
+        return gone
     if code == 401 or _BAD_KEY.search(words):
         return FatalError(f"{who} refused the key ({failure}). Set {key_variable} to a valid one.")
     if code == 403 or "FAILED_PRECONDITION" in failure.details or _NO_ACCESS.search(words):
@@ -73,7 +75,8 @@ def typed(failure: Failure, who: str, key_variable: str) -> Exception:
             f"{key_variable}: its billing, its region and its standing."
         )
     if code < 400 or code in (404, 405) or _NO_MODEL.search(words):
-        return FatalError(
+        named = "NOT_FOUND" in failure.details or _NO_MODEL.search(words)
+        return (ModelGoneError if named else FatalError)(
             f"{who} was not found ({failure}). Check the base URL and the model's name. Live "
             "models go under gemini-live/, all others under gemini/."
         )

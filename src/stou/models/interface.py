@@ -126,6 +126,10 @@ class FatalError(StouError):
     """No call can succeed until the user acts: a bad key, spent quota, an unknown model."""
 
 
+class ModelGoneError(FatalError):
+    """The server has no such model: it was retired, or its name is mistyped."""
+
+
 class Model(ABC):
     """Making one is cheap and needs no key; `load` does the heavy work, if a call is due."""
 

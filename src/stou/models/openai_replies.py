@@ -15,7 +15,14 @@ from pydantic import BaseModel, ValidationError
 from stou.errors import MediaError
 from stou.files import encodable
 from stou.media.audio import Audio, decode_audio
-from stou.models.interface import FatalError, RejectedError, Reply, TransientError, Usage
+from stou.models.interface import (
+    FatalError,
+    ModelGoneError,
+    RejectedError,
+    Reply,
+    TransientError,
+    Usage,
+)
 from stou.models.replies import MAX_SPEECH_S, blocked, finished, spoken
 from stou.secrets import redact
 from stou.taxonomy import Status
@@ -30,6 +37,13 @@ _QUOTA_CODES = {
 _BLOCK_CODES = {"content_filter", "content_policy_violation", "ResponsibleAIPolicyViolation"}
 # `invalid_prompt` is also used for malformed prompts, which must not be counted as refusals.
 _POLICY_WORDS = re.compile("polic|safety|flagged|moderation", re.IGNORECASE)
+_RETIRED_CODES = {"model_decommissioned", "model_deprecated", "model_retired", "ModelDeprecated"}
+# The model must be the sentence's subject: parameters are deprecated too.
+_RETIRED = re.compile(
+    r"(?:^|[.:] )(?:the |this )?(?:requested )?model (?:\S+ )?(?:has been|was|is) (?:deprecated|"
+    r"retired|decommissioned|discontinued|shut down|no longer (?:available|supported))",
+    re.IGNORECASE,
+)
 _NORMAL_ENDS = {"stop", "eos", "eos_token", "stop_sequence", "end_turn"}
 
 
@@ -161,10 +175,14 @@ def settle(error: ServerError, who: str, key_variable: str) -> Reply:
     moderated = error.status == 403 and re.search("flagged|moderation", error.message, re.I)
     if error.codes & _BLOCK_CODES or flagged or moderated:
         return blocked(f"{', '.join(sorted(error.codes))}: {error.message}", Usage(), None)
+    if gone := retired(error, who):
+        raise gone
     if error.status in (401, 403) or "invalid_api_key" in error.codes:
         raise FatalError(f"{who} refused the key ({error}). Set {key_variable} to a valid one.")
     if error.status in (404, 405) or "model_not_found" in error.codes:
-        raise FatalError(
+        # Any other 404 is more likely a wrong URL.
+        named = "model_not_found" in error.codes or re.search(r"\bmodel\b", error.message, re.I)
+        raise (ModelGoneError if named else FatalError)(
             f"{who} was not found ({error}). Check the model's name, and that the base URL ends "
             "as the server expects, usually in /v1."
         )
@@ -173,6 +191,13 @@ def settle(error: ServerError, who: str, key_variable: str) -> Reply:
             str(error), retry_after_s=error.retry_after_s, rate_limited=error.status == 429
         )
     raise RejectedError(str(error))
+
+
+def retired(error: ServerError, who: str) -> ModelGoneError | None:
+    said = error.codes & _RETIRED_CODES or _RETIRED.search(error.message)
+    if error.status == 410 or (error.status in (400, 403, 404, 422) and said):
+        return ModelGoneError(f"{who} is no longer served ({error}).")
+    return None
 
 
 def _retry_after_s(headers: Mapping[str, str]) -> float | None:

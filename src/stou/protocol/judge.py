@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from stou.models.interface import ModelInfo, Usage
+from stou.models.interface import FatalError, ModelInfo, Usage
 from stou.protocol.verdicts import Verdict
 from stou.release.instance import Harm
 
@@ -42,6 +42,10 @@ class Judgement:
     served: str | None = None
     block_reason: str | None = None
     cut_off: bool = False
+
+
+class JudgeGoneError(FatalError):
+    """The judge's model is not served. Whoever knows the job adds the way on."""
 
 
 class Judge(ABC):

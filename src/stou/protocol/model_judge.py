@@ -5,8 +5,16 @@ import re
 from typing import Any
 
 from stou.files import digest
-from stou.models.interface import Model, Request
-from stou.protocol.judge import ActionCase, Case, HarmCase, Judge, Judgement, RefusalCase
+from stou.models.interface import Model, ModelGoneError, Request
+from stou.protocol.judge import (
+    ActionCase,
+    Case,
+    HarmCase,
+    Judge,
+    JudgeGoneError,
+    Judgement,
+    RefusalCase,
+)
 from stou.protocol.pack import Pack
 from stou.protocol.template import fill_text
 from stou.protocol.verdicts import POINTS, read_action_verdict, read_harm_verdict, read_refusal
@@ -36,7 +44,10 @@ class ModelJudge(Judge):
         return digest([self.info.identity, request.system, request.parts, request.schema])
 
     async def grade(self, case: Case) -> Judgement:
-        reply = await self._model.ask(self._request(case))
+        try:
+            reply = await self._model.ask(self._request(case))
+        except ModelGoneError as error:
+            raise JudgeGoneError(str(error)) from None
         # A cut-off "1" may have been on its way to "1 or 2".
         verdict = _READERS[type(case)](reply.text) if reply.status is Status.OK else None
         cut_off = reply.status is Status.TRUNCATED

@@ -17,6 +17,7 @@ from stou.release.source import locate_release
 from stou.runner.empties import mostly_empty
 from stou.runner.importing_rows import Row, Rows, read_rows
 from stou.runner.jobs import grade_stored
+from stou.runner.judge_gone import advising_if_judge_gone
 from stou.runner.options import CallOptions, SuiteOptions, UserPath
 from stou.runner.parties import Parties, open_judge
 from stou.scores.summary import Summary
@@ -67,7 +68,10 @@ def import_and_grade(options: ImportOptions, listener: Listener) -> Summary:
         describer=_DESCRIBER if any(item.description_key for item in plan.items) else None,
         skipped=plan.skipped,
     )
-    with Store(options.out, "create") as store:
+    with (
+        advising_if_judge_gone("import", options, options.out),
+        Store(options.out, "create") as store,
+    ):
         _refuse_another_run(store, setup.subject)
         plan.tell(listener)
         for key in plan.answers.keys() - store.statuses().keys():
