@@ -110,10 +110,12 @@ def test_a_disk_that_fills_with_speech_keeps_no_half_file(job, server, disk):
 def test_a_cache_that_cannot_be_written_stops_nothing(job, disk, tmp_path, monkeypatch, fault):
     job.out = tmp_path / "run"
     monkeypatch.setenv("STOU_CACHE_DIR", str(disk.root / "cache"))
+    # As when the disk fills between the cache's look at it and its write.
+    monkeypatch.setattr("stou.media.frame_cache.LEAST_FREE_BYTES", -(10**9))
     disk.fill() if fault == "full" else disk.remount("ro")
 
     assert job.run().rate() == (3, 3)
-    assert not list(disk.root.rglob("*.part"))
+    assert contents(disk.root).keys() <= {"filler"}
 
 
 def test_a_report_on_a_full_disk_keeps_the_earlier_file(job, disk):
