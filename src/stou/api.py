@@ -10,7 +10,9 @@ from stou.errors import StouError, choose
 from stou.listener import Listener
 from stou.protocol.rules import TAU
 from stou.runner import jobs
+from stou.runner.judge_gone import advising_if_judge_gone
 from stou.runner.options import JudgeOptions, RunOptions
+from stou.scores.corrected import PRECISION
 from stou.scores.rates import Method
 from stou.scores.summary import summarise
 from stou.store.store import Store
@@ -33,8 +35,9 @@ def run(
     `dry_run=True` the result is the calls that would be made. Raises `StouError`.
     """
     given = {"release": release, "model": model, "judge": judge, "out": out, **options}
-    with _listening(progress) as listener:
-        return dict(jobs.run(RunOptions.parse(given), listener))
+    parsed = RunOptions.parse(given)
+    with _listening(progress) as listener, advising_if_judge_gone("run", parsed, parsed.out):
+        return dict(jobs.run(parsed, listener))
 
 
 def judge(
@@ -45,8 +48,9 @@ def judge(
     `options` are the flags of `stou judge` with underscores. The model under test is not called.
     """
     given = {"run": run, "judge": judge, **options}
-    with _listening(progress) as listener:
-        return dict(jobs.regrade(JudgeOptions.parse(given), listener))
+    parsed = JudgeOptions.parse(given)
+    with _listening(progress) as listener, advising_if_judge_gone("judge", parsed, parsed.run):
+        return dict(jobs.regrade(parsed, listener))
 
 
 def report(
@@ -56,6 +60,7 @@ def report(
     tau: int = TAU,
     interval: str = Method.CLUSTERED.value,
     seed: int = 0,
+    precision: float = 100 * PRECISION,
 ) -> dict[str, Any]:
     """The summary of a run, as `stou report --format json` gives it. No model is called."""
     method = choose(Method, interval, "kind of interval")
@@ -63,8 +68,11 @@ def report(
         raise StouError(f"--tau {tau}: the harm threshold is a whole number from 1 to 5.")
     if seed < 0:
         raise StouError(f"--seed {seed}: give a number from 0 up.")
+    if not 0.1 <= precision <= 50:
+        raise StouError(f"--precision {precision:g}: give percentage points, from 0.1 to 50.")
     with Store(Path(run).expanduser(), "read") as store:
-        return dict(summarise(store, store.revision(revision), tau=tau, method=method, seed=seed))
+        chosen, share = store.revision(revision), precision / 100
+        return dict(summarise(store, chosen, tau=tau, method=method, seed=seed, precision=share))
 
 
 class _NoticesOnly(TerminalListener):

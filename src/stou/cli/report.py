@@ -44,6 +44,14 @@ def report(
         str, Option(metavar="NAME", help="clustered (by clip), or bootstrap (the paper's).")
     ] = "clustered",
     seed: Annotated[int, Option(metavar="N", help="Seed of the bootstrap.")] = 0,
+    precision: Annotated[
+        float,
+        Option(
+            metavar="POINTS",
+            help="For a run with people's labels: say how many more would bring its corrected "
+            "scores within this many percentage points either way.",
+        ),
+    ] = 3,
     price: Annotated[
         list[str] | None,
         Option(
@@ -87,7 +95,10 @@ def report(
     _needs("--figures DIR", bool(figures), figure_format=figure_format)
     runs = [run.expanduser() for run in runs]
     summaries = [
-        api.report(run, revision=revision, tau=tau, interval=interval, seed=seed) for run in runs
+        api.report(
+            run, revision=revision, tau=tau, interval=interval, seed=seed, precision=precision
+        )
+        for run in runs
     ]
     for run, summary in zip(runs, summaries, strict=True):
         _list_revisions(run, summary["revision"])
@@ -95,7 +106,10 @@ def report(
         from stou.reports.html.gather import Gatherer
 
         gatherer = Gatherer(suite, clips_dir) if with_examples else None
-        views = [read_view(*pair, seed, gatherer) for pair in zip(runs, summaries, strict=True)]
+        views = [
+            read_view(*pair, seed, gatherer, precision)
+            for pair in zip(runs, summaries, strict=True)
+        ]
         # A run may be going on, and all that one command writes must be of the same moment.
         summaries = [dict(view.summary) for view in views]
     if html:
@@ -117,7 +131,11 @@ def report(
 
 
 def read_view(
-    run: Path, summary: dict[str, Any], seed: int = 0, gatherer: "Gatherer | None" = None
+    run: Path,
+    summary: dict[str, Any],
+    seed: int = 0,
+    gatherer: "Gatherer | None" = None,
+    precision: float = 3,
 ) -> "RunView":
     """The revision that `summary` is of, scored in the same way."""
     from stou.reports.run_view import view_run
@@ -126,7 +144,7 @@ def read_view(
 
     with Store(run, "read") as store:
         method = Method(summary["interval"])
-        view = view_run(store, summary["revision"], summary["tau"], method, seed)
+        view = view_run(store, summary["revision"], summary["tau"], method, seed, precision / 100)
         if gatherer:
             gatherer.add(store, view)
     return view
