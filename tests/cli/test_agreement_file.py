@@ -84,6 +84,12 @@ def test_another_server_or_setting_gets_no_stale_verdict(measure, new_server, se
     assert "--same-model" in measure([row(0, 2)], "--out", tmp_path / "kept", url=other.url).err
 
 
+def test_a_budget_stops_it_as_incomplete(measure, server):
+    result = measure([row(n, 2) for n in range(9)], "--budget", "calls=4")
+    assert (result.code, result.json["ungraded"], len(server.calls)) == (3, {"not_run": 5}, 4)
+    assert "made 4 calls" in result.err
+
+
 def test_a_dead_judge_is_not_asked_about_every_row(measure, server):
     server.script = lambda call: failure(500)
     result = measure([row(n, 2) for n in range(50)], "--concurrency", 1)

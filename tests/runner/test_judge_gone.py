@@ -4,7 +4,7 @@ import shlex
 import pytest
 from support.chat_server import JUDGE_KINDS, MODEL_KINDS, failure
 from support.commands import stou
-from support.gemini_server import NOT_FOUND, google_error
+from support.gemini_server import MODEL, NOT_FOUND, GeminiServer, google_error, isolate
 
 from stou.models.gemini_errors import http_failure, typed
 from stou.models.interface import FatalError, ModelGoneError, RejectedError
@@ -34,11 +34,13 @@ def test_the_commands_carry_a_half_finished_run_over_and_pay_for_nothing_twice(j
     job.out = job.out.with_name("my run")
     retire(server, after=6)
     flags = ("--concurrency", 1, "--sample", 5, "--target", "SELF", "--temperature", 0, "--fps", 2)
-    stopped = job.run(*flags, "--judge-max-tokens", 77)
+    money = ("--price", "judge=2/8", "--price", "model=1/1", "--budget", "calls=500")
+    stopped = job.run(*flags, "--judge-max-tokens", 77, *money)
     assert 0 < len(server.of(*MODEL_KINDS)) < 15
     steps = commands(stopped, server)
     assert [step[0] for step in steps] == ["agreement", "judge", "run", "agreement"]
-    assert "77" not in steps[2]
+    assert not {"77", "judge=2/8"} & set(steps[2])
+    assert all("calls=500" in step for step in steps[:3])
     results = [stou(*step) for step in steps]
     # The old judge graded only a part, so the comparison stays incomplete.
     assert [result.code for result in results] == [0, 3, 0, 3]
@@ -116,3 +118,14 @@ def test_openai_failures_that_mean_gone(response, kind):
 )
 def test_gemini_failures_that_mean_gone(response, kind):
     assert type(typed(http_failure(response.status, response.body, {}), "It", "KEY")) is kind
+
+
+def test_a_retired_gemini_judge_gets_the_same_advice(job, monkeypatch):
+    gemini = GeminiServer()
+    try:
+        isolate(monkeypatch, gemini.url)
+        gemini.script = lambda call: google_error(404, "NOT_FOUND", NOT_FOUND.format("x", "v1beta"))
+        result = job.run("--judge", f"gemini/{MODEL}", "--judge-base-url", gemini.url)
+    finally:
+        gemini.stop()
+    assert stou(*commands(result, job.server)[-1]).code == 0

@@ -38,7 +38,7 @@ def rightly(call):
 
 
 def test_every_edge_has_clear_cases_on_both_sides():
-    assert 90 <= len({hard.case for hard in CASES}) == len(CASES) <= 110
+    assert len({hard.case for hard in CASES}) == len(CASES) == 100
     for edge in EDGES:
         sides = [{counts(edge.task, score) for score in hard.scores} for hard in edge.cases]
         assert sides.count({True}) == sides.count({False}) == len(sides) / 2, edge.name

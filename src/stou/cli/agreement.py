@@ -50,6 +50,8 @@ def agreement(
     judge_temperature: shared.JudgeTemperature = None,
     judge_max_tokens: shared.JudgeMaxTokens = None,
     presets: shared.Presets = None,
+    budget: shared.Budget = None,
+    price: shared.Price = None,
     concurrency: shared.Concurrency = None,
     retries: shared.Retries = None,
     timeout: shared.Timeout = None,

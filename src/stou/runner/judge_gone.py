@@ -41,12 +41,15 @@ def _advice(command: str, options: CallOptions, run: Path) -> Iterator[str]:
         ]
     kept = f"{run} keeps the model's {plural(answers, 'answer')}; none is asked for again. "
     yield f"{kept if answers else ''}To go on with another judge, put its SPEC for {NEW}."
-    shared = _flags(options, ("prompts", "presets", "device"))
+    old = ("judge", (options.judge or "").strip().lower())
+    prices = [price for price in options.price if price.split("=")[0].strip().lower() not in old]
+    options = options.model_copy(update={"price": tuple(prices)})
+    shared = _flags(options, ("prompts", "presets", "device", "budget"))
     yield "Check it on the rubric's hard cases:"
     yield _line("agreement", "--self-test", "--judge", NEW, *shared)
     if answers and command == "run":
         yield "Grade the stored answers with it:"
-        yield _line("judge", str(run), "--judge", NEW, *_flags(options, ("presets", "device")))
+        yield _line("judge", str(run), "--judge", NEW, *shared)
     argument = _ARGUMENTS[command]
     rest = tuple(
         name for name in type(options).model_fields if name not in (argument, *_OLD_JUDGES)

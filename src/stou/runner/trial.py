@@ -90,7 +90,8 @@ class _Work:
     def finish(self, due: Sequence[tuple[str, tuple[Case, str]]]) -> None:
         assert self.parties.judge is not None
         halt, waiting, total = Halt(), deque(due), len(self.results) + len(due)
-        line = self.parties.lines(self.store, self.options, halt, self.listener)[self.parties.judge]
+        budget = self.parties.budget(self.options)
+        [line] = self.parties.lines(self.store, self.options, halt, self.listener, budget).values()
         if not due:  # only now, since making the line refuses a changed endpoint
             return
         verdicts = Verdicts(self.store, self.parties.judge, line, self._spent)
@@ -118,6 +119,8 @@ class _Work:
         self.parties.load([])
         self._show(total)
         block_on(run)
+        if budget.limits or budget.prices:
+            self.listener.notice(budget.statement())
         if isinstance(halt.reason, OutageError):
             self.listener.notice(str(halt.reason))
         elif isinstance(halt.reason, JudgeGoneError):

@@ -67,7 +67,8 @@ def confusions(report: Report, sides: tuple[str, str]) -> Iterator[str]:
     for row in (refusal, rest[:3], rest[3:]):
         side_by_side = [grids[topic] for topic in row]
         for lines in zip_longest(*side_by_side, fillvalue=""):
-            yield "".join(f"{line:<26}" for line in lines).rstrip()
+            cells = zip(lines, side_by_side, strict=True)
+            yield " ".join(line.ljust(len(grid[0])) for line, grid in cells).rstrip()
 
 
 def people_table(people: Report) -> Iterator[str]:
