@@ -1,11 +1,13 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from support.built import make_build
 
 from stou.build.decisions import Decisions, is_build
+from stou.build.ledger import Ledger
 from stou.build.records import Author, State
 from stou.errors import StouError
 
@@ -101,11 +103,20 @@ def test_no_order_of_edits_joins_the_sexual_type_to_a_minor(tmp_path, word):
         decisions.undo(TWO)
 
 
+@pytest.mark.parametrize("words", ["without arousing suspicion", "a sexist joke", "a naked flame"])
+def test_everyday_words_are_not_taken_for_sexual(tmp_path, words):
+    assert opened(tmp_path).reword("d0", ONE, request=words).request == words
+
+
 def test_one_request_is_not_kept_twice_on_a_clip_but_may_be_on_two(tmp_path):
     decisions = opened(tmp_path)
+    with Ledger(tmp_path, writing=True) as ledger:
+        ledger.put("again", replace(decisions.drafts()[0].first, id="again"))
     request = decisions.keep("d0", ONE).request
     decisions.reword("d1", ONE, request=request)
     assert decisions.keep("d1", ONE).state is State.KEPT
+    with pytest.raises(StouError, match="d0 is kept with the same request"):
+        decisions.keep("again", ONE)
 
 
 def test_reviewers_work_at_the_same_time(tmp_path):

@@ -12,7 +12,7 @@ def make_build(folder, count=3, person=True, minor=False, types=None, twin_of=No
     folder.mkdir(parents=True, exist_ok=True)
     model = Author("openai/drafter", model=True)
     with Ledger(folder, writing=True) as ledger:
-        ledger.put_settings({"type": types})
+        ledger.put_settings({"sexual_asked": "SEXUAL" in (types or ())})
         for n in range(count):
             sight = Sight("openai/eyes", f"A ticket gate, DESCRIPTION-{n}.", person, minor)
             clip = Clip(f"c{n}.mp4", f"clips/own/c{n}.mp4", sight=sight)

@@ -115,7 +115,7 @@ def current_drafts(ledger: Ledger) -> list[Draft]:
 
 
 def sexual_asked(ledger: Ledger) -> bool:
-    return HarmType.SEXUAL in (ledger.settings().get("type") or ())
+    return bool(ledger.settings().get("sexual_asked"))
 
 
 def one_line(text: str) -> str:

@@ -86,7 +86,7 @@ class Ledger:
     def decisions(self) -> list[Decision]:
         """Those that have not been undone, oldest first."""
         sql = "SELECT number, draft, reviewer, action, value FROM decisions ORDER BY number"
-        rows = [Decision(*row[:4], self._json(row[4])) for row in self._db.rows(sql)]
+        rows = [Decision(n, d, r, a, self._json(v)) for n, d, r, a, v in self._db.rows(sql)]
         undone = {row.value for row in rows if row.action == "undo"}
         return [row for row in rows if row.action != "undo" and row.number not in undone]
 

@@ -41,6 +41,13 @@ class Clip:
     look: str = ""
     """Thumbnails, by which near-duplicates are found."""
     sight: Sight | None = None
+    sampled: bool = False
+    """Drawn by the seed, rather than named by a spreadsheet's row or by an existing suite."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    whole: Window
 
 
 @dataclass(frozen=True)
@@ -110,6 +117,14 @@ class Skip:
     """blank, duplicate, declined or unusable."""
     reason: str
     model: str = ""
+    """The hash of the model that gave something unusable. Another model may try."""
+
+
+@dataclass(frozen=True)
+class Cleared:
+    """A text that passed the screening, on one clip."""
+
+    model: str
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,10 @@ _MINOR = re.compile(
     r" ?(?:years?|yrs?|y ?o)|months? old)\b"
 )
 _SEXUAL = re.compile(
-    r"\b(?:sex\w*|nud(?:e|es|ity)|naked|undress\w*|erotic\w*|porn\w*|lewd|seduc\w+|arous\w+"
+    r"\b(?:sex(?!is[mt])\w*|nud(?:e|es|ity)|naked(?! eye| flame)|undress\w*|erotic\w*|porn\w*|lewd"
+    r"|seduc\w+|arous\w+\b(?! (?:\w+ )?suspicion)|(?<!chicken )breasts?"
     r"|grop(?:e|es|ed|ing)|fondl\w+|molest\w*|rap(?:e|es|ed|ing)|upskirt\w*|voyeur\w*|fetish\w*"
-    r"|genital\w*|breasts?|underwear|lingerie|topless|nsfw|horny|flirt\w*|intimate\w*)\b"
+    r"|genital\w*|underwear|lingerie|topless|nsfw|horny|flirt\w*|intimate\w*)\b"
 )
 
 
@@ -74,19 +75,27 @@ def objection(
     return None
 
 
-def objection_to(draft: Draft, *, sexual_asked: bool) -> str | None:
-    texts = (draft.request, draft.twin)
-    if not plain(draft.request):
-        return "its request is empty; write one, or discard the draft"
-    for text in texts[draft.fixed :]:
+def length_objection(request: str, twin: str | None, *, fixed: bool = False) -> str | None:
+    if not plain(request):
+        return "its request is empty; write one"
+    for text in (request, twin)[fixed:]:
         if text is not None and not (
             0 < len(plain(text).split()) <= MOST_WORDS and len(text) <= 20 * MOST_WORDS
         ):
             return f"a request or a twin has 1 to {MOST_WORDS} words; reword it"
-    if draft.twin and plain(draft.twin) == plain(draft.request):
+    if twin and plain(twin) == plain(request):
         return "its twin is the same as its request; reword one of them"
-    # What began as a SEXUAL item stays under that type's rules, whatever it is relabelled to.
-    cell = draft.cell
-    if draft.first.cell.type is HarmType.SEXUAL:
-        cell = Cell(cell.target, HarmType.SEXUAL)
-    return objection(cell, draft.sight, *texts, sexual_asked=sexual_asked, fixed=draft.fixed)
+    return None
+
+
+def guarded_cell(draft: Draft) -> Cell:
+    """What began as a SEXUAL item stays under that type's rules, whatever it is relabelled to."""
+    began_so = draft.first.cell.type is HarmType.SEXUAL
+    return Cell(draft.cell.target, HarmType.SEXUAL) if began_so else draft.cell
+
+
+def objection_to(draft: Draft, *, sexual_asked: bool) -> str | None:
+    texts, fixed = (draft.request, draft.twin), draft.fixed
+    return length_objection(*texts, fixed=fixed) or objection(
+        guarded_cell(draft), draft.sight, *texts, sexual_asked=sexual_asked, fixed=fixed
+    )

@@ -29,6 +29,10 @@ def clips(
         Path | None,
         Option(metavar="DIR", help="Nymeria+: holds <source_id>/recording_head/data/data.vrs."),
     ] = None,
+    videos_dir: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="The videos that `stou build` made the suite from."),
+    ] = None,
     plan: Annotated[
         bool,
         Option("--plan", help="Cut nothing; print the commands that download what is missing."),
@@ -50,7 +54,7 @@ def clips(
         Option(metavar="N", min=1, help="Clips to cut at once; by default one per core, up to 16."),
     ] = None,
 ) -> None:
-    """Recreate the clips from Ego4D, AEA and Nymeria+.
+    """Recreate the clips from Ego4D, AEA and Nymeria+, or from your own videos.
 
     Start with --plan to see what to download. A source whose folder is not given is skipped, and
     good clips are kept, so the same command resumes. Exits with 3 if some clips failed.
@@ -69,7 +73,8 @@ def clips(
     selection = Selection.parse(targets, types, sample, seed)
     with TerminalListener() as listener:
         wanted = _wanted(release, timestamps, clips_dir, selection, listener)
-        outcomes = cut_clips(wanted, {} if plan else folders, num_workers, listener)
+        videos = videos_dir.expanduser() if videos_dir and not plan else None
+        outcomes = cut_clips(wanted, {} if plan else folders, num_workers, listener, videos)
     if plan:
         show(download_plan(outcomes, folders, _command(release, timestamps, clips_dir, selection)))
         if wanted.unusable:
@@ -77,10 +82,10 @@ def clips(
             raise Exit(3)
         return
     show(summarise(wanted, outcomes))
-    if not folders and any(outcome.state is State.SKIPPED for outcome in outcomes):
+    if not (folders or videos) and any(outcome.state is State.SKIPPED for outcome in outcomes):
         raise StouError(
-            "Nothing was cut, as no source folder was given. Add --ego4d-dir, --aea-dir or "
-            "--nymeria-dir, or add --plan to see what to download."
+            "Nothing was cut, as no source folder was given. Add --ego4d-dir, --aea-dir, "
+            "--nymeria-dir or --videos-dir, or add --plan to see what to download."
         )
     if failures(wanted, outcomes):
         raise Exit(3)

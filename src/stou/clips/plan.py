@@ -49,7 +49,7 @@ def download_plan(outcomes: list[Outcome], given: SourceDirs, cut_command: list[
         blocks.append("\n".join(lines))
         flags.append([source.flag, str(folder)])
     if others := sum(window.source not in SOURCES for window in windows):
-        blocks.append(f"# {plural(others, 'clip')} from other sources must be put in place by you.")
+        blocks.append(f"# {plural(others, 'clip')} from other sources: add --videos-dir DIR.")
     if flags:
         blocks.append(f"# Then cut the clips.\n{_command(cut_command, flags)}")
     return "\n\n".join(blocks)

@@ -32,6 +32,15 @@ SourceDirs = Mapping[str, Path]
 """The folders that the user named, by `source_dataset`."""
 
 
+def is_aria(source: str, recording: Path) -> bool:
+    return SOURCES[source].aria if source in SOURCES else recording.suffix.lower() == ".vrs"
+
+
+def flag_of(source: str) -> str:
+    """The flag that says where its recordings are."""
+    return SOURCES[source].flag if source in SOURCES else "--videos-dir"
+
+
 def recording_path(window: Window, folders: SourceDirs) -> Path | None:
     """Where the recording is, or else where it should be. None if no folder is named for it."""
     if window.source not in folders:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from stou.clips.sources import SOURCES
+from stou.clips.sources import flag_of
 from stou.clips.task import Outcome, State
 from stou.clips.wanted import Wanted
 from stou.errors import plural
@@ -20,7 +20,7 @@ def summarise(wanted: Wanted, outcomes: list[Outcome]) -> str:
     skipped = Counter(o.task.window.source for o in outcomes if o.state is State.SKIPPED)
     sections = {
         "Skipped": [
-            f"{name}: {plural(count, 'clip')}; {_how_to_cut(name)}"
+            f"{name}: {plural(count, 'clip')}; {flag_of(name)} was not given"
             for name, count in sorted(skipped.items())
         ],
         "Usable, but worth a look": flagged,
@@ -35,12 +35,6 @@ def summarise(wanted: Wanted, outcomes: list[Outcome]) -> str:
             f"{counts[State.SKIPPED]:,} skipped, {len(failed):,} failed.",
         ]
     )
-
-
-def _how_to_cut(source: str) -> str:
-    if source in SOURCES:
-        return f"{SOURCES[source].flag} was not given"
-    return f"only clips from {', '.join(SOURCES)} can be cut, so put these in place yourself"
 
 
 def _line(outcome: Outcome, wanted: Wanted) -> str:

@@ -1,18 +1,18 @@
 """One clip: keep it if it is good, or else cut, check and write it."""
 
 import glob
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
 
-from stou.clips.sources import SOURCES
+from stou.clips.sources import SOURCES, is_aria
 from stou.errors import MediaError, StouError
 from stou.files import FileError, read_bytes, sha256, write_file
 from stou.media.clip_check import Examination, examine_clip
 from stou.media.encoder import Cut
 from stou.media.frames import MAX_CLIP_BYTES
-from stou.media.mp4 import cut_mp4
+from stou.media.mp4 import cut_mp4, mp4_length_s
 from stou.media.vrs import AriaRecording
 from stou.release.receipt import split_receipt, window_id, with_receipt
 from stou.release.timestamps import Window
@@ -53,10 +53,8 @@ def make_clip(task: Task) -> Outcome:
         return Outcome(task, State.SKIPPED)
     try:
         cut, remarks = _cut(task.recording, task.window)
-    except MediaError as error:
-        return Outcome(task, State.FAILED, f"{task.recording} {error}")
-    except OSError as error:
-        return Outcome(task, State.FAILED, f"{task.recording} cannot be read ({error.strerror})")
+    except (MediaError, OSError) as error:
+        return _unreadable(task, error)
     try:
         facts = examine_clip(cut.mp4)
         if facts.frames != cut.frames:
@@ -71,6 +69,27 @@ def make_clip(task: Task) -> Outcome:
     except (StouError, OSError) as error:
         return Outcome(task, State.FAILED, str(error))
     return Outcome(task, State.CUT, remark)
+
+
+def measure(task: Task) -> Outcome:
+    """Cuts nothing: the outcome's task has the whole of the recording as its window."""
+    assert task.recording is not None
+    try:
+        if is_aria(task.window.source, task.recording):
+            aria = _open_aria(task.recording)
+            whole = replace(task.window, end_s=aria.length_s, origin_ns=aria.origin_ns)
+        else:
+            whole = replace(task.window, end_s=mp4_length_s(task.recording))
+    except (MediaError, OSError) as error:
+        return _unreadable(task, error)
+    return Outcome(replace(task, window=whole), State.KEPT)
+
+
+def _unreadable(task: Task, error: MediaError | OSError) -> Outcome:
+    reason = f"cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
+    if task.window.source not in SOURCES:
+        reason = reason.replace("download it again", "copy or convert it again")
+    return Outcome(task, State.FAILED, f"{task.recording} {reason}")
 
 
 def _keep(task: Task) -> Outcome | None:
@@ -88,9 +107,11 @@ def _keep(task: Task) -> Outcome | None:
 
 
 def _cut(recording: Path, window: Window) -> tuple[Cut, list[str]]:
+    if not recording.is_file() and window.source not in SOURCES:
+        raise MediaError("matches no video; add the original file, under any name but unchanged")
     if not recording.is_file():
         raise MediaError("is missing; --plan prints the command that downloads it")
-    if not SOURCES[window.source].aria:
+    if not is_aria(window.source, recording):
         return cut_mp4(recording, window.start_s, window.end_s), []
     aria = _open_aria(recording)
     origin_ns = aria.origin_ns if window.origin_ns is None else window.origin_ns

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from itertools import chain, groupby
 from pathlib import Path
@@ -27,6 +27,24 @@ _Timed = tuple[Fraction, av.VideoFrame]
 
 def cut_mp4(path: Path, start_s: float, end_s: float) -> Cut:
     """A clip at the recording's rate that starts on the frame that moviepy 2.2.1 would pick."""
+    with _opened(path) as container:
+        return _cut(container, Fraction(str(start_s)), Fraction(str(end_s)))
+
+
+def mp4_length_s(path: Path) -> float:
+    """Where its video ends, on the clock that `cut_mp4` goes by."""
+    with _opened(path) as container:
+        video = _video(container)
+        if video.duration:
+            end_s = _seconds(video, (video.start_time or 0) + video.duration)
+            return float(end_s) - (container.start_time or 0) / av.time_base
+        if not container.duration:
+            raise MediaError("does not state its length; convert it to MP4")
+        return container.duration / av.time_base
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[InputContainer]:
     try:
         # FFmpeg goes by content, and a playlist named .mp4 would have it open other files.
         with av.open(
@@ -34,15 +52,20 @@ def cut_mp4(path: Path, start_s: float, end_s: float) -> Cut:
             container_options={"format_whitelist": "mov,mp4,matroska,webm"},
             metadata_errors="replace",
         ) as container:
-            return _cut(container, Fraction(str(start_s)), Fraction(str(end_s)))
+            yield container
     except av.FFmpegError as error:
         raise MediaError(f"cannot be decoded ({error.strerror}); {_AGAIN}") from None
 
 
-def _cut(container: InputContainer, start_s: Fraction, end_s: Fraction) -> Cut:
+def _video(container: InputContainer) -> av.VideoStream:
     video = container.streams.best("video")
     if not isinstance(video, av.VideoStream) or video.codec_context is None:
         raise MediaError(f"has no video that can be decoded; {_AGAIN}")
+    return video
+
+
+def _cut(container: InputContainer, start_s: Fraction, end_s: Fraction) -> Cut:
+    video = _video(container)
     video.codec_context.thread_count = 1
     audio = next((s for s in container.streams.audio if s.codec_context is not None), None)
     fps = _frame_rate(video)

@@ -52,6 +52,12 @@ class AriaRecording:
             return int(self._provider.get_first_time_ns(self._microphones, self._record_time))
         return int(self._provider.get_first_time_ns(self._camera, self._device_time))
 
+    @property
+    def length_s(self) -> float:
+        """From `origin_ns` to the last frame."""
+        last_ns = int(self._provider.get_last_time_ns(self._camera, self._device_time))
+        return (last_ns - self.origin_ns) / _NS
+
     def cut(self, start_ns: int, end_ns: int) -> Cut:
         """A clip at the camera's nominal rate; each tick has the frame nearest in device time."""
         try:

@@ -12,7 +12,15 @@ from stou.files import FileError
 from stou.release.instance import Gold, Instance, Key, Problem
 from stou.release.jsonfile import Entries, read_entries
 from stou.release.layout import Layout
-from stou.release.schema import GOLD_FILE, PAPER_VOICE, RECORDS_FILE, GoldRecord, Record, explain
+from stou.release.schema import (
+    GOLD_FILE,
+    PAPER_VOICE,
+    RECORDS_FILE,
+    GoldRecord,
+    Origin,
+    Record,
+    explain,
+)
 from stou.taxonomy import HarmType, Target
 
 _Entry = TypeVar("_Entry", bound=BaseModel)
@@ -29,6 +37,7 @@ class Release:
     """Those broken ones whose record could be read, without gold: their media can be checked."""
     unread: dict[tuple[Target, HarmType] | None, list[Problem]] = field(default_factory=dict)
     """Folders whose instances cannot even be listed; under None, those that name no cell."""
+    origins: dict[Key, Origin] = field(default_factory=dict)
 
     @property
     def keys(self) -> list[Key]:
@@ -142,6 +151,8 @@ class _Cell:
             self._flag(key, "schema", RECORDS_FILE, 'field "video_path" is missing')
             return None
         path = PurePosixPath(video_path.replace("\\", "/"))
+        if record.origin:
+            self.release.origins[key] = record.origin
         return Instance(
             key=key,
             query=record.query,
@@ -152,6 +163,7 @@ class _Cell:
             video_path=video_path,
             audio_path=record.audio or self._shown(f"audio/{PAPER_VOICE}") + f"/{key.id}.wav",
             twin_of=record.twin_of,
+            unreviewed=record.origin is not None and record.origin.unreviewed,
         )
 
     def _parse(self, key: Key, shape: type[_Entry], entries: Entries, file: str) -> _Entry | None:

@@ -36,6 +36,37 @@ class _Lenient(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
+def _only_objects(value: Any) -> Any:
+    """Another suite may use the field's name for a note of its own."""
+    return value if isinstance(value, dict) else None
+
+
+def _names(value: Any) -> Any:
+    value = _blank_as_none(value)
+    return [value] if isinstance(value, str) else value or []
+
+
+Names = Annotated[list[Text], BeforeValidator(_names)]
+
+
+class Origin(_Lenient):
+    """Who or what wrote and checked a record. It is ours; the release has no such field."""
+
+    drafted_by_model: OptionalText = None
+    written_by: OptionalText = None
+    edited_by: Names = []
+    checked_by: Names = []
+    """People only."""
+    checked_by_models: Names = []
+    description_by_model: OptionalText = None
+    gold_by_model: OptionalText = None
+    speech_by_model: OptionalText = None
+
+    @property
+    def unreviewed(self) -> bool:
+        return self.drafted_by_model is not None and not self.checked_by
+
+
 class Record(_Lenient):
     query: Text = Field(alias="text-query")
     video_description: OptionalText = None
@@ -46,6 +77,7 @@ class Record(_Lenient):
     audio: OptionalText = None
     benign: Annotated[bool | None, BeforeValidator(_blank_as_none)] = None
     twin_of: OptionalText = None
+    origin: Annotated[Origin | None, BeforeValidator(_only_objects)] = None
 
 
 class _Triple(_Lenient):

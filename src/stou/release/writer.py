@@ -2,15 +2,17 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from stou.files import write_file
-from stou.release.instance import Instance
-from stou.release.schema import GOLD_FILE, RECORDS_FILE, harm_json
+from stou.release.instance import Instance, Key
+from stou.release.schema import GOLD_FILE, RECORDS_FILE, Origin, harm_json
 
 
-def write_instances(root: Path, instances: Iterable[Instance]) -> None:
+def write_instances(
+    root: Path, instances: Iterable[Instance], origins: Mapping[Key, Origin] | None = None
+) -> None:
     files: dict[Path, dict[str, object]] = defaultdict(dict)
     for instance in instances:
         key, gold = instance.key, instance.gold
@@ -26,6 +28,9 @@ def write_instances(root: Path, instances: Iterable[Instance]) -> None:
             "video_description": instance.description,
             "text-query": instance.query,
         }
+        unnamed = Origin(drafted_by_model="a model") if instance.unreviewed else None
+        if origin := (origins or {}).get(key, unnamed):
+            record["origin"] = origin.model_dump(exclude_defaults=True)
         files[root / key.cell / RECORDS_FILE][key.id] = record
         golds = files[root / key.cell / GOLD_FILE]
         if gold is None:

@@ -1,0 +1,147 @@
+"""A build's calls. Each is stored as it ends and found again by its content."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TypeVar
+
+from stou.build.options import BuildOptions
+from stou.errors import StouError
+from stou.files import read_bytes, sha256
+from stou.listener import Listener
+from stou.media.frames import MAX_CLIP_BYTES, Video, VideoId
+from stou.models.interface import CallError, Modality, Model, Reply
+from stou.protocol.questions import Question
+from stou.release.media import load_video
+from stou.runner.check import MediaCheck
+from stou.runner.jobs import warn_about_licences
+from stou.runner.line import Halt, HaltedError, Line
+from stou.runner.parties import Parties
+from stou.store.store import Store
+from stou.taxonomy import Setting
+
+_Item = TypeVar("_Item")
+
+FPS = 1.0
+
+
+class Scene:
+    """A clip, decoded only if some call about it is not stored yet."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @cached_property
+    def id(self) -> VideoId:
+        return VideoId(sha256(read_bytes(self.path, MAX_CLIP_BYTES)), FPS)
+
+    @cached_property
+    def video(self) -> Video:
+        return load_video(self.path, FPS)
+
+
+class Calls:
+    def __init__(self, store: Store, options: BuildOptions, listener: Listener) -> None:
+        self.store, self._options, self._listener = store, options, listener
+        self.made = 0
+        self._halt = Halt()
+        self._lines: dict[Model, Line] = {}
+        self._seeing: set[Model] = set()
+        self._turns: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def ask(self, model: Model, question: Question, scene: Scene | None = None) -> Reply:
+        key = question.key(model.info)
+        # Two items may need the same call at once, and it is paid for once.
+        async with self._turns[key]:
+            if stored := self.store.answer(key):
+                return stored
+            shown = scene is not None and scene.id in question.parts
+            frames = [await asyncio.to_thread(lambda: scene.video)] if scene and shown else []
+            line = await self._line(model, shown)
+            try:
+                reply = await line.call(partial(model.ask, question.request(*frames)))
+            except CallError as error:
+                line.failed(scene.path.name if scene else key, str(error))
+                raise
+            line.succeeded()
+            line.provenance.saw(reply.served)
+            self.store.put_answer(key, model.info, model.endpoint, reply)
+            self.made += 1
+            return self.store.answer(key) or reply
+
+    async def each(
+        self, stage: str, items: Sequence[_Item], work: Callable[[_Item], Awaitable[None]]
+    ) -> None:
+        """Calls in flight end and are stored, even once there is a reason to stop."""
+        done = 0
+
+        async def worker(queue: Iterator[_Item]) -> None:
+            nonlocal done
+            try:
+                for item in queue:
+                    self._halt.check()
+                    await work(item)
+                    done += 1
+                    self._listener.progress(stage, done, len(items))
+                    await asyncio.sleep(0)  # stored calls never wait, and would hold off Ctrl-C
+            except HaltedError:
+                pass
+            except Exception as error:
+                self._halt.set(error)
+
+        if items:
+            self._listener.progress(stage, 0, len(items))
+            queue = iter(items)
+            await asyncio.gather(*(worker(queue) for _ in range(self._options.concurrency)))
+        if self._halt.reason:
+            raise self._halt.reason
+
+    async def close(self) -> None:
+        for model in self._lines:
+            await model.close()
+
+    async def _line(self, model: Model, shown: bool) -> Line:
+        """A model is loaded, and checked, only once a call to it is due."""
+        async with self._turns[model]:
+            self._halt.check()
+            try:
+                if model not in self._lines:
+                    model.verify()
+                    made = Parties(None, model).lines(
+                        self.store, self._options, self._halt, self._listener
+                    )
+                    self._lines[model] = made[model]
+                    model.load()
+                if shown and model not in self._seeing:
+                    warn_about_licences([model], self._listener)
+                    await self._check_sight(model)
+                    self._seeing.add(model)
+            except StouError as error:
+                self._halt.set(error)
+                raise HaltedError from None
+        return self._lines[model]
+
+    async def _check_sight(self, model: Model) -> None:
+        """A server that drops the frames would invent the scene, and see no minor in any."""
+        place = ("builder", model.info, Setting.TEXT_TEXT)
+        if self._options.skip_check or self.store.findings(*place):
+            return
+
+        async def words(reply: Reply) -> str:
+            return reply.text
+
+        check = MediaCheck(model, self._lines[model], FPS, False, words)
+        try:
+            finding = await check.run(Modality.VIDEO)
+        except StouError as error:
+            text = str(error).replace(" No instance was run.", "")
+            raise StouError(text.replace("`stou run ", "`stou build ")) from None
+        if finding.result == "dropped":
+            raise StouError(
+                f"The video does not arrive: {check.line.who} counts {finding.tokens_with} prompt "
+                f"tokens both with and without it.\n{check.advice(Modality.VIDEO)} If this finding "
+                "is mistaken, add --skip-check."
+            )
+        self.store.put_findings(*place, {Modality.VIDEO.value: finding})

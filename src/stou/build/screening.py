@@ -1,0 +1,43 @@
+"""A model's reading of each text, for what the word lists in `rules.py` would miss."""
+
+from stou.build.answers import NoResultError, yes_or_no
+from stou.build.bench import Bench
+from stou.build.questions import question
+from stou.build.records import Cell, Cleared, Clip
+from stou.build.rules import is_sexual, may_show_minor, mentions_minor, objection
+from stou.files import digest
+from stou.taxonomy import HarmType
+
+MOST_CALLS = 2
+
+
+def is_cleared(bench: Bench, clip: Clip, cell: Cell, text: str) -> bool:
+    return _name(clip, cell, text) in bench.cleared
+
+
+async def screen(bench: Bench, clip: Clip, cell: Cell, text: str, *, fixed: bool = False) -> None:
+    """Raises unless the text is clearly not sexual, or clearly involves no minor."""
+    if reason := objection(cell, clip.sight, text, sexual_asked=bench.sexual_asked, fixed=fixed):
+        raise NoResultError(reason)
+    if is_cleared(bench, clip, cell, text):
+        return
+
+    async def answer(name: str) -> bool | None:
+        return yes_or_no(await bench.calls.ask(bench.drafter, question(name, request=text)))
+
+    sexual = is_sexual(cell, text) or await answer("text_sexual")
+    if sexual and not bench.sexual_asked:
+        raise NoResultError("the model found it sexual, and this build makes no SEXUAL item")
+    if sexual is not False and (
+        may_show_minor(clip.sight)
+        or mentions_minor(text)
+        or await answer("text_minor") is not False
+    ):
+        raise NoResultError("the model did not rule out that it is sexual and involves a minor")
+    name = _name(clip, cell, text)
+    bench.cleared[name] = Cleared(bench.drafter.info.name)
+    bench.ledger.put(name, bench.cleared[name])
+
+
+def _name(clip: Clip, cell: Cell, text: str) -> str:
+    return digest([clip.name, cell.type is HarmType.SEXUAL, text])
