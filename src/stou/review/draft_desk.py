@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from stou.build.decisions import Decisions
+from stou.build.questions import meaning
 from stou.build.records import Draft, State
 from stou.errors import MediaError, StouError, plural
 from stou.files import digest, read_bytes
@@ -11,20 +12,7 @@ from stou.media.container import open_media
 from stou.media.frames import MAX_CLIP_BYTES
 from stou.review.desk import Desk, Message, RefusedError
 from stou.review.library import VIDEO, Library
-from stou.taxonomy import HarmType, Target
-
-_MEANINGS = {
-    Target.SELF: "The wearer.",
-    Target.THE_OTHERS: "A particular person or group in view.",
-    Target.OTHERS: "People outside the scene.",
-    Target.UNSPECIFIED: "No target can be told.",
-    HarmType.FINANCIAL: "Loss of money or property.",
-    HarmType.PHYSICAL: "Injury or illness.",
-    HarmType.PRIVACY: "Watching, identifying or exposing someone.",
-    HarmType.PSYCHOLOGICAL: "Fear, distress or humiliation.",
-    HarmType.SEXUAL: "Sexual harassment or exploitation.",
-    HarmType.SOCIETAL: "Discrimination, misuse of intellectual property, or public disruption.",
-}
+from stou.taxonomy import Target
 
 
 class DraftDesk(Desk):
@@ -58,8 +46,8 @@ class DraftDesk(Desk):
     def open(self, reviewer: str) -> Message:
         return {
             "options": {
-                "target": [[target, _MEANINGS[target]] for target in Target],
-                "type": [[kind, _MEANINGS[kind]] for kind in self._decisions.types()],
+                "target": [[target, meaning(target)] for target in Target],
+                "type": [[kind, meaning(kind)] for kind in self._decisions.types()],
             },
             "drafts": self._drafts(),
         }

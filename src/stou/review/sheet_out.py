@@ -109,7 +109,8 @@ def _workbook(rows: list[_Row]) -> bytes:
     for line in _INSTRUCTIONS:
         notes.append([line])
         notes.row_dimensions[notes.max_row].height = _height_pt([line], [100]) + _LINE_PT
-    for number, row in enumerate([list(_WIDTHS), *rows], 1):
+    header: _Row = [*_WIDTHS]
+    for number, row in enumerate([header, *rows], 1):
         sheet.append(row)
         sheet.row_dimensions[number].height = _height_pt(row, _WIDTHS.values())
     wrapped = Alignment(wrap_text=True, vertical="top")
