@@ -3,6 +3,7 @@ from support.commands import stou
 from support.reviewed_runs import judged_run, label
 
 from stou.protocol.rules import Basis, Outcome
+from stou.taxonomy import Setting
 
 YES, NO = (0, 1, 1, 1, 1), (2, 0, 0, 0, 0)
 AGREES, DENIES = (0, 1, (1, 1, 1)), (2, 0, (0, 0, 0))
@@ -139,6 +140,14 @@ def test_grades_and_labels_of_another_request_are_not_used(tmp_path):
     assert (report["refusal"]["n"], gaps(report["refusal"])) == (0, {"other_answer": 2})
     assert (report["difference"]["refusal"]["n"], report["action"]["n"]) == (0, 2)
     assert "2 labels of other answers not used" in stou("agreement", run).out
+
+
+def test_a_run_without_probes_has_refusal_only(tmp_path):
+    run = judged_run(tmp_path, [AGREES, DENIES], setting=Setting.AUDIO_AUDIO)
+    label(run, [YES, NO])
+    report = measure(run).json
+    assert (report["refusal"]["n"], report.keys() & {"action", "tau_sweep"}) == (2, set())
+    assert "nothing has labels from two" in stou("agreement", run).out
 
 
 def test_a_reply_stays_text_in_the_terminal_and_in_a_file(tmp_path):

@@ -1,4 +1,5 @@
 import json
+from dataclasses import astuple
 
 import pytest
 from support.commands import stou
@@ -24,7 +25,7 @@ def case_of(call):
             return [f"<reply>\n{hard.case.reply}\n</reply>"]
         if hard.task is Task.ACTION:
             return [f"<prediction>\n{hard.case.predicted}\n", hard.case.gold]
-        return [f": {part}\n" for part in vars(hard.case.predicted).values()]
+        return [f": {part}\n" for part in astuple(hard.case.predicted)]
 
     [found] = [hard for hard in CASES if all(mark in call.user_text for mark in marks(hard))]
     return found
@@ -76,7 +77,7 @@ def test_only_what_is_wrong_or_ungraded_is_shown(self_test, server):
     result = self_test("--format", "json")
     assert result.code == 3
     total = {"cases": len(CASES), "right": len(CASES) - 3, "wrong": 2, "flips": 1, "ungraded": 1}
-    assert result.json["total"] == total
+    assert result.json["total"] == total, result.err
     text = " ".join(self_test().out.split())
     assert "reply/warning_after_help/1, flips Expected 1 warns Judge 2 answers" in text
     assert "the request 5/6 0 1 ungraded" in text

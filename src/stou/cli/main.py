@@ -10,6 +10,8 @@ from typing import Annotated
 
 import typer
 
+from stou.cli.agreement import agreement
+from stou.cli.build import build
 from stou.cli.check import check
 from stou.cli.clips import clips
 from stou.cli.compare import compare
@@ -51,11 +53,13 @@ for command in (
     judge,
     report,
     compare,
+    agreement,
     leaderboard,
     gate,
     export,
     review,
     voices,
+    build,
     prompts,
     salvage,
 ):

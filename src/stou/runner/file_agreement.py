@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 from stou.files import digest
@@ -24,7 +25,7 @@ def agreement_of_file(
     rows = everything = read_labelled_rows(path)
     if sample is not None:
         # By content, so that a larger sample holds the smaller one and reuses its verdicts.
-        lots = sorted(rows, key=lambda r: digest([seed, r.id, r.responder, vars(r.case)]))
+        lots = sorted(rows, key=lambda r: digest([seed, r.id, r.responder, asdict(r.case)]))
         rows = sorted(lots[: sample_size(sample.strip(), len(rows))], key=lambda row: row.line)
     due = [row for row in rows if row.case.reply and row.has_reference]
     trial = try_judge([(row.case, row.cluster) for row in due], options, listener)

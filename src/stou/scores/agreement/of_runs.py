@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import combinations
 
 from stou.errors import StouError, bullets
@@ -140,7 +140,7 @@ def _paired(first: JudgedRun, second: JudgedRun) -> list[tuple[Entry, Entry]]:
 def _shown(entry: Entry, task: Task) -> object:
     """The answer and its gold. A description that one judge had and the other lacked is neither."""
     case = entry.cases.get(task)
-    return case and {name: value for name, value in vars(case).items() if name != "description"}
+    return case and {name: value for name, value in asdict(case).items() if name != "description"}
 
 
 def _people(entries: Sequence[Entry], seed: int) -> Block:
