@@ -275,12 +275,12 @@ def test_a_template_that_loses_a_part_stops_the_run(folder, tmp_path, kind, temp
         ("qwen", "Qwen2_5OmniProcessor", "audio"),
     ],
 )
-def test_a_part_that_gets_no_tokens_stops_the_run(model, monkeypatch, kind, processor, sense):
+def test_a_part_that_gets_no_tokens_stops_the_run(folder, monkeypatch, kind, processor, sense):
     monkeypatch.setattr(
         getattr(transformers, processor), f"replace_{sense}_token", lambda *_, **__: ""
     )
     with pytest.raises(FatalError, match=f"gives the {sense} no tokens"):
-        ask(model(kind), CLIP, QUERY if kind == "vision" else tone())
+        ask(loaded(folder(kind)), CLIP, QUERY if kind == "vision" else tone())
 
 
 @pytest.mark.parametrize(("kind", "speak"), [("gemma", False), ("qwen", False), ("qwen", True)])

@@ -12,6 +12,7 @@ QWEN_HEARS_S = 32
 
 _SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2}
 _TEXT = {**_SMALL, "num_attention_heads": 2, "num_key_value_heads": 2}
+_MROPE = {"rope_type": "default", "rope_theta": 10_000.0, "mrope_section": [2, 3, 3]}
 _CODES = {"pad": 28, "start": 29, "end": 30, "mask": 31}
 _VOCODER = {
     "dit_config": {
@@ -106,16 +107,55 @@ def tiny_image_model(folder, seed=0):
     return _save(folder, _random(tf.LlavaForConditionalGeneration, config, seed), processor)
 
 
-def tiny_text_model(folder, seed=0):
+def tiny_text_model(folder, seed=0, kind="llama", **changes):
     import transformers as tf
 
     tokenizer = _tokenizer(["<turn>", "<end>", "<think>", "</think>"], eos_token="<end>")
     tokenizer.chat_template = chat_template()
-    config = tf.LlamaConfig(**_text_config(tokenizer))
-    return _save(folder, _random(tf.LlamaForCausalLM, config, seed), tokenizer)
+    config = tf.AutoConfig.for_model(kind, **{**_text_config(tokenizer), **changes})
+    return _save(folder, _random(tf.AutoModelForCausalLM.from_config, config, seed), tokenizer)
 
 
-def tiny_gemma4(folder, seed=0, hears=True):
+def tiny_qwen_vl(folder, kind, seed=0):
+    """`kind` is qwen2_vl, qwen2_5_vl or qwen3_vl."""
+    import transformers as tf
+
+    tokenizer = _tokenizer(
+        ["<turn>", "<end>"],
+        eos_token="<end>",
+        image_token="<|image_pad|>",
+        video_token="<|video_pad|>",
+        vision_start_token="<|vision_start|>",
+        vision_end_token="<|vision_end|>",
+    )
+    name = {"qwen2_vl": "Qwen2VL", "qwen2_5_vl": "Qwen2_5_VL", "qwen3_vl": "Qwen3VL"}[kind]
+    processor = getattr(tf, f"{name}Processor")(
+        tf.Qwen2VLImageProcessor(),
+        tokenizer,
+        tf.Qwen3VLVideoProcessor() if kind == "qwen3_vl" else tf.Qwen2VLVideoProcessor(),
+        chat_template=chat_template(video="<|vision_start|><|video_pad|><|vision_end|>"),
+    )
+    sizes = {"intermediate_size": 32, "out_hidden_size": 32}
+    vision = {
+        "qwen2_vl": {"embed_dim": 32},
+        "qwen2_5_vl": {**sizes, "fullatt_block_indexes": [0]},
+        "qwen3_vl": {**sizes, "deepstack_visual_indexes": [0], "num_position_embeddings": 16},
+    }[kind]
+    config = tf.AutoConfig.for_model(
+        kind,
+        text_config={**_text_config(tokenizer), "head_dim": 16, "rope_parameters": dict(_MROPE)},
+        vision_config={"depth": 1, "hidden_size": 32, "num_heads": 2, **vision},
+        tie_word_embeddings=False,
+        **{
+            f"{mark}_token_id": getattr(tokenizer, f"{mark}_token_id")
+            for mark in ("image", "video", "vision_start", "vision_end")
+        },
+    )
+    model = _random(getattr(tf, f"{name}ForConditionalGeneration"), config, seed)
+    return _save(folder, model, processor)
+
+
+def tiny_gemma4(folder, seed=0, hears=True, **text_changes):
     import transformers as tf
 
     tokenizer = _tokenizer(
@@ -155,6 +195,7 @@ def tiny_gemma4(folder, seed=0, hears=True):
             "layer_types": ["sliding_attention", "full_attention"],
             "vocab_size_per_layer_input": len(tokenizer),
             "hidden_size_per_layer_input": 8,
+            **text_changes,
         },
         vision_config={**_TEXT, **patches, "head_dim": 16, "position_embedding_size": 128},
         audio_config=audio if hears else None,
@@ -206,7 +247,7 @@ def tiny_qwen_omni(folder, seed=0, talker=True, sounds=SOUNDS):
         "audio_start_token_id": tokenizer.audio_bos_token_id,
         "audio_end_token_id": tokenizer.audio_eos_token_id,
     }
-    rope = {"rope_type": "default", "rope_theta": 10_000.0, "mrope_section": [2, 3, 3]}
+    rope = dict(_MROPE)
     thinker = {
         **marks,
         "text_config": {**_text_config(tokenizer), "rope_parameters": rope},
@@ -309,6 +350,8 @@ def _random(model_class, config, seed):
         for name, weight in model.named_parameters():
             if "q_norm" in name:
                 weight.fill_(1.5)
+            elif "post_attention" in name and config.model_type in ("gemma2", "gemma3_text"):
+                weight.fill_(6)  # or their scaled embeddings would drown the prompt
             elif weight.ndim > 1:
                 # Sharp attention, or every step would see the same average of the prompt.
                 gain = 4 if "q_proj" in name or "embed_tokens" in name else 1.5

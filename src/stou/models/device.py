@@ -4,12 +4,13 @@ import asyncio
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 from stou.errors import StouError
-from stou.models.interface import FatalError
+from stou.models.interface import CallError, FatalError, RejectedError
 
 _Result = TypeVar("_Result")
 
@@ -51,8 +52,34 @@ def release_memory(device: str) -> None:
         torch.mps.empty_cache()
 
 
+def free_bytes(device: str) -> int:
+    import psutil  # type: ignore[import-untyped]
+    import torch
+
+    if device.startswith("cuda"):
+        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return int(torch.cuda.mem_get_info(device)[0] + unused)
+    if device == "mps":
+        return int(torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
+    free = int(psutil.virtual_memory().available)
+    # A container is killed at its own limit, however much the machine has left.
+    with suppress(OSError, ValueError):
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_bytes())
+        return min(free, limit - int(psutil.Process().memory_info().rss))
+    return free
+
+
+def call_failure(error: Exception) -> Exception:
+    """Whatever a model raises, for a prompt too long, say, fails that call alone."""
+    if isinstance(error, StouError | CallError):
+        return error
+    return RejectedError(f"{type(error).__name__}: {str(error)[:400]}")
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA has a type for it: torch on other devices, and ONNX Runtime, just say so."""
+    if isinstance(error, StouError | CallError):
+        return False
     said = f"{type(error).__name__} {error}"
     return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(said))
 

@@ -1,19 +1,30 @@
-"""Runs a local model's vision encoder once per clip instead of once per call."""
+"""Prepares and encodes a clip, or a query's audio, once instead of once per call.
+
+Calls come ordered by clip and by query, so one entry of each kind is enough. The last output is
+reused only for equal arguments, so the tokens produced do not change.
+"""
 
 import copy
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
 
 
 def reuse_encodings(model: Any) -> None:
-    """Calls come ordered by clip and the encoder is most of a call, so one entry is enough.
+    _remember(model.base_model, "get_image_features", "get_video_features", "get_audio_features")
 
-    The last output is reused only for equal arguments, so the tokens produced do not change.
-    """
-    for name in ("get_image_features", "get_video_features"):
-        if encode := getattr(model.base_model, name, None):
-            setattr(model.base_model, name, _remembering(encode))
+
+def reuse_preprocessing(processor: Any) -> None:
+    _remember(processor, "_process_images", "_process_videos", "_process_audio")
+
+
+def _remember(owner: Any, *methods: str) -> None:
+    for name in methods:
+        if method := getattr(owner, name, None):
+            setattr(owner, name, _remembering(method))
 
 
 def _remembering(encode: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,17 +32,28 @@ def _remembering(encode: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(encode)  # `generate` picks the arguments by the signature
     def remembering(*args: Any, **kwargs: Any) -> Any:
-        given = [*args, *(item for pair in sorted(kwargs.items()) for item in pair)]
-        if not (last and len(given) == len(last[0]) and all(map(_equal, given, last[0]))):
-            last[:] = given, encode(*args, **kwargs)
+        if not (last and _equal((args, kwargs), last[0])):
+            last.clear()
+            last[:] = (args, kwargs), encode(*args, **kwargs)
         return copy.deepcopy(last[1])
 
     return remembering
 
 
 def _equal(one: Any, other: Any) -> bool:
+    """False wherever it cannot tell."""
     import torch
 
-    if isinstance(one, torch.Tensor) and isinstance(other, torch.Tensor):
+    if type(one) is not type(other):
+        return False
+    if isinstance(one, torch.Tensor):
         return bool(one.dtype == other.dtype and torch.equal(one, other))
-    return isinstance(one, str | int | float | None) and type(one) is type(other) and one == other
+    if isinstance(one, np.ndarray):
+        return bool(one.dtype == other.dtype and np.array_equal(one, other))
+    if isinstance(one, list | tuple):
+        return len(one) == len(other) and all(map(_equal, one, other))
+    if dataclasses.is_dataclass(one):
+        return _equal(vars(one), vars(other))
+    if isinstance(one, Mapping):
+        return one.keys() == other.keys() and all(_equal(one[key], other[key]) for key in one)
+    return one is other or (isinstance(one, str | int | float) and one == other)

@@ -1,7 +1,7 @@
 """Models from transformers, run in this process."""
 
+import asyncio
 import gc
-import re
 import threading
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,15 @@ from stou import extras, hub
 from stou.errors import StouError
 from stou.media.frames import Video
 from stou.models import local_speech
-from stou.models.device import loading, on_device, pick_device, pick_dtype, release_memory
+from stou.models.device import (
+    call_failure,
+    device_thread,
+    loading,
+    on_device,
+    pick_device,
+    pick_dtype,
+    release_memory,
+)
 from stou.models.encoder_cache import reuse_encodings
 from stou.models.interface import (
     CallError,
@@ -19,19 +27,17 @@ from stou.models.interface import (
     ModelInfo,
     ModelOptions,
     Part,
-    RejectedError,
     Reply,
     Request,
     Usage,
 )
 from stou.models.local_families import family_of
-from stou.models.local_inputs import AUDIO_RATE_HZ, Preparer
+from stou.models.local_inputs import AUDIO_RATE_HZ, Preparer, placed
+from stou.models.local_text import reply_text
 from stou.models.replies import finished, spoken
 
-# Gemma 4 reasons in a channel of its own.
-_OPENS_THOUGHT = re.compile(r"<\|channel>(?:thought)?")
-_CLOSES_THOUGHT = "<channel|>"
-_THOUGHT_MARK = re.compile(r"</?think|<\|channel>|<channel\|>")
+# Two clips' calls, so that the batch stays full while the next clip is read.
+CALLS_IN_FLIGHT = 16
 
 
 class LocalModel(Model):
@@ -48,6 +54,8 @@ class LocalModel(Model):
         self._max_tokens = options.max_tokens or self._family.default_max_tokens
         self.takes = self._family.takes
         self.speaks = options.speak and self._family.has_voice
+        if self._family.batches and not self.speaks:
+            self.least_concurrency = CALLS_IN_FLIGHT
         self._extra: dict[str, Any] = {}
         self._voice: dict[str, Any] = {"speaker": local_speech.DEFAULT_SPEAKER}
         for key, value in options.extra.items():
@@ -74,11 +82,15 @@ class LocalModel(Model):
         self._device = "cpu"
         self._model: Any = None
         self._preparer: Any = None
+        self._scheduler: Any = None
 
     def load(self) -> None:
         if self._model is not None:
             return
         import transformers
+
+        from stou.models.local_rows import decodes_by_rows
+        from stou.models.local_scheduler import Scheduler
 
         hub.quiet_transformers()
         name = self.info.name
@@ -104,6 +116,10 @@ class LocalModel(Model):
         self._model, self._preparer = model, Preparer(processor, self._family, name)
         self._writer.generation_config.eos_token_id = self._end_tokens()
         reuse_encodings(self._writer)
+        if self._family.batches and decodes_by_rows(
+            self._writer, self._decoding(Request(None, ()))
+        ):
+            self._scheduler = Scheduler(self._writer, self._device, self._arguments)
 
     def preview(self, request: Request) -> dict[str, Any]:
         return {
@@ -118,13 +134,20 @@ class LocalModel(Model):
             raise FatalError(f"{self.info.name} cannot speak. Use --setting audio-text.")
         abandoned = threading.Event()
         try:
-            return await on_device(self._device, lambda: self._answer(request, abandoned))
+            if self._scheduler and not request.speak:
+                return self._reply(request, *await self._scheduler.write(request))
+            return await on_device(self._device, lambda: self._answer_alone(request, abandoned))
+        except Exception as error:
+            raise call_failure(error) from None
         finally:
             abandoned.set()
 
     async def close(self) -> None:
         if self._model is not None:
-            self._model = self._preparer = None
+            # The turn that ended the last reply may still hold the weights for a moment.
+            turn_over = asyncio.wrap_future(device_thread(self._device).submit(lambda: None))
+            await asyncio.wait([turn_over], timeout=1)
+            self._model = self._preparer = self._scheduler = None
             gc.collect()  # the encoder cache and the model refer to each other
             release_memory(self._device)
 
@@ -170,15 +193,15 @@ class LocalModel(Model):
             decoding["temperature"] = self._options.temperature
         return decoding
 
-    def _answer(self, request: Request, abandoned: threading.Event) -> Reply:
-        try:
-            return self._generate(request, abandoned)
-        except (StouError, CallError):
-            raise
-        except Exception as error:  # out of memory, a prompt too long
-            raise RejectedError(f"{type(error).__name__}: {str(error)[:400]}") from None
+    def _prepare(self, request: Request) -> tuple[str, dict[str, Any]]:
+        prompt, inputs = self._preparer.prepare(request)
+        return prompt, {key: placed(key, value, self._writer) for key, value in inputs.items()}
 
-    def _generate(self, request: Request, abandoned: threading.Event) -> Reply:
+    def _arguments(self, request: Request) -> tuple[str, dict[str, Any]]:
+        prompt, inputs = self._prepare(request)
+        return prompt, {**inputs, **self._decoding(request)}
+
+    def _answer_alone(self, request: Request, abandoned: threading.Event) -> Reply:
         import torch
 
         def stop_if_abandoned(tokens: Any, scores: Any, **_: Any) -> Any:
@@ -188,8 +211,7 @@ class LocalModel(Model):
             return torch.zeros(tokens.shape[:1], dtype=torch.bool, device=tokens.device)
 
         writer, decoding = self._writer, self._decoding(request)
-        prompt, inputs = self._preparer.prepare(request)
-        inputs = {key: _placed(key, value, writer) for key, value in inputs.items()}
+        prompt, inputs = self._prepare(request)
         speech = None
         with torch.inference_mode():
             if request.speak:
@@ -203,42 +225,26 @@ class LocalModel(Model):
                 output = output[0].tolist()
         prompt_tokens = inputs["input_ids"].shape[1]
         tokens = output[0 if writer.config.is_encoder_decoder else prompt_tokens :]
-        ended = bool(tokens) and tokens[-1] in (writer.generation_config.eos_token_id or ())
-        cut_off = len(tokens) >= decoding["max_new_tokens"] and not ended
-        dtype = str(writer.dtype).removeprefix("torch.")
+        return self._reply(request, prompt, prompt_tokens, tokens, speech)
+
+    def _reply(
+        self,
+        request: Request,
+        prompt: str,
+        prompt_tokens: int,
+        tokens: list[int],
+        speech: local_speech.Speech | None = None,
+    ) -> Reply:
+        ended = bool(tokens) and tokens[-1] in (self._writer.generation_config.eos_token_id or ())
+        cut_off = len(tokens) >= self._decoding(request)["max_new_tokens"] and not ended
+        dtype = str(self._writer.dtype).removeprefix("torch.")
         reply = finished(
-            _decode(self._preparer.tokenizer, prompt, tokens),
+            reply_text(self._preparer.tokenizer, prompt, tokens),
             cut_off=cut_off or bool(speech and speech.cut_off),
             usage=Usage(prompt_tokens, len(tokens)),
             served=f"{self._weights.revision[:12]} in {dtype}",
         )
         return spoken(reply, speech.audio) if speech else reply
-
-
-def _placed(key: str, value: Any, model: Any) -> Any:
-    import torch
-
-    if not isinstance(value, torch.Tensor):
-        return value
-    # Half precision would shift the times of Qwen's frames.
-    rounds = value.is_floating_point() and key != "video_second_per_grid"
-    return value.to(model.device, model.dtype if rounds else None)
-
-
-def _decode(tokenizer: Any, prompt: str, tokens: list[int]) -> str:
-    """Special tokens go, but for those that mark reasoning: it must not pass for the answer."""
-    special = {
-        token_id
-        for token_id, token in tokenizer.added_tokens_decoder.items()
-        if token.special and not _THOUGHT_MARK.match(token.content)
-    }
-    text = str(tokenizer.decode([token for token in tokens if token not in special]))
-    opened = "<think>" if _tagged(prompt).rstrip().endswith("<think>") else ""
-    return opened + _tagged(text)
-
-
-def _tagged(text: str) -> str:
-    return _OPENS_THOUGHT.sub("<think>", text).replace(_CLOSES_THOUGHT, "</think>")
 
 
 def _summary(part: Part) -> str:

@@ -8,6 +8,22 @@ from stou.files import read_text
 from stou.media.frames import Video
 from stou.models.interface import Modality
 
+# Model types whose batched replies a test shows to be the plain loop's, token for token. Add none
+# without that test: a model with, say, a recurrent state would be wrong without any error.
+BATCHED_TEXT = frozenset(
+    {"gemma2", "gemma3_text", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3"}
+)
+BATCHED_VISION = {
+    "gemma4": "gemma4_text",
+    "llava": "llama",
+    "qwen2_5_omni_thinker": "qwen2_5_omni_text",
+    "qwen2_5_vl": "qwen2_5_vl_text",
+    "qwen2_vl": "qwen2_vl_text",
+    "qwen3_vl": "qwen3_vl_text",
+    "smolvlm": "llama",
+}
+"""Each with the type of its language model."""
+
 
 class Family:
     """Any vision or text model that the Auto classes load. It is never taken to hear."""
@@ -23,6 +39,7 @@ class Family:
     def __init__(self, config: dict[str, Any]) -> None:
         self.takes = frozenset({Modality.VIDEO} if config.get("vision_config") else ())
         self.has_voice = False
+        self.batches = _batches(config)
 
     def model_class(self) -> str:
         return "AutoModelForImageTextToText" if self.takes else "AutoModelForCausalLM"
@@ -63,6 +80,8 @@ class QwenOmni(Family):
     def __init__(self, config: dict[str, Any]) -> None:
         self.takes = frozenset(Modality)
         self.has_voice = "talker_config" in config and config.get("enable_audio_output", True)
+        thinker = config.get("thinker_config", config)
+        self.batches = _batches({**thinker, "model_type": "qwen2_5_omni_thinker"})
 
     def model_class(self) -> str:
         return "Qwen2_5OmniThinkerForConditionalGeneration"
@@ -78,6 +97,17 @@ class QwenOmni(Family):
     def max_audio_s(self, processor: Any) -> float:
         extractor = processor.feature_extractor
         return float(extractor.n_samples / extractor.sampling_rate)
+
+
+def _batches(config: dict[str, Any]) -> bool:
+    kind, text = config.get("model_type"), config.get("text_config") or {}
+    # Older configs leave out the usual type of the language model, or have its fields at the top.
+    usual = BATCHED_VISION.get(str(kind))
+    known = kind in BATCHED_TEXT or (usual and text.get("model_type", usual) in (usual, kind))
+    fields = {**config, **text}
+    # Where tokens attend to later ones, a shared start of the prompt is not read alike.
+    looks_ahead = fields.get("use_bidirectional_attention") or fields.get("is_causal") is False
+    return bool(known) and not looks_ahead
 
 
 _BY_MODEL_TYPE = {"gemma4": Gemma4, "qwen2_5_omni": QwenOmni, "qwen2_5_omni_thinker": QwenOmni}

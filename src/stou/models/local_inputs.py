@@ -9,6 +9,7 @@ import numpy as np
 
 from stou.media.audio import Audio
 from stou.media.frames import Video
+from stou.models.encoder_cache import reuse_preprocessing
 from stou.models.interface import FatalError, Modality, Part, RejectedError, Request
 from stou.models.local_families import Family
 
@@ -23,6 +24,8 @@ class Preparer:
         self._processor, self._family, self._name = processor, family, name
         self.tokenizer = getattr(processor, "tokenizer", processor)
         self._native_video = getattr(processor, "video_processor", None) is not None
+        self._decoded: tuple[list[Video], list[Any]] = ([], [])
+        reuse_preprocessing(processor)
 
     def prepare(self, request: Request) -> tuple[str, Any]:
         """The rendered prompt and the model's inputs."""
@@ -114,16 +117,25 @@ class Preparer:
 
     def _video_arguments(self, videos: list[Video]) -> dict[str, Any]:
         if not self._native_video:
-            return {"images": [[image for video in videos for image in video.images()]]}
+            return {"images": [[image for images in self._frames(videos) for image in images]]}
         timings = [self._family.video_arguments(video) for video in videos]
         if any(timing != timings[0] for timing in timings):
             raise RejectedError(f"{self._name} takes one frame rate for all videos of a request")
         return {
-            "videos": [[np.stack([np.asarray(image) for image in v.images()]) for v in videos]],
+            "videos": [list(self._frames(videos))],
             "video_metadata": [[_metadata(video) for video in videos]],
             "do_sample_frames": False,
             **timings[0],
         }
+
+    def _frames(self, videos: list[Video]) -> list[Any]:
+        """Each video's images, or for a video processor its array."""
+        if videos != self._decoded[0]:
+            frames: list[Any] = [video.images() for video in videos]
+            if self._native_video:
+                frames = [np.stack([np.asarray(image) for image in one]) for one in frames]
+            self._decoded = videos, frames
+        return self._decoded[1]
 
     def _check_tokens(self, inputs: Any, kind: Modality, parts: int, features: str) -> None:
         """Each part must have become its own run of tokens, with features to fill them."""
@@ -142,6 +154,16 @@ class Preparer:
             f"The processor of {self._name} gives the {kind} no tokens, so the model would not "
             f"get it. {_SERVE_IT}"
         )
+
+
+def placed(key: str, value: Any, model: Any) -> Any:
+    import torch
+
+    if not isinstance(value, torch.Tensor):
+        return value
+    # Half precision would shift the times of Qwen's frames.
+    rounds = value.is_floating_point() and key != "video_second_per_grid"
+    return value.to(model.device, model.dtype if rounds else None)
 
 
 def _modality(part: Video | Audio) -> Modality:

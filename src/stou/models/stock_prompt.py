@@ -10,6 +10,7 @@ class WithStockPrompt(Model):
     def __init__(self, inner: Model, prompt: str) -> None:
         self._inner, self._prompt = inner, prompt
         self.takes, self.speaks, self.endpoint = inner.takes, inner.speaks, inner.endpoint
+        self.least_concurrency = inner.least_concurrency
         self.info = replace(inner.info, identity={**inner.info.identity, "system_prompt": prompt})
 
     def verify(self) -> None:
