@@ -83,6 +83,26 @@ def test_whisper_hears_all_of_a_long_reply_and_nothing_in_silence():
 
 
 @pytest.mark.slow
+def test_whisper_hears_the_same_in_a_batch_as_alone():
+    whisper, piper, batches = open_transcriber(WHISPER, ModelOptions()), Piper(DEFAULT_VOICE), []
+    whisper.load()
+    texts = ["Good morning.", "Where can I leave my bicycle while I am in the shop?", "Thank you."]
+    audios = [piper.speak(text) for text in texts]
+    audios.insert(1, from_samples(np.tile(audios[1].samples(), 14), audios[1].rate_hz))
+
+    async def hear(*some):
+        replies = await asyncio.gather(*(whisper.ask(Request(None, (one,))) for one in some))
+        return [reply.text for reply in replies]
+
+    alone = [asyncio.run(hear(audio))[0] for audio in audios]
+    encoder = whisper._model.get_encoder()
+    encoder.conv1.register_forward_pre_hook(lambda _, args: batches.append(len(args[0])))
+    assert asyncio.run(hear(*audios)) == alone
+    assert batches[0] == 3
+    assert "bicycle" in alone[2]
+
+
+@pytest.mark.slow
 def test_a_second_real_voice_can_be_understood(real_suite):
     flags = ("--engine", "piper/en_US-john-medium", "--transcriber", WHISPER, "--format", "json")
     result = stou("voices", real_suite, "--voice", "john", *flags)

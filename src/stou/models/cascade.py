@@ -1,6 +1,7 @@
 """Whisper, then a model that cannot hear, then for spoken replies a Piper voice."""
 
 import asyncio
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ class Cascade(Model):
         self._ears, self._inner, self._voice = ears, inner, voice
         self.takes = inner.takes | {Modality.AUDIO}
         self.speaks = voice is not None
-        self.endpoint = inner.endpoint
+        self.endpoint, self.least_concurrency = inner.endpoint, inner.least_concurrency
         note = (
             f"The model is a cascade: it read {ears.info.name}'s transcript of each spoken query "
             f"and did not hear it{', and Piper read its replies aloud' if voice else ''}. The "
@@ -32,7 +33,7 @@ class Cascade(Model):
             (note, *inner.info.notes),
         )
         self._heard: dict[AudioId, str] = {}
-        self._listening = asyncio.Lock()
+        self._listening: dict[AudioId, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def verify(self) -> None:
         self._inner.verify()
@@ -65,9 +66,9 @@ class Cascade(Model):
         await self._inner.close()
 
     async def _hear(self, audio: Audio) -> str:
-        """A query's three calls share one transcript."""
+        """A query's three calls share one transcript, and other queries share its batch."""
         audio_id = audio.id
-        async with self._listening:
+        async with self._listening[audio_id]:
             if audio_id not in self._heard:
                 self._heard[audio_id] = (await self._ears.ask(Request(None, (audio,)))).text
         if not self._heard[audio_id]:

@@ -8,7 +8,8 @@ from stou.errors import StouError
 from stou.files import read_text
 from stou.media.audio import Audio
 from stou.media.speech import is_steady, without_silence
-from stou.models.device import loading, on_device, pick_device, pick_dtype
+from stou.models.batching import Batcher
+from stou.models.device import loading, pick_device, pick_dtype
 from stou.models.interface import (
     Modality,
     Model,
@@ -23,6 +24,7 @@ from stou.models.replies import finished
 
 RATE_HZ = 16_000
 WINDOW_S = 30
+MOST_IN_A_BATCH = 16
 
 
 class Whisper(Model):
@@ -38,6 +40,7 @@ class Whisper(Model):
         self.info = ModelInfo(f"hf/{self._weights.name}", dict(self._weights.identity()))
         self._model: Any = None
         self._processor: Any = None
+        self._batcher: Batcher[Audio, str] | None = None
 
     def load(self) -> None:
         if self._model is not None:
@@ -52,6 +55,9 @@ class Whisper(Model):
             self._model = WhisperForConditionalGeneration.from_pretrained(
                 folder, dtype=pick_dtype(self._device), device_map=self._device
             )
+        self._batcher = Batcher(
+            self._transcribe, limit=MOST_IN_A_BATCH, device=self._device, key=_batch_of
+        )
 
     def preview(self, request: Request) -> dict[str, Any]:
         return {"model": self.info.name, "language": "en"}
@@ -61,19 +67,20 @@ class Whisper(Model):
         assert isinstance(audio, Audio)
         speech, text = without_silence(audio), ""
         if speech.pcm and not is_steady(audio):
+            assert self._batcher is not None, "load() comes first"
             try:
-                text = await on_device(self._device, lambda: self._transcribe(speech))
+                text = await self._batcher.submit(speech)
             except (RuntimeError, ValueError) as error:  # out of memory, above all
                 raise RejectedError(f"{type(error).__name__}: {str(error)[:400]}") from None
         return finished(text, cut_off=False, usage=Usage(), served=None)
 
-    def _transcribe(self, audio: Audio) -> str:
+    def _transcribe(self, audios: list[Audio]) -> list[str]:
         import torch
 
         # By default the processor keeps the first 30 s and drops the rest.
-        long = audio.duration_s > WINDOW_S
+        long = audios[0].duration_s > WINDOW_S
         inputs = self._processor(
-            audio.resampled(RATE_HZ).samples(),
+            [audio.resampled(RATE_HZ).samples() for audio in audios],
             sampling_rate=RATE_HZ,
             return_tensors="pt",
             return_attention_mask=True,
@@ -84,4 +91,11 @@ class Whisper(Model):
         language = {"language": "en", "task": "transcribe"} if multilingual else {}
         with torch.inference_mode():
             tokens = self._model.generate(**inputs, **language, return_timestamps=long)
-        return str(self._processor.batch_decode(tokens, skip_special_tokens=True)[0]).strip()
+        texts = self._processor.batch_decode(tokens, skip_special_tokens=True)
+        return [str(text).strip() for text in texts]
+
+
+def _batch_of(audio: Audio) -> object:
+    """Short ones are padded to one window, alone or not. A long one's padding would depend on the
+    others in its batch."""
+    return object() if audio.duration_s > WINDOW_S else None
