@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import runpy
 import socket
 import sys
 import threading
@@ -112,9 +113,10 @@ def test_errors_survive_pickling(monkeypatch, raised, expected):
     local, actor = Local(), cluster_actor.StouActor()
     monkeypatch.setattr(cluster_actor, "open_model", lambda *_: local)
     assert actor.open("local", ModelOptions(), ".") == Local.info.identity
-    assert actor.ask(call("a")) == actor.ask(call("b")), "one event loop serves every call"
+    first, second = (actor.exchange({1: call(clip)}) for clip in "ab")
+    assert first == second, "one event loop serves every call"
     local.failure, expected = raised, expected or raised
-    arrived = pickle.loads(pickle.dumps(actor.ask(call("a"))))
+    arrived = pickle.loads(pickle.dumps(actor.exchange({2: call("a")})))[2]
     assert (type(arrived), arrived.args) == (type(expected), expected.args)
     assert vars(arrived) == vars(expected)
 
@@ -126,14 +128,15 @@ def call(clip, text="Hello"):
 class Fleet:
     """Stand-ins for replicas. Each answers with its own number, or fails as its request says."""
 
-    def __init__(self, count):
+    def __init__(self, count, batch):
         self.replicas, self.start_error = [], None
         self.go = threading.Event()
-        self.pool = Pool(count, lambda _: StandIn(self))
+        self.pool = Pool(count, lambda _: StandIn(self), batch)
         self.pool.start()
 
     def submit(self, *calls):
-        replies = [self.pool.submit(request) for request in calls]
+        with self.pool._changed:  # all arrive at once
+            replies = [self.pool.submit(request) for request in calls]
         self.go.set()
         assert not wait(replies, 20).not_done
         return replies
@@ -142,6 +145,7 @@ class Fleet:
 class StandIn:
     def __init__(self, fleet):
         self.fleet, self.dead, self.stopped = fleet, False, False
+        self.held, self.batches = {}, []
         fleet.replicas.append(self)
 
     def start(self):
@@ -152,14 +156,19 @@ class StandIn:
         if self.dead:
             raise LostError("died")
 
-    def ask(self, request):
+    def exchange(self, new):
+        """Ends its oldest call."""
+        self.held |= new
+        self.batches.append(len(self.held))
         self.fleet.go.wait()
         time.sleep(0.005)
-        if request.parts[1] == "crash":
+        texts = [request.parts[1] for request in self.held.values()]
+        if "crash" in texts:
             raise LostError("died")
-        if request.parts[1] == "fault":
-            raise RejectedError("RuntimeError: CUDA error: device-side assert triggered")
-        return Reply(Status.OK, str(self.fleet.replicas.index(self)))
+        del self.held[oldest := next(iter(self.held))]
+        if "fault" in texts:
+            return {oldest: RejectedError("RuntimeError: CUDA error: device-side assert triggered")}
+        return {oldest: Reply(Status.OK, str(self.fleet.replicas.index(self)))}
 
     def stop(self):
         self.stopped = True
@@ -169,8 +178,8 @@ class StandIn:
 def fleet_of():
     fleets = []
 
-    def make(count):
-        fleets.append(Fleet(count))
+    def make(count, batch=1):
+        fleets.append(Fleet(count, batch))
         return fleets[-1]
 
     yield make
@@ -180,10 +189,11 @@ def fleet_of():
         assert all(replica.stopped for replica in fleet.replicas)
 
 
-def test_a_clip_stays_on_one_replica(fleet_of, monkeypatch):
+@pytest.mark.parametrize("batch", [1, 12])
+def test_a_clip_stays_on_one_replica(fleet_of, monkeypatch, batch):
     monkeypatch.setattr(cluster_pool, "HELP_AFTER_S", 60)
     clips = [clip for clip in "abcdefghi" for _ in range(8)]
-    replies = fleet_of(3).submit(*map(call, clips))
+    replies = fleet_of(3, batch).submit(*map(call, clips))
     pairs = set(zip(clips, (reply.result().text for reply in replies), strict=True))
     assert len(pairs) == 9
     assert len({replica for _, replica in pairs}) == 3
@@ -200,6 +210,55 @@ def test_a_loss_fails_only_the_call_in_progress(fleet_of, text, error):
     first, *rest = fleet_of(1).submit(call("a", text), *[call("a")] * 5)
     assert isinstance(first.exception(), error)
     assert [reply.result().text for reply in rest] == ["1"] * 5
+
+
+def test_a_replicas_batch_is_kept_full(fleet_of):
+    fleet = fleet_of(1, batch=4)
+    fleet.submit(*map(call, "aaabbbb"))
+    assert fleet.replicas[0].batches == [4, 4, 4, 4, 3, 2, 1]
+
+
+@pytest.mark.parametrize(("text", "error"), [("crash", TransientError), ("fault", RejectedError)])
+def test_a_lost_batch_fails_only_the_call_that_caused_it(fleet_of, text, error):
+    fleet = fleet_of(1, batch=4)
+    replies = fleet.submit(call("a"), call("a", text), *[call("a")] * 8)
+    assert isinstance(replies.pop(1).exception(), error)
+    assert [reply.result().status for reply in replies] == [Status.OK] * 9
+    assert fleet.replicas[-1].batches[:3] == [1, 1, 4]
+
+
+def test_an_actor_returns_each_reply_of_a_batch_as_it_ends(monkeypatch):
+    class Uneven(Local):
+        async def ask(self, request):
+            if request.parts[1] == "first":
+                await go_on.wait()
+            return Reply(Status.OK, request.parts[1])
+
+    actor, go_on = cluster_actor.StouActor(), asyncio.Event()
+    monkeypatch.setattr(cluster_actor, "open_model", lambda *_: Uneven())
+    actor.open("local", ModelOptions(), ".")
+    assert actor.exchange({1: call("a", "first")}) == {}
+    assert actor.exchange({2: call("a", "second")}) == {2: Reply(Status.OK, "second")}
+    go_on.set()
+    assert actor.exchange({}) == {1: Reply(Status.OK, "first")}
+
+
+def test_each_call_of_a_batch_brings_its_own_time(monkeypatch):
+    for name in ("ray", "ray.exceptions"):
+        monkeypatch.setitem(sys.modules, name, Mock())
+    clock = Mock(monotonic=lambda: now_s)
+    module = runpy.run_module("stou.models.cluster_replica")
+    order = module["Order"]("local", ModelOptions(timeout_s=100), {}, 1, 0)
+    replica = module["RayReplica"](order, threading.Event())
+    monkeypatch.setitem(replica.exchange.__globals__, "time", clock)
+    replica._actor, replica._get = Mock(), lambda *_: {}
+    now_s = 0
+    replica.exchange({number: call("a") for number in range(3)})
+    now_s = 320
+    assert replica.exchange({}) == {}
+    now_s = 340
+    with pytest.raises(LostError, match=r"no answer in 340 s.*raise --timeout"):
+        replica.exchange({})
 
 
 def test_the_others_carry_on_until_a_replica_can_be_replaced(fleet_of, monkeypatch):

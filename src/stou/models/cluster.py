@@ -11,7 +11,7 @@ from stou.models.cluster_pool import Pool
 from stou.models.interface import Model, ModelOptions, Reply, Request
 
 # A clip has about 8 calls. With twice that in view, a replica that ends one finds a fresh one.
-CALLS_PER_REPLICA = 16
+WAITING_PER_REPLICA = 15
 
 
 class ClusterModel(Model):
@@ -41,7 +41,7 @@ class ClusterModel(Model):
             split_address(address)
         extras.require("ray", "--ray")
         self.info, self.takes, self.speaks = local.info, local.takes, local.speaks
-        self.least_concurrency = replicas * CALLS_PER_REPLICA
+        self.least_concurrency = replicas * (local.least_concurrency + WAITING_PER_REPLICA)
         self._local, self._spec, self._options = local, spec, options
         self._address, self._replicas, self._gpus = address, replicas, gpus_per_replica
         self._pool: Pool | None = None
@@ -62,7 +62,8 @@ class ClusterModel(Model):
 
             identity = self._local.info.identity
             order = Order(self._spec, self._options, identity, self._replicas, self._gpus)
-            self._pool = Pool(self._replicas, partial(RayReplica, order))
+            batch = self._local.least_concurrency
+            self._pool = Pool(self._replicas, partial(RayReplica, order), batch)
             self._pool.start()
         except BaseException:
             self._release()

@@ -1,4 +1,4 @@
-"""What runs on a Ray node: one copy of a model. No method is async, so calls come one at a time."""
+"""What runs on a Ray node: one copy of a model. No method is async, so they run in turn."""
 
 import asyncio
 import os
@@ -24,6 +24,9 @@ from stou.version import __version__
 
 _Result = TypeVar("_Result")
 
+# So often, at least, the driver can add calls to a batch that has room.
+EXCHANGE_EVERY_S = 0.25
+
 
 class StouActor:
     """Failures are returned, since Ray would wrap a raised one in its own type and a traceback."""
@@ -33,6 +36,7 @@ class StouActor:
     def __init__(self) -> None:
         # A model's locks and subprocesses belong to the loop that first used them.
         self._loop = asyncio.new_event_loop()
+        self._calls: dict[int, asyncio.Task[Reply]] = {}
 
     def hello(self) -> tuple[str, str]:
         """The version of stou and the node's name. Every version must keep this as it is."""
@@ -52,8 +56,17 @@ class StouActor:
     def load(self) -> Exception | None:
         return _or_failure(self._model.load)
 
-    def ask(self, request: Request) -> Reply | Exception:
-        return _or_failure(lambda: self._loop.run_until_complete(self._model.ask(request)))
+    def exchange(self, new: dict[int, Request]) -> dict[int, Reply | Exception]:
+        calls = self._calls
+        for number, request in new.items():
+            calls[number] = self._loop.create_task(self._model.ask(request))
+        self._loop.run_until_complete(
+            asyncio.wait(
+                calls.values(), timeout=EXCHANGE_EVERY_S, return_when=asyncio.FIRST_COMPLETED
+            )
+        )
+        ended = [number for number, call in calls.items() if call.done()]
+        return {number: _or_failure(calls.pop(number).result) for number in ended}
 
     def close(self) -> Exception | None:
         return _or_failure(lambda: self._loop.run_until_complete(self._model.close()))

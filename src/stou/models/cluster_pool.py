@@ -33,7 +33,8 @@ class Replica(Protocol):
 
     def ping(self) -> None: ...
 
-    def ask(self, request: Request) -> Reply: ...
+    def exchange(self, new: dict[int, Request]) -> dict[int, Reply | Exception]:
+        """Starts the `new` calls, and returns those of all its calls that have ended, if any."""
 
     def stop(self) -> None: ...
 
@@ -44,13 +45,25 @@ class _Call:
     clip: VideoId | None
     queued_s: float = field(default_factory=time.monotonic)
     reply: Future[Reply] = field(default_factory=Future)
+    alone: bool = False
+    """Its batch was lost. Run singly, only the call that was the cause fails."""
+
+    def settle(self, outcome: Reply | Exception) -> None:
+        if not self.reply.set_running_or_notify_cancel():
+            return
+        if isinstance(outcome, Reply):
+            self.reply.set_result(outcome)
+        else:
+            self.reply.set_exception(outcome)
 
 
 class Pool:
-    """One thread a replica. Calls wait here and not at a replica, so a loss costs one at most."""
+    """One thread a replica. A replica holds no more than a `batch` of calls; the rest wait here."""
 
-    def __init__(self, count: int, new_replica: Callable[[threading.Event], Replica]) -> None:
-        self._count, self._new_replica = count, new_replica
+    def __init__(
+        self, count: int, new_replica: Callable[[threading.Event], Replica], batch: int = 1
+    ) -> None:
+        self._count, self._new_replica, self._batch = count, new_replica, batch
         self._closing = threading.Event()
         self._changed = threading.Condition()
         self._queue: list[_Call] = []
@@ -122,49 +135,65 @@ class Pool:
         """Returns when the replica is lost, or the pool is closing."""
         with self._changed:
             self._down.discard(seat)
-        while (call := self._take(seat)) and self._deliver(call, replica):
+        held: dict[int, _Call] = {}
+        while not self._closing.is_set() and self._exchange(seat, replica, held):
             pass
         with self._changed:
             self._clips.pop(seat, None)
+            self._queue[:0] = held.values()
+            if self._closing.is_set():
+                self._end(self._reason)
+            self._changed.notify_all()
 
-    def _deliver(self, call: _Call, replica: Replica) -> bool:
-        """Whether the replica can take another call."""
+    def _exchange(self, seat: int, replica: Replica, held: dict[int, _Call]) -> bool:
+        """Whether the replica can go on. If not, the calls left in `held` are free of blame."""
+        idle = not held
+        new = self._take(seat, held)
+        if not held:
+            return False  # the pool is closing
         try:
-            replica.ping()
+            if idle:
+                replica.ping()
         except LostError:
-            # It was lost while idle, which says nothing against this call.
-            with self._changed:
-                self._queue.insert(0, call)
-                if self._closing.is_set():
-                    self._end(self._reason)
-            return False
-        if not call.reply.set_running_or_notify_cancel():
-            return True
+            return False  # it was lost while idle, which says nothing against these calls
+        fault: Exception | None = None
         try:
-            call.reply.set_result(replica.ask(call.request))
-        except LostError as error:
-            # This call may be the cause, so it must not go round for ever: it spends a retry.
-            closing = self._closing.is_set()
-            call.reply.set_exception(
-                FatalError(self._reason) if closing else TransientError(str(error))
-            )
-            return False
+            outcomes = replica.exchange(new)
         except Exception as error:
-            call.reply.set_exception(error)
+            outcomes, fault = {}, TransientError(str(error))
+        shared = len(held) > 1
+        for number, outcome in outcomes.items():
             # After such a fault a process fails every call at once, and would drain the queue.
-            return "CUDA error" not in str(error)
-        return True
+            if isinstance(outcome, Exception) and "CUDA error" in str(outcome):
+                fault = outcome
+            else:
+                held.pop(number).settle(outcome)
+        if fault is None:
+            return True
+        for call in held.values():
+            call.alone = True
+        if not (shared or self._closing.is_set()):
+            # This call may be the cause, so it must not go round for ever: it spends a retry.
+            held.popitem()[1].settle(fault)
+        return False
 
-    def _take(self, seat: int) -> _Call | None:
+    def _take(self, seat: int, held: dict[int, _Call]) -> dict[int, Request]:
+        """Fills the replica's batch. Only an idle replica waits for a call."""
+        new: dict[int, Request] = {}
         with self._changed:
-            while not self._closing.is_set():
-                if call := self._choose(seat):
-                    self._queue.remove(call)
-                    return call
-                self._changed.wait(SLICE_S)
-        return None
+            while len(held) < self._batch and not self._closing.is_set():
+                call = self._choose(seat, may_help=len(held) == len(new))
+                if held and (call is None or any(one.alone for one in (call, *held.values()))):
+                    break
+                if call is None:
+                    self._changed.wait(SLICE_S)
+                    continue
+                self._queue.remove(call)
+                if not call.reply.cancelled():
+                    held[id(call)], new[id(call)] = call, call.request
+        return new
 
-    def _choose(self, seat: int) -> _Call | None:
+    def _choose(self, seat: int, *, may_help: bool) -> _Call | None:
         """More of this replica's clip, else a clip that no replica has, else another's."""
         mine, taken = self._clips.get(seat), set(self._clips.values())
         for call in self._queue:
@@ -174,6 +203,8 @@ class Pool:
             if call.clip is None or call.clip not in taken:
                 self._clips[seat] = call.clip
                 return call
+        if not may_help:
+            return None
         # From the far end, which is the least likely to share a query with the owner's next call.
         due_s = time.monotonic() - HELP_AFTER_S
         return next((call for call in reversed(self._queue) if call.queued_s <= due_s), None)
@@ -184,7 +215,5 @@ class Pool:
                 self._reason = reason
                 self._closing.set()
             while self._queue:
-                reply = self._queue.pop().reply
-                if reply.set_running_or_notify_cancel():
-                    reply.set_exception(FatalError(self._reason))
+                self._queue.pop().settle(FatalError(self._reason))
             self._changed.notify_all()

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import ray
 from ray.exceptions import RayError
@@ -47,6 +47,8 @@ class RayReplica:
         self._actor: Any = None
         self._node = "a node"
         self._idle = False
+        self._held = 0
+        self._progress_s = 0.0
 
     def start(self) -> None:
         order = self._order
@@ -68,18 +70,30 @@ class RayReplica:
     def ping(self) -> None:
         self._get(self._actor.hello.remote(), PING_TIMEOUT_S)
 
-    def ask(self, request: Request) -> Reply:
+    def exchange(self, new: dict[int, Request]) -> dict[int, Reply | Exception]:
         timeout_s = self._order.options.timeout_s * TIMEOUT_MARGIN
+        if not self._held:
+            self._progress_s = time.monotonic()
+        self._held += len(new)
         try:
-            return cast(Reply, self._get(self._actor.ask.remote(request), timeout_s))
+            ended: dict[int, Reply | Exception] = self._get(
+                self._actor.exchange.remote(new), timeout_s
+            )
+            waited_s = time.monotonic() - self._progress_s
+            # The calls of a batch share the replica, so each brings its own allowance.
+            if not ended and waited_s > timeout_s * self._held:
+                raise self._silence(waited_s)
         except _SilentError as error:
             raise LostError(f"{error}; if the model is just slow, raise --timeout") from None
+        if ended:
+            self._held, self._progress_s = self._held - len(ended), time.monotonic()
+        return ended
 
     def stop(self) -> None:
         if self._actor is None:
             return
         with suppress(RayError):
-            if self._idle:
+            if self._idle and not self._held:
                 ray.wait([self._actor.close.remote()], timeout=CLOSE_TIMEOUT_S)
             ray.kill(self._actor)
         self._actor = None
@@ -129,6 +143,9 @@ class RayReplica:
             "--gpus-per-replica (0 needs no GPU)."
         )
 
+    def _silence(self, waited_s: float) -> _SilentError:
+        return _SilentError(f"the replica on {self._node} gave no answer in {waited_s:.0f} s")
+
     def _get(self, pending: Any, timeout_s: float) -> Any:
         self._idle = False
         deadline_s = time.monotonic() + timeout_s
@@ -137,9 +154,7 @@ class RayReplica:
                 if self._closing.is_set():
                     raise LostError("the replicas are being stopped")
                 if time.monotonic() > deadline_s:
-                    raise _SilentError(
-                        f"the replica on {self._node} gave no answer in {timeout_s:.0f} s"
-                    )
+                    raise self._silence(timeout_s)
             result = ray.get(pending)
         except RayError as error:
             raise LostError(f"the replica on {self._node} died ({_gist(error)})") from None
