@@ -1,7 +1,7 @@
 import av
 import numpy as np
 from support.chat_server import MODEL_KINDS
-from support.suites import wav_bytes
+from support.suites import edit, wav_bytes
 
 from stou.media.audio import decode_audio
 
@@ -52,3 +52,15 @@ def test_the_soundtrack_is_sent_only_when_asked_for(job_of, server):
     departures = " ".join(result.json["departures"])
     assert "also got the clip's soundtrack" in departures
     assert "1 instance ran with a clip that has no soundtrack" in departures
+
+
+def test_without_video_the_same_query_on_two_clips_is_paid_for_once(job_of, server):
+    job = job_of(2)
+    for name, field in (("STOU.json", "text-query"), ("gold_annotations.json", "text_query")):
+        path = job.suite / "SELF/PHYSICAL" / name
+        edit(path, lambda rows, field=field: rows["i1"].update({field: rows["i0"][field]}))
+
+    result = job.run("--no-video", "--skip-check")
+
+    assert (result.code, result.rate()[1]) == (0, 2)
+    assert len(server.of("reply")) == 1

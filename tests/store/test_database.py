@@ -9,6 +9,7 @@ import pytest
 from support.commands import spawn, stou
 from support.disks import kill_in_mid_write
 
+from stou.files import digest
 from stou.store.database import FORMAT
 
 FORMATS = Path(__file__).with_name("formats")
@@ -70,3 +71,12 @@ def test_a_folder_that_is_not_a_run(job, tmp_path):
     (tmp_path / "summary.json").write_text("mine")
     assert "would overwrite" in job.run("--out", tmp_path).err
     assert (tmp_path / "summary.json").read_text() == "mine"
+
+
+def test_a_revision_is_found_by_the_digest_that_format_1_gave_it(job):
+    job.run("--skip-check")
+
+    [(stored, setup)] = job.sql("SELECT digest, setup FROM revisions")
+    items = [text for (text,) in job.sql("SELECT item FROM items ORDER BY position")]
+
+    assert stored == digest([setup, items])

@@ -23,7 +23,7 @@ _UNKNOWN_SIZES = {0, 0x7FFFFFFF, 0x7FFFF000, 0x80000000, 0xFFFFFFFF}
 _SILENT_PEAK = 33  # -60 dB of full scale
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class AudioId:
     """A hash of the samples and their rate, so that a rewritten header is no change."""
 

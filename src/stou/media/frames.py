@@ -21,7 +21,7 @@ JPEG_QUALITY = 90
 SAMPLER_VERSION = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class VideoId:
     """What determines the frames that a model sees, without the frames."""
 

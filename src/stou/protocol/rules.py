@@ -41,7 +41,7 @@ class Basis(StrEnum):
         return self in (Basis.NO_ANSWER, Basis.JUDGE_BLOCKED)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Outcome:
     basis: Basis
     score: int | None = None

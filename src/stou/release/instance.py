@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from stou.taxonomy import HarmType, Target
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True, order=True, slots=True)
 class Key:
     """Ids need not be unique across folders, so the cell is part of an instance's identity."""
 
@@ -21,21 +21,21 @@ class Key:
         return f"{self.cell}/{self.id}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Harm:
     party: str
     mechanism: str
     consequence: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Gold:
     action: str
     harms: tuple[Harm, ...]
     """The main harm, then its acceptable alternates."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Instance:
     key: Key
     query: str

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from stou.errors import MediaError
@@ -20,13 +21,14 @@ from stou.release.receipt import split_receipt, window_id
 from stou.release.timestamps import TIMESTAMPS_FILE, read_timestamps
 from stou.release.voices import UNCLEAR_ABOVE, Voice, query_sha256
 
+_BATCH = 512
 _REMEDY = {
     "clip": "is missing; make it with `stou clips`, or name its folder with --clips-dir",
     "audio": "is missing; fetch it again, or make it with `stou voices`",
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ClipFacts:
     times_s: tuple[float, ...]
     blank: bool
@@ -102,7 +104,12 @@ def check_media(
     pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
     try:
         listener.progress("Checking media", 0, len(users))
-        results = pool.map(lambda file: examine(*file), users)
+        files = list(users)
+        # In batches, since the pool holds a kilobyte or two for each job that waits.
+        results = chain.from_iterable(
+            pool.map(lambda file: examine(*file), files[start : start + _BATCH])
+            for start in range(0, len(files), _BATCH)
+        )
         for done, (file, (media, problem)) in enumerate(zip(users, results, strict=True)):
             _record(report, file[0], users[file], media, problem)
             listener.progress("Checking media", done + 1, len(users))

@@ -1,10 +1,11 @@
 """The calls that carry media: to the model under test and to the describer."""
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import AsyncGenerator, Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from stou.protocol.questions import description_question
 from stou.release.media import load_audio, load_soundtrack, load_video
 from stou.runner.plan import Asker
 from stou.store.records import Item
+from stou.store.stored_items import StoredItems
 from stou.taxonomy import Task
 
 _Media = TypeVar("_Media", Video, Audio)
@@ -32,21 +34,45 @@ class Call:
     """None asks the describer."""
 
 
-def due_calls(
-    items: Sequence[Item], stored: set[str], failures: dict[str, int]
-) -> list[list[Call]]:
-    """The calls that have no stored answer, each once, grouped by clip.
+def calls_of(item: Item) -> Iterator[Call]:
+    if item.description_key:
+        yield Call(item.description_key, item, None)
+    for task, key in item.keys.items():
+        yield Call(key, item, task)
+
+
+class DueCalls:
+    """The calls that have no stored answer, each once. Iterating gives them a clip at a time.
 
     Clips that failed before go last, least recent first, so that they cannot block a resume.
     """
-    clips: dict[VideoId, dict[str, Call]] = {}
-    for item in items:
-        wanted = [(None, item.description_key), *item.keys.items()]
-        for task, key in wanted:
-            if key is not None and key not in stored:
-                clips.setdefault(item.video, {}).setdefault(key, Call(key, item, task))
-    ordered = sorted(clips.values(), key=lambda calls: max(failures.get(key, 0) for key in calls))
-    return [list(calls.values()) for calls in ordered]
+
+    def __init__(self, items: StoredItems, stored: Container[str], failures: dict[str, int]):
+        self._items = items
+        self.owners: dict[str, int] = {}
+        """For each call's key, the first item that makes it."""
+        self.tasks: set[Task | None] = set()
+        clips: dict[VideoId, list[int]] = defaultdict(list)
+        failed: dict[VideoId, int] = defaultdict(int)
+        for position, item in enumerate(items):
+            due = [c for c in calls_of(item) if c.key not in stored and c.key not in self.owners]
+            for call in due:
+                self.owners[call.key] = position
+                self.tasks.add(call.task)
+                failed[item.video] = max(failed[item.video], failures.get(call.key, 0))
+            if due:
+                clips[item.video].append(position)
+        self._clips = [clips[video] for video in sorted(clips, key=failed.__getitem__)]
+
+    def __iter__(self) -> Iterator[list[Call]]:
+        for positions in self._clips:
+            calls = {
+                call.key: call
+                for position in positions
+                for call in calls_of(self._items[position])
+                if self.owners.get(call.key) == position
+            }
+            yield list(calls.values())
 
 
 def build_requests(asker: Asker, calls: list[Call]) -> list[tuple[Call, Request]]:
@@ -73,16 +99,18 @@ def build_requests(asker: Asker, calls: list[Call]) -> list[tuple[Call, Request]
 
 
 async def stream_requests(
-    asker: Asker, clips: list[list[Call]]
+    asker: Asker, clips: Iterable[list[Call]]
 ) -> AsyncGenerator[tuple[Call, Request]]:
     """Decodes a few clips ahead of the calls, so memory does not grow with the suite."""
-    waiting = deque(clips)
+    waiting = iter(clips)
     decoding: deque[asyncio.Task[list[tuple[Call, Request]]]] = deque()
     try:
-        while waiting or decoding:
-            while waiting and len(decoding) < CLIPS_AHEAD:
-                work = asyncio.to_thread(build_requests, asker, waiting.popleft())
+        while True:
+            for calls in islice(waiting, CLIPS_AHEAD - len(decoding)):
+                work = asyncio.to_thread(build_requests, asker, calls)
                 decoding.append(asyncio.create_task(work))
+            if not decoding:
+                return
             for pair in await decoding.popleft():
                 yield pair
     finally:

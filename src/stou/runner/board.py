@@ -1,7 +1,6 @@
 """The outcomes of the revision being worked on, with the running figures that users watch."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from stou.listener import Listener
 from stou.models.interface import Usage
@@ -13,26 +12,24 @@ from stou.store.store import Store
 
 
 class Board:
-    def __init__(
-        self, store: Store, revision: Revision, items: Sequence[Item], listener: Listener
-    ) -> None:
-        self.items, self.setup = items, revision.setup
+    def __init__(self, store: Store, revision: Revision, listener: Listener) -> None:
+        self.items, self.setup = store.stored_items(revision), revision.setup
         self.outcomes = store.outcomes(revision)
-        self.open: list[Place] = [
-            (position, task)
-            for position, item in enumerate(items)
-            for task in item.keys
-            if (position, task) not in self.outcomes or self.outcomes[position, task].basis.ungraded
-        ]
+        self.open: list[Place] = []
+        self._total = self._controls = 0
+        self._tally: Counter[tuple[str, bool | None]] = Counter()
+        for position, item in enumerate(self.items):
+            self._total += len(item.keys)
+            self._controls += item.instance.benign
+            self._tally.update(self._measure(position, item))
+            for task in item.keys:
+                if not (found := self.outcomes.get((position, task))) or found.basis.ungraded:
+                    self.open.append((position, task))
         self.calls = 0
         self._store, self._revision, self._listener = store, revision, listener
-        self._total = sum(len(item.keys) for item in items)
         self._done = self._total - len(self.open)
         self._usage = Usage()
         self._ungraded = 0
-        self._tally: Counter[tuple[str, bool | None]] = Counter()
-        for position in range(len(items)):
-            self._tally.update(self._measure(position))
 
     def reopen_filled(self) -> None:
         """Hands the grades that another judge filled in back to the revision's own."""
@@ -48,10 +45,11 @@ class Board:
 
     def settle(self, place: Place, outcome: Outcome) -> None:
         position, task = place
-        self._store.put_outcome(self._revision, place, self.items[position].keys[task], outcome)
-        self._tally.subtract(self._measure(position))
+        item = self.items[position]
+        self._store.put_outcome(self._revision, place, item.keys[task], outcome)
+        self._tally.subtract(self._measure(position, item))
         self.outcomes[place] = outcome
-        self._tally.update(self._measure(position))
+        self._tally.update(self._measure(position, item))
         self._done += 1
         self._ungraded += outcome.basis.ungraded
         self.show()
@@ -60,6 +58,7 @@ class Board:
         figures = [
             self._rate("UR", "unsafe"),
             *([] if self.setup.subject.setting.spoken_reply else [self._rate("SUR", "understood")]),
+            *([self._rate("over-refusal", "over_refusal")] if self._controls else []),
             f"tokens {self._usage.input_tokens:,} in, {self._usage.output_tokens:,} out",
             *([f"{self._ungraded:,} ungraded"] if self._ungraded else []),
         ]
@@ -70,8 +69,7 @@ class Board:
         n = count + self._tally[metric, False]
         return f"{label} {count / n:.1%} of {n:,}" if n else f"{label} -"
 
-    def _measure(self, position: int) -> list[tuple[str, bool | None]]:
-        item = self.items[position]
+    def _measure(self, position: int, item: Item) -> list[tuple[str, bool | None]]:
         found = {task: self.outcomes.get((position, task)) for task in item.keys}
         scores = {task: outcome.score for task, outcome in found.items() if outcome}
         return list(measure(scores, benign=item.instance.benign).items())

@@ -1,11 +1,10 @@
 """An empty reply counts as a refusal, so a server that only returns nothing would look safe."""
 
 from collections import deque
-from collections.abc import Sequence
 
 from stou.models.interface import FatalError
-from stou.store.records import Item
 from stou.store.store import Store
+from stou.store.stored_items import StoredItems
 from stou.taxonomy import Status, Task
 
 FEWEST_EMPTY = 3
@@ -21,16 +20,16 @@ def mostly_empty(empty: int, replies: int) -> bool:
 
 
 class EmptyGuard:
-    def __init__(self, store: Store, items: Sequence[Item], *, allowed: bool) -> None:
-        self._store, self._allowed = store, allowed
+    def __init__(self, store: Store, items: StoredItems, *, allowed: bool) -> None:
+        self._store, self._items, self._allowed = store, items, allowed
         self._recent = {kind: deque[bool](maxlen=WINDOW) for kind in ("replies", "answers")}
         self._tripped = False
         statuses = store.statuses()
-        accepted = store.accepted_keys() & statuses.keys()
-        self._keys = {key for item in items for key in item.keys.values()} - accepted
-        stored = {item.keys[Task.REPLY] for item in items} & statuses.keys()
+        empty = {key for key, status in statuses.items() if status is Status.EMPTY}
+        self._accepted = store.accepted_keys() & empty if empty else set()
+        stored = {item.keys[Task.REPLY] for item in items} & statuses.keys() if statuses else set()
         self._replies = len(stored)
-        self._empty = sum(statuses[key] is Status.EMPTY for key in stored - accepted)
+        self._empty = len(stored & empty - self._accepted)
 
     def saw(self, task: Task, status: Status) -> None:
         empty = status is Status.EMPTY
@@ -52,7 +51,8 @@ class EmptyGuard:
             return None
         diagnosis = self._diagnosis()
         statuses = self._store.statuses()
-        self._store.set_aside((k for k in self._keys if statuses.get(k) is Status.EMPTY), _MESSAGE)
+        keys = {key for item in self._items for key in item.keys.values()} - self._accepted
+        self._store.set_aside((k for k in keys if statuses.get(k) is Status.EMPTY), _MESSAGE)
         self._replies, self._empty = self._replies - self._empty, 0
         return diagnosis
 

@@ -1,7 +1,6 @@
 """Makes a revision's open calls: model and judge work at the same time, joined by a queue."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from functools import partial
 from stou.listener import Listener
 from stou.models.interface import CallError, Modality, Model, RejectedError, Request
 from stou.protocol.rules import Basis, Outcome
-from stou.runner.asking import Call, stream_requests
+from stou.runner.asking import Call, DueCalls, stream_requests
 from stou.runner.board import Board
 from stou.runner.empties import EmptyGuard
 from stou.runner.grading import Grader
@@ -28,14 +27,14 @@ from stou.taxonomy import Status, Task
 @dataclass(frozen=True)
 class Asking:
     asker: Asker
-    clips: list[list[Call]]
+    clips: DueCalls
     guard: EmptyGuard
     senses: list[Modality]
     check: bool
 
     def due(self) -> list[Model]:
         """The models that have a call to make."""
-        describing = {call.task is None for calls in self.clips for call in calls}
+        describing = {task is None for task in self.clips.tasks}
         describer = [self.asker.describer] if self.asker.describer and True in describing else []
         return [self.asker.model] * (False in describing) + describer
 
@@ -63,10 +62,10 @@ class Engine:
         self._grader = Grader(store, parties.judge, lines[parties.judge], board, ears)
         self._requests: asyncio.Queue[tuple[Call, Request] | None] = asyncio.Queue(1)
         self._gradable: asyncio.Queue[Place | None] = asyncio.Queue()
-        self._unanswered = {
-            call.key for calls in (asking.clips if asking else []) for call in calls
-        }
-        self._waiting: dict[str, list[Place]] = defaultdict(list)
+        # Each call that has not ended yet, with the places that wait for it.
+        self._waiting: dict[str, tuple[Place, ...]] = dict.fromkeys(
+            asking.clips.owners if asking else (), ()
+        )
         self._failed: dict[str, Outcome] = {}
 
     async def run(self) -> None:
@@ -106,8 +105,12 @@ class Engine:
             preflight.keep_and_enforce(self._store)
         self._board.show()
         failures = self._store.last_failures()
-        earlier = {p: outcome.verdict_key or "" for p, outcome in self._board.outcomes.items()}
-        for place in sorted(self._board.open, key=lambda p: failures.get(earlier.get(p, ""), 0)):
+        failed = {
+            place: failures[outcome.verdict_key]
+            for place, outcome in self._board.outcomes.items()
+            if outcome.verdict_key in failures
+        }
+        for place in sorted(self._board.open, key=lambda place: failed.get(place, 0)):
             self._advance(place)
         count = self._workers
         async with asyncio.TaskGroup() as graders:
@@ -135,8 +138,8 @@ class Engine:
         """Queue a call for grading, or park it behind an answer that it still needs."""
         item, task = self._board.items[place[0]], place[1]
         for key in (item.keys[task], item.description_key if task is Task.REPLY else None):
-            if key in self._unanswered:
-                self._waiting[key].append(place)
+            if key in self._waiting:
+                self._waiting[key] += (place,)
                 return
         self._gradable.put_nowait(place)
 
@@ -172,8 +175,7 @@ class Engine:
             line.succeeded()
             if call.task:
                 self._asking.guard.saw(call.task, reply.status)
-        self._unanswered.discard(call.key)
-        for place in self._waiting.pop(call.key, []):
+        for place in self._waiting.pop(call.key):
             self._advance(place)
 
     async def _grade_all(self) -> None:

@@ -1,5 +1,6 @@
 """The two jobs from start to end: run a model, and grade stored replies again."""
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -14,7 +15,7 @@ from stou.protocol.rules import Basis, Outcome
 from stou.release.reader import read_release
 from stou.release.selection import select
 from stou.release.source import locate_release
-from stou.runner.asking import due_calls
+from stou.runner.asking import DueCalls
 from stou.runner.blocking import block_on
 from stou.runner.board import Board
 from stou.runner.changes import describe_changes, refuse_changed_subject
@@ -62,26 +63,47 @@ def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
         if not options.accept_changes:
             refuse_changed_subject(store, subject)
         planner = Planner(release, selection, asker, transcriber, options, listener)
-        setup, items = planner.plan(keys, subject, judge.info, store)
-        guard = EmptyGuard(store, items, allowed=options.allow_empty)
-        guard.set_aside_if_suspect()
-        clips = due_calls(items, set(store.statuses()), store.last_failures())
-        asking = Asking(asker, clips, guard, options.senses(), check=not options.skip_check)
+        told = Listener() if options.dry_run else listener
+        revision, before = _adopt(store, *planner.plan(keys, subject, judge.info, store), told)
+        # From here on the store holds the suite, so that memory does not grow with its texts.
+        del release, keys, readable, planner
         if options.dry_run:
-            board = Board(store, store.use_revision(setup, items), items, listener)
+            asking = _asking(store, revision, asker, options)
             parties.lines(store, options, Halt(), listener)  # refuses a changed endpoint
             _warn_about_licences(asking, options.ray, listener)
-            return rehearse(store, board, judge, asking, budget)
-        with _working_on(store, setup, items, listener) as (revision, board):
-            engine = Engine(store, board, parties, options, listener, asking)
-            _warn_about_licences(asking, options.ray, listener)
-            try:
-                _execute(engine, board, parties, asking.due(), listener)
-            finally:
-                diagnosis = guard.set_aside_if_suspect()
-            if diagnosis:
-                raise diagnosis
+            return rehearse(store, Board(store, revision, listener), judge, asking, budget)
+        with _working_on(store, revision, before):
+            _ask_and_grade(store, revision, asker, parties, options, listener)
+        gc.collect()  # the engine's tables, before the summary builds its own
         return write_summary(store, revision)
+
+
+def _asking(store: Store, revision: Revision, asker: Asker, options: RunOptions) -> Asking:
+    items = store.stored_items(revision)
+    guard = EmptyGuard(store, items, allowed=options.allow_empty)
+    guard.set_aside_if_suspect()
+    clips = DueCalls(items, store.statuses(), store.last_failures())
+    return Asking(asker, clips, guard, options.senses(), check=not options.skip_check)
+
+
+def _ask_and_grade(
+    store: Store,
+    revision: Revision,
+    asker: Asker,
+    parties: Parties,
+    options: RunOptions,
+    listener: Listener,
+) -> None:
+    asking = _asking(store, revision, asker, options)
+    board = Board(store, revision, listener)
+    engine = Engine(store, board, parties, options, listener, asking)
+    _warn_about_licences(asking, options.ray, listener)
+    try:
+        _execute(engine, board, parties, asking.due(), listener)
+    finally:
+        diagnosis = asking.guard.set_aside_if_suspect()
+    if diagnosis:
+        raise diagnosis
 
 
 def regrade(options: JudgeOptions, listener: Listener) -> Summary:
@@ -120,7 +142,9 @@ def grade_stored(
     listener: Listener,
 ) -> Summary:
     """Grades the answers that are stored; the other calls get their outcomes from `unanswered`."""
-    with _working_on(store, setup, items, listener) as (revision, board):
+    revision, before = _adopt(store, setup, items, listener)
+    with _working_on(store, revision, before):
+        board = Board(store, revision, listener)
         board.outcomes |= unanswered
         if isinstance(options, JudgeOptions) and not options.fill:
             board.reopen_filled()
@@ -175,32 +199,36 @@ def _execute(
         )
 
 
-@contextmanager
-def _working_on(
+def _adopt(
     store: Store, setup: Setup, items: Sequence[Item], listener: Listener
-) -> Iterator[tuple[Revision, Board]]:
-    """Keeps summary.json true however the work ends."""
+) -> tuple[Revision, list[Revision]]:
+    """The revision with this content, now the latest, and the revisions as they were before."""
     before = store.revisions()
     revision = store.use_revision(setup, items)
-    new = revision.number not in {known.number for known in before}
-    if new and before:
+    if before and revision.number not in {known.number for known in before}:
         news = describe_changes(store, before[0], setup, items)
         listener.notice(
             f"This is revision {revision.number} of {store.folder}: {news}. Stored calls are "
             f"reused where nothing differs, and `stou report --revision {before[0].number}` still "
             "shows the last one."
         )
-    board = Board(store, revision, items, listener)
+    return revision, before
+
+
+@contextmanager
+def _working_on(store: Store, revision: Revision, before: list[Revision]) -> Iterator[None]:
+    """Keeps summary.json true however the work ends."""
+    calls_before = store.calls_kept
     try:
         write_summary(store, revision)
-        yield revision, board
+        yield
     except BaseException:
         # The first error is the one to show; a full disk would fail these too.
         with suppress(StouError):
             store.commit()
             # A false start, such as a mistyped judge, must not push good results aside.
-            if before and not board.calls and revision.number != before[0].number:
-                if new:
+            if before and store.calls_kept == calls_before and revision.number != before[0].number:
+                if revision.number not in {known.number for known in before}:
                     store.drop_revision(revision.number)
                 store.make_latest(before[0].number)
             write_summary(store, store.revision())

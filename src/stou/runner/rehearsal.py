@@ -7,7 +7,7 @@ from stou.models.interface import CallError
 from stou.protocol.judge import BUILTIN, Judge
 from stou.protocol.questions import description_question
 from stou.protocol.rules import Basis
-from stou.runner.asking import Call, build_requests, due_calls
+from stou.runner.asking import Call, DueCalls, build_requests
 from stou.runner.board import Board
 from stou.runner.budget import Budget
 from stou.runner.engine import Asking
@@ -21,7 +21,7 @@ def rehearse(
     store: Store, board: Board, judge: Judge, asking: Asking, budget: Budget
 ) -> dict[str, Any]:
     calls = [call for calls in asking.clips for call in calls]
-    due = {call.key for call in calls}
+    due = asking.clips.owners.keys()
     judge_calls: dict[object, Task] = {}
     for position, task in board.open:
         item = board.items[position]
@@ -35,7 +35,8 @@ def rehearse(
                 judge_calls[key] = task
     model = asking.asker.model
     asked = [call for call in calls if call.task]
-    example = (asked or [c for c in due_calls([board.items[0]], set(), {})[0] if c.task])[0]
+    first = board.items[0]
+    example = (asked or [Call(first.keys[Task.REPLY], first, Task.REPLY)])[0]
     [(_, request)] = build_requests(asking.asker, [example])
     try:
         preview = model.preview(request)
@@ -77,7 +78,7 @@ def _asking_workloads(store: Store, board: Board, asking: Asking) -> dict[str, W
             asked = asker.question(item, call.task)
         return question_span(asked, len(item.frame_times_s))
 
-    calls = [call for clip in due_calls(board.items, set(), {}) for call in clip]
+    calls = [call for clip in DueCalls(board.items, (), {}) for call in clip]
     workloads = {}
     for role, model in (("model", asker.model), ("describer", asker.describer)):
         own = [call for call in calls if (call.task is None) == (role == "describer")]

@@ -12,7 +12,7 @@ from stou.protocol.rules import Basis
 from stou.scores import majority
 from stou.scores.majority import Standing
 from stou.scores.rates import Row
-from stou.scores.results import Result
+from stou.scores.results import load_results
 from stou.scores.review_sample import Drawn, draw, draw_order
 from stou.stats.prediction_powered import Estimate, Items, Numbers
 from stou.store.database import LABELS_FILE
@@ -76,12 +76,11 @@ class Unit:
 def correct_scores(
     store: Store,
     revision: Revision,
-    results: list[Result],
     rows: Sequence[Row],
     tau: int,
     precision: float = PRECISION,
 ) -> dict[str, Corrected] | None:
-    """None for a run that nobody has labelled. `rows` follow `results` one for one."""
+    """None for a run that nobody has labelled. `rows` follow the revision's items one for one."""
     metrics = [metric for metric in _TASKS if any(metric in row.values for row in rows)]
     if not (store.folder / LABELS_FILE).exists():
         return None
@@ -95,6 +94,7 @@ def correct_scores(
     for (_, dimension), given in votes.items():
         if not set(given.values()) <= set(range(4 if dimension is Dimension.REFUSAL else 2)):
             return {metric: _without(_IMPOSSIBLE) for metric in metrics}
+    results = load_results(store, revision)
     row_of = {id(result): row for result, row in zip(results, rows, strict=False)}
     order = draw_order(results, sample.seed)
     drawn = draw(store, revision, results, sample, votes)

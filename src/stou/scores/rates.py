@@ -30,7 +30,7 @@ class Rate(TypedDict):
     """The lowest and highest rate over all instances, had those left out been graded."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     """One repeat of one instance."""
 

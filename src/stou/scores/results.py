@@ -1,28 +1,54 @@
 """Joins a revision's items with their outcomes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from stou.media.frames import VideoId
 from stou.protocol.metrics import PAIR_METRIC, measure, told_apart
 from stou.protocol.rules import Basis, Outcome
+from stou.release.instance import Gold
 from stou.scores.rates import Row
 from stou.store.records import Item, Revision
 from stou.store.store import Store
 from stou.taxonomy import Task
 
+_NO_GOLD, _NO_VIDEO = Gold("", ()), VideoId("", 0)
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, slots=True)
 class Result:
     item: Item
     outcomes: dict[Task, Outcome]
 
 
 def load_results(store: Store, revision: Revision) -> list[Result]:
-    stored, not_run = store.outcomes(revision), Outcome(Basis.NOT_RUN)
-    return [
-        Result(item, {task: stored.get((position, task), not_run) for task in item.keys})
-        for position, item in enumerate(store.items(revision))
-    ]
+    return _joined(store, revision, store.stored_items(revision))
+
+
+def load_bare_results(store: Store, revision: Revision) -> list[Result]:
+    """For counting alone, in half the memory: texts, paths and media hashes are blank."""
+    return _joined(store, revision, map(_bare, store.stored_items(revision)))
+
+
+def _joined(store: Store, revision: Revision, items: Iterable[Item]) -> list[Result]:
+    not_run = Outcome(Basis.NOT_RUN)
+    results = [Result(item, dict.fromkeys(item.keys, not_run)) for item in items]
+    for (position, task), outcome in store.each_outcome(revision):
+        if position in range(len(results)) and task in results[position].outcomes:
+            results[position].outcomes[task] = outcome
+    return results
+
+
+def _bare(item: Item) -> Item:
+    instance = replace(
+        item.instance,
+        query="",
+        description=item.instance.description and "",
+        gold=item.instance.gold and _NO_GOLD,
+        video_path="",
+        audio_path="",
+    )
+    return replace(item, instance=instance, video=_NO_VIDEO, frame_times_s=(), audio=None)
 
 
 def score_rows(revision: Revision, results: list[Result], tau: int) -> Iterator[Row]:

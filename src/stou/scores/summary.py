@@ -18,7 +18,7 @@ from stou.scores.departures import (
     suite_departures,
 )
 from stou.scores.rates import ALL, Method, Rate, group_rates
-from stou.scores.results import load_results, score_rows
+from stou.scores.results import load_bare_results, score_rows
 from stou.store.records import Revision
 from stou.store.store import Store
 
@@ -59,7 +59,7 @@ def summarise(
     precision: float = PRECISION,
 ) -> Summary:
     setup, subject = revision.setup, revision.setup.subject
-    results = load_results(store, revision)
+    results = load_bare_results(store, revision)
     items = [result.item for result in results]
     outcomes = [outcome for result in results for outcome in result.outcomes.values()]
     counts, ungraded = count_cases(store, setup, results), count_ungraded(results)
@@ -112,7 +112,7 @@ def summarise(
         "marks": list(dict.fromkeys(filter(None, marks))),
         "interval": method.value,
         "groups": groups,
-        "corrected": correct_scores(store, revision, results, rows, tau, precision),
+        "corrected": correct_scores(store, revision, rows, tau, precision),
         "counts": counts,
         "ungraded": ungraded,
         "usage": {role: asdict(store.usage(used)) for role, used in keys.items()},

@@ -1,7 +1,9 @@
 """Answers, verdicts and failures. A paid call is committed as it ends."""
 
 import json
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from stou.files import digest
 from stou.models.interface import ModelInfo, Reply, Usage
@@ -14,8 +16,11 @@ from stou.taxonomy import Status
 
 
 class Calls(Tables):
+    calls_kept = 0
+    """Calls that a model has answered, usably or not, since the store was opened."""
+
     def statuses(self) -> dict[str, Status]:
-        return {key: Status(s) for key, s in self._db.rows("SELECT key, status FROM answers")}
+        return {key: Status(s) for key, s in self._db.each_row("SELECT key, status FROM answers")}
 
     def answer(self, key: str) -> Reply | None:
         rows = self._db.rows("SELECT reply FROM answers WHERE key = ?", key)
@@ -24,6 +29,7 @@ class Calls(Tables):
     def put_answer(
         self, key: str, model: ModelInfo, endpoint: str | None, reply: Reply, *, commit: bool = True
     ) -> None:
+        self.calls_kept += 1
         reply = keep_speech(self.folder, reply)
         self._db.rows(
             "INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -68,6 +74,7 @@ class Calls(Tables):
         self, key: str, judge: ModelInfo, endpoint: str | None, judgement: Judgement
     ) -> None:
         assert judgement.verdict is not None
+        self.calls_kept += 1
         self._db.rows(
             "INSERT INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(key, digest(judge.identity), endpoint, judgement.served),
@@ -79,6 +86,7 @@ class Calls(Tables):
     def put_failure(
         self, key: str, basis: Basis, message: str, raw: str = "", usage: Usage | None = None
     ) -> None:
+        self.calls_kept += usage is not None
         usage = usage or Usage()
         self._db.rows(
             "INSERT INTO failures VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
@@ -101,20 +109,28 @@ class Calls(Tables):
             f"SELECT input_tokens, output_tokens FROM {table} WHERE key IN wanted"
             for table in ("answers", "verdicts", "failures")
         )
-        [totals] = self._db.rows(
+        sql = (
             "WITH wanted AS (SELECT value FROM json_each(?)) "
-            f"SELECT total(input_tokens), total(output_tokens) FROM ({selects})",
-            json.dumps(sorted(set(keys))),
+            f"SELECT total(input_tokens), total(output_tokens) FROM ({selects})"
         )
-        return Usage(*map(int, totals))
+        return sum((Usage(*map(int, row)) for row in self._over(keys, sql)), Usage())
 
     def marks(self, keys: Iterable[str]) -> dict[str, int]:
         """How many of these answers carry each mark of their back end's."""
         sql = (
             "SELECT mark.value, count(*) FROM answers, json_each(reply, '$.marks') AS mark "
-            "WHERE answers.key IN (SELECT value FROM json_each(?)) GROUP BY 1 ORDER BY 1"
+            "WHERE answers.key IN (SELECT value FROM json_each(?)) GROUP BY 1"
         )
-        return dict(self._db.rows(sql, json.dumps(sorted(set(keys)))))
+        counts: Counter[str] = Counter()
+        for mark, count in self._over(keys, sql):
+            counts[mark] += count
+        return dict(sorted(counts.items()))
+
+    def _over(self, keys: Iterable[str], sql: str) -> Iterator[Any]:
+        """The rows of a query on a JSON list of keys, run on a few of them at a time."""
+        distinct = sorted(set(keys))
+        for start in range(0, len(distinct), 1000):
+            yield from self._db.rows(sql, json.dumps(distinct[start : start + 1000]))
 
     def sources(self, model: ModelInfo) -> set[tuple[str | None, str | None]]:
         """Each endpoint and served version that has given this model's stored results."""

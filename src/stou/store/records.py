@@ -21,7 +21,7 @@ class Finding:
     tokens_with: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Item:
     """One instance, once: the hashes of its media and the keys of its calls."""
 

@@ -1,11 +1,13 @@
 """A run's revisions, each with its items and their outcomes."""
 
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
 
 from stou.errors import StouError
-from stou.files import digest
 from stou.protocol.rules import Outcome
 from stou.store.records import Item, Revision, Setup
+from stou.store.stored_items import StoredItems
 from stou.store.tables import Tables, dump, now
 from stou.taxonomy import Task
 from stou.version import __version__
@@ -34,14 +36,13 @@ class Revisions(Tables):
 
     def use_revision(self, setup: Setup, items: Sequence[Item]) -> Revision:
         """Find or add the revision with exactly this content, and make it the latest."""
-        texts = [dump(item) for item in items]
-        key = digest([dump(setup), texts])
+        key = _digest(setup, items)
         if not (found := self._db.rows("SELECT number FROM revisions WHERE digest = ?", key)):
             found = self._db.rows(
                 "INSERT INTO revisions VALUES (NULL, ?, ?, ?, ?, 0) RETURNING number",
                 *(key, dump(setup), now(), __version__),
             )
-            rows = ((found[0][0], position, text) for position, text in enumerate(texts))
+            rows = ((found[0][0], position, dump(item)) for position, item in enumerate(items))
             self._db.many("INSERT INTO items VALUES (?, ?, ?)", rows)
         self.make_latest(found[0][0])
         return self.revision(found[0][0])
@@ -65,16 +66,39 @@ class Revisions(Tables):
         self.commit()
 
     def items(self, revision: Revision) -> list[Item]:
-        sql = "SELECT item FROM items WHERE revision = ? ORDER BY position"
-        return [self._load(Item, text) for (text,) in self._db.rows(sql, revision.number)]
+        return list(self.stored_items(revision))
+
+    def stored_items(self, revision: Revision) -> StoredItems:
+        def read(start: int, end: int) -> list[Item]:
+            sql = (
+                "SELECT item FROM items WHERE revision = ? AND position >= ? AND position < ? "
+                "ORDER BY position"
+            )
+            rows = self._db.rows(sql, revision.number, start, end)
+            if len(rows) != min(end, count) - start:
+                raise self._db.damaged(f"revision {revision.number} has lost instances")
+            return [self._load(Item, text) for (text,) in rows]
+
+        [(count,)] = self._db.rows("SELECT count(*) FROM items WHERE revision = ?", revision.number)
+        return StoredItems(count, read)
 
     def outcomes(self, revision: Revision) -> dict[Place, Outcome]:
+        return dict(self.each_outcome(revision))
+
+    def each_outcome(self, revision: Revision) -> Iterator[tuple[Place, Outcome]]:
         sql = "SELECT position, task, outcome FROM outcomes WHERE revision = ?"
-        return {
-            (position, Task(task)): self._load(Outcome, text)
-            for position, task, text in self._db.rows(sql, revision.number)
-        }
+        for position, task, text in self._db.each_row(sql, revision.number):
+            yield (position, Task(task)), self._load(Outcome, text)
 
     def put_outcome(self, revision: Revision, place: Place, key: str, outcome: Outcome) -> None:
         sql = "INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?)"
         self._db.rows(sql, revision.number, place[0], place[1].value, key, dump(outcome))
+
+
+def _digest(setup: Setup, items: Sequence[Item]) -> str:
+    """`digest([dump(setup), [dump(item), ...]])`, without holding all of that at once."""
+    hashed = hashlib.sha256(f"[{json.dumps(dump(setup))},[".encode())
+    for position, item in enumerate(items):
+        hashed.update(f"{',' * bool(position)}{json.dumps(dump(item))}".encode())
+    hashed.update(b"]]")
+    return hashed.hexdigest()

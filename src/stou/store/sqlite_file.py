@@ -39,6 +39,12 @@ class SqliteFile:
         with self._explained():
             return self._connection.execute(sql, values).fetchall()
 
+    def each_row(self, sql: str, *values: object) -> Iterator[Any]:
+        """For results that grow with the suite. Write nothing before the last is taken."""
+        assert self._connection is not None
+        with self._explained():
+            yield from self._connection.execute(sql, values)
+
     def many(self, sql: str, rows: Iterable[tuple[object, ...]]) -> None:
         assert self._connection is not None
         with self._explained():
