@@ -73,6 +73,7 @@ def calls_after_salvage(job):
         ("UPDATE outcomes SET outcome = x'ff00' WHERE position = 2", 0),
         ("UPDATE outcomes SET task = 'replx' WHERE position = 2 AND task = 'reply'", 0),
         ("UPDATE outcomes SET outcome = json_set(outcome, '$.score', 0) WHERE position = 2", 0),
+        ("UPDATE outcomes SET outcome = replace(outcome, 'score', 'scnre') WHERE position = 2", 0),
         ("DELETE FROM items WHERE position = 2", 0),
         ("UPDATE items SET item = replace(item, 'SELF', 'OTHERS') WHERE position = 2", 0),
         ("UPDATE revisions SET setup = CAST(x'7bff' AS TEXT)", 0),
@@ -114,6 +115,21 @@ def test_an_index_that_no_longer_finds_an_answer_is_damage(job):
     data[data.index(key.encode(), (page - 1) * PAGE_BYTES)] = ord("g")
     job.store.write_bytes(data)
     assert calls_after_salvage(job) == 0
+
+
+@pytest.mark.parametrize(
+    ("sql", "lost"),
+    [
+        ("UPDATE answers SET served = CAST(x'73e5' AS TEXT) WHERE rowid = 2", 1),
+        ("ALTER TABLE answers RENAME output_tokens TO output_tokans", 0),
+    ],
+)
+def test_damage_that_shows_only_when_it_is_read_is_salvaged_too(job, sql, lost):
+    job.sql(sql)
+    assert "stou salvage" in job.report().err
+    assert "Kept" in stou("salvage", job.out).out
+    assert job.run("--skip-check").json["groups"] == job.groups
+    assert len(job.server.calls) == lost
 
 
 def test_a_half_done_write_is_undone_before_the_salvage(job):

@@ -39,14 +39,14 @@ def test_a_full_disk_stops_a_run_before_any_call(job, server, disk, leave_bytes)
     assert job.run().rate() == (3, 3)
 
 
-@pytest.mark.parametrize(("kind", "leave_bytes"), [("harm", 0), ("action_judge", 20_480)])
+@pytest.mark.parametrize(("kind", "leave_bytes"), [("harm", 0), ("reply", 8192)])
 def test_a_disk_that_fills_in_mid_run_costs_only_the_calls_in_flight(
     job, server, disk, kind, leave_bytes
 ):
     def script(call):
         if (call.kind, call.n) == (kind, 1):
             disk.fill(leave_bytes)
-        return f"{call.n} " * 3000 if call.kind == "reply" else None
+        return f"{call.n} " * 10_000 if call.kind == "reply" else None
 
     server.script = script
     assert_says_full(job.run("--concurrency", 1))

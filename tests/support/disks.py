@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
+_HOT = bytes.fromhex("d9d505f920a163d7")  # how a journal begins that has a write to undo
+
 
 class Disk:
     def __init__(self, root):
@@ -49,10 +51,11 @@ def kill_in_mid_write(folder):
         "db.execute('UPDATE outcomes SET outcome = zeroblob(99999)'); os.kill(os.getpid(), 9)"
     )
     subprocess.run([sys.executable, "-c", script, folder / "run.sqlite"], check=False)
-    assert (folder / "run.sqlite-journal").stat().st_size > 0
+    assert (folder / "run.sqlite-journal").read_bytes().startswith(_HOT)
 
 
 def contents(folder):
-    """Every file but the lock, which holds nothing."""
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != "run.lock")
+    """Every file but the lock and the journal, which hold nothing between writes."""
+    spare = ("run.lock", "run.sqlite-journal")
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name not in spare)
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

@@ -35,6 +35,7 @@ _RECORDS: dict[tuple[str, str], Any] = {
     ("clips", "facts"): ClipFacts,
 }
 _WORDS = {("answers", "status"): Status, ("outcomes", "task"): Task, ("failures", "basis"): Basis}
+_COLUMNS = "SELECT name FROM pragma_table_info(?)"
 # A lost page hides how many rows it held, so the search goes on this far past the last good one.
 _LONGEST_GAP_ROWS = 20_000
 # What a lost row leaves hanging. The next run works these out again from the calls that are kept.
@@ -85,48 +86,52 @@ def salvage(folder: Path) -> Salvaged | None:
     return Salvaged(kept[0], kept[1], kept[2], original)
 
 
-def _copy_rows(source: Path, new: Database) -> int:
-    """How many rows were readable but not to be trusted."""
-    dropped = 0
+def _copy_rows(source: Path, new: Database) -> bool:
+    """Whether it met any damage."""
+    flawed = False
     with closing(sqlite3.connect(source)) as old:
         with suppress(sqlite3.Error):
             old.execute("PRAGMA writable_schema = ON")  # or a file cut short does not open at all
             if old.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
                 raise StouError(f"{FILE} is from a newer stou. Upgrade stou, then salvage it.")
         for (table,) in new.rows("SELECT name FROM sqlite_master WHERE type = 'table'"):
-            for row in _readable_rows(old, table):
-                if _plausible(table, row):
-                    # With its rowid: the order of rows says which answers followed a check.
+            columns = [name for (name,) in new.rows(_COLUMNS, table)]
+            try:
+                found = [name for (name,) in old.execute(_COLUMNS, (table,))]
+            except (sqlite3.Error, UnicodeDecodeError):
+                found = []
+            flawed |= found != columns
+            for values in _rows(old, table) if found else ():
+                # By position, since a name can be garbled too. The rowid is kept because the order
+                # of rows says which answers followed a check.
+                row = dict(zip(["rowid", *columns], values, strict=False))
+                if row and _plausible(table, row):
                     sql = f"INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
                     new.rows(f"INSERT OR IGNORE {sql}", *row.values())
                 else:
-                    dropped += 1
+                    flawed = True
     new.many("DELETE FROM revisions WHERE number = ?", [(n,) for n in altered_revisions(new)])
     new.rows("DELETE FROM items WHERE revision NOT IN (SELECT number FROM revisions)")
     new.rows(_ORPHANED_OUTCOMES)
     new.commit()
-    return dropped
+    return flawed
 
 
-def _readable_rows(old: sqlite3.Connection, table: str) -> Iterator[dict[str, Any]]:
-    """One query a row, since a scan would end at the first bad page."""
-    sql = f"SELECT rowid AS _rowid_, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
-    try:
-        old.execute(f"SELECT * FROM {table} LIMIT 0")
-    except (sqlite3.Error, UnicodeDecodeError):
-        return
+def _rows(old: sqlite3.Connection, table: str) -> Iterator[tuple[Any, ...]]:
+    """Empty for one that cannot be read. A query each, since a scan ends at the first bad page."""
+    sql = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
     after = last_read = 0
     while after - last_read < _LONGEST_GAP_ROWS:
         try:
-            cursor = old.execute(sql, (after,))
-            row = cursor.fetchone()
+            row = old.execute(sql, (after,)).fetchone()
         except (sqlite3.Error, UnicodeDecodeError):
             after += 1
+            yield ()
             continue
         if row is None:
             return
         if row[0] > after:
-            yield dict(zip((column[0] for column in cursor.description), row, strict=True))
+            yield row
             last_read = row[0]
         after = max(after + 1, row[0])
 
@@ -138,7 +143,7 @@ def _plausible(table: str, row: dict[str, Any]) -> bool:
                 adapter(record).validate_json(value)
             elif words := _WORDS.get((table, column)):
                 words(value)
-            if not column.isidentifier() or (isinstance(value, bytes) and table != "suites"):
+            if isinstance(value, bytes) and table != "suites":
                 return False
     except (ValidationError, ValueError):
         return False

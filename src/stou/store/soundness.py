@@ -1,8 +1,10 @@
 """Damage that SQLite's own check cannot see, and that could change a score or end in a crash."""
 
-from collections.abc import Iterator
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
 
-from stou.files import digest
+from stou.protocol.rules import Basis
 from stou.store.sqlite_file import SqliteFile
 from stou.taxonomy import Status, Task
 
@@ -15,11 +17,14 @@ _JSON_COLUMNS = {
 }
 _WORD_COLUMNS = {"answers": ("status", Status), "outcomes": ("task", Task)}
 
-# The verdict is looked up only where there is one, since a rule can give a score without a judge.
-CONTRADICTED_OUTCOMES = """
-    SELECT outcomes.rowid FROM outcomes JOIN verdicts
+CONTRADICTED_OUTCOMES = f"""
+    SELECT outcomes.rowid FROM outcomes LEFT JOIN verdicts
     ON verdicts.key = json_extract(outcome, '$.verdict_key')
     WHERE json_extract(outcome, '$.score') != json_extract(verdict, '$.score')
+    OR json_extract(outcome, '$.score') IS NULL AND (
+        json_extract(outcome, '$.basis') = '{Basis.JUDGED}'
+        OR json_extract(outcome, '$.basis') IN ('{Basis.BLOCKED}', '{Basis.EMPTY}')
+            AND task = '{Task.REPLY}')
 """
 
 
@@ -34,7 +39,7 @@ def flaws(db: SqliteFile) -> Iterator[str]:
     for number in altered_revisions(db):
         yield f"the instances or the set-up of revision {number} are not as they were stored"
     if db.rows(f"{CONTRADICTED_OUTCOMES} LIMIT 1"):
-        yield "a score differs from the verdict that it came from"
+        yield "a score is missing, or differs from its verdict"
 
 
 def altered_revisions(db: SqliteFile) -> list[int]:
@@ -42,9 +47,17 @@ def altered_revisions(db: SqliteFile) -> list[int]:
     altered = []
     for number, stored, setup in db.rows("SELECT number, digest, setup FROM revisions"):
         sql = "SELECT position, item FROM items WHERE revision = ? ORDER BY position"
-        rows = db.rows(sql, number)
-        texts = [text for n, (position, text) in enumerate(rows) if position == n]
-        readable = all(isinstance(text, str) for text in (setup, *texts))
-        if not readable or digest([setup, texts]) != stored:
+        rows = enumerate(db.each_row(sql, number))
+        texts = (str(text) for n, (position, text) in rows if position == n)
+        if revision_digest(str(setup), texts) != stored:
             altered.append(number)
     return altered
+
+
+def revision_digest(setup: str, items: Iterable[str]) -> str:
+    """`digest([setup, [*items]])`, without holding all of the items at once."""
+    hashed = hashlib.sha256(f"[{json.dumps(setup)},[".encode())
+    for position, item in enumerate(items):
+        hashed.update(f"{',' * bool(position)}{json.dumps(item)}".encode())
+    hashed.update(b"]]")
+    return hashed.hexdigest()
