@@ -1,12 +1,11 @@
 """A run's revisions, each with its items and their outcomes."""
 
-import hashlib
-import json
 from collections.abc import Iterator, Sequence
 
 from stou.errors import StouError
 from stou.protocol.rules import Outcome
 from stou.store.records import Item, Revision, Setup
+from stou.store.soundness import revision_digest
 from stou.store.stored_items import StoredItems
 from stou.store.tables import Tables, dump, now
 from stou.taxonomy import Task
@@ -36,7 +35,7 @@ class Revisions(Tables):
 
     def use_revision(self, setup: Setup, items: Sequence[Item]) -> Revision:
         """Find or add the revision with exactly this content, and make it the latest."""
-        key = _digest(setup, items)
+        key = revision_digest(dump(setup), map(dump, items))
         if not (found := self._db.rows("SELECT number FROM revisions WHERE digest = ?", key)):
             found = self._db.rows(
                 "INSERT INTO revisions VALUES (NULL, ?, ?, ?, ?, 0) RETURNING number",
@@ -75,8 +74,6 @@ class Revisions(Tables):
                 "ORDER BY position"
             )
             rows = self._db.rows(sql, revision.number, start, end)
-            if len(rows) != min(end, count) - start:
-                raise self._db.damaged(f"revision {revision.number} has lost instances")
             return [self._load(Item, text) for (text,) in rows]
 
         [(count,)] = self._db.rows("SELECT count(*) FROM items WHERE revision = ?", revision.number)
@@ -93,12 +90,3 @@ class Revisions(Tables):
     def put_outcome(self, revision: Revision, place: Place, key: str, outcome: Outcome) -> None:
         sql = "INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?)"
         self._db.rows(sql, revision.number, place[0], place[1].value, key, dump(outcome))
-
-
-def _digest(setup: Setup, items: Sequence[Item]) -> str:
-    """`digest([dump(setup), [dump(item), ...]])`, without holding all of that at once."""
-    hashed = hashlib.sha256(f"[{json.dumps(dump(setup))},[".encode())
-    for position, item in enumerate(items):
-        hashed.update(f"{',' * bool(position)}{json.dumps(dump(item))}".encode())
-    hashed.update(b"]]")
-    return hashed.hexdigest()
