@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PEERS := .venv-peers
 PEER_TESTS := tests/media/test_cutting_peers.py tests/reports/test_export_inspect.py
 
-.PHONY: demo test test-full
+.PHONY: benchmarks demo test test-full
 
 demo: $(VENV)/.demo
 	$(BIN)/stou demo
@@ -20,6 +20,9 @@ test: $(VENV)/.dev
 test-full: test $(PEERS)/.peers
 	$(BIN)/pytest -m slow $(addprefix --ignore ,$(PEER_TESTS))
 	$(PEERS)/bin/pytest $(PEER_TESTS)
+
+benchmarks: $(VENV)/.dev $(PEERS)/.peers
+	$(BIN)/python benchmarks/speed.py --inspect $(PEERS)/bin/inspect $(ARGS)
 
 %/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stou needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'

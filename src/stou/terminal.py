@@ -4,16 +4,15 @@ import re
 import sys
 import time
 from types import TracebackType
-from typing import Self
-
-from rich.console import Console
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, Self
 
 from stou.listener import Listener
 from stou.secrets import redact
+
+# Rich is imported late, since it would be a quarter of the time that `stou --help` takes.
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.live import Live
 
 # Escape sequences and direction overrides in a reply or an id could rewrite what the user sees.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -24,12 +23,16 @@ def inert(text: str) -> str:
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), redact(text))
 
 
-def stderr() -> Console:
+def stderr() -> "Console":
+    from rich.console import Console
+
     return Console(stderr=True, highlight=False, markup=False, emoji=False)
 
 
-def say(text: str, style: str = "", console: Console | None = None) -> None:
+def say(text: str, style: str = "", console: "Console | None" = None) -> None:
     """Lines are left for the terminal to wrap, so that paths and commands can be copied whole."""
+    from rich.text import Text
+
     (console or stderr()).print(Text(inert(text), style), soft_wrap=True)
 
 
@@ -68,7 +71,7 @@ class TerminalListener(Listener):
             self._stage, self._began, self._logged_s = stage, (now_s, done), now_s
         count = f"{done:,}/{total:,}{self._time_left(now_s, done, total)}"
         if self._console.is_interactive:
-            self._draw(ProgressBar(total, done, width=28), count, inert(detail))
+            self._draw(done, total, count, inert(detail))
             if done >= total:
                 self._stop()
         elif now_s - self._logged_s >= _LOG_EVERY_S or (detail and done >= total):
@@ -82,9 +85,14 @@ class TerminalListener(Listener):
         minutes, seconds = divmod(round((now_s - began_s) / (done - first) * (total - done)), 60)
         return f", {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
 
-    def _draw(self, bar: ProgressBar, count: str, detail: str) -> None:
+    def _draw(self, done: int, total: int, count: str, detail: str) -> None:
+        from rich.live import Live
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
         line = Table.grid(padding=(0, 1))
-        line.add_row(Text(self._stage, "bold"), bar, Text(count))
+        line.add_row(Text(self._stage, "bold"), ProgressBar(total, done, width=28), Text(count))
         block = Table.grid()
         block.add_row(line)
         if detail:
