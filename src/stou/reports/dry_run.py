@@ -11,7 +11,7 @@ def render_dry_run(plan: dict[str, Any]) -> str:
     calls, example = plan["calls"], plan["example"]
     times = ", ".join(f"{time_s:g}" for time_s in example["frame_times_s"])
     lines = [
-        "Dry run: nothing was sent or written.",
+        "Dry run: nothing was sent, and no run was changed.",
         "",
         f"{plural(plan['instances'], 'instance')} on {plural(plan['clips'], 'clip')}",
         f"{calls['model']:>8,}  calls to {plan['model']} ({calls['stored']:,} more are stored)",
