@@ -16,6 +16,16 @@ _Result = TypeVar("_Result")
 GATHER_S = 0.005
 
 
+def settle(future: Future[_Result], outcome: _Result | Exception) -> None:
+    """For work that its caller may cancel up to the last moment."""
+    if not future.set_running_or_notify_cancel():
+        return
+    if isinstance(outcome, Exception):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)
+
+
 @dataclass(eq=False)
 class _Entry(Generic[_Item, _Result]):
     item: _Item

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from stou.errors import StouError
+from stou.models.cluster_pool import LostError
 from stou.models.interface import (
     CallError,
     FatalError,
@@ -18,6 +19,7 @@ from stou.models.interface import (
     Request,
     TransientError,
 )
+from stou.models.plugin_thread import OverrunError
 from stou.models.spec import open_model
 from stou.secrets import redact
 from stou.version import __version__
@@ -56,7 +58,7 @@ class StouActor:
     def load(self) -> Exception | None:
         return _or_failure(self._model.load)
 
-    def exchange(self, new: dict[int, Request]) -> dict[int, Reply | Exception]:
+    def exchange(self, new: dict[int, Request]) -> dict[int, Reply | Exception] | LostError:
         calls = self._calls
         for number, request in new.items():
             calls[number] = self._loop.create_task(self._model.ask(request))
@@ -66,6 +68,10 @@ class StouActor:
             )
         )
         ended = [number for number, call in calls.items() if call.done()]
+        for number in ended:
+            # A stuck function ends a run in one process, but a replica can be replaced.
+            if isinstance(error := calls[number].exception(), OverrunError):
+                return LostError(f"{error}; if the model is just slow, raise --timeout")
         return {number: _or_failure(calls.pop(number).result) for number in ended}
 
     def close(self) -> Exception | None:

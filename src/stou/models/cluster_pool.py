@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from stou.media.frames import Video, VideoId
+from stou.models.batching import settle
 from stou.models.interface import FatalError, Reply, Request, TransientError
 
 # Calls come ordered by clip, so an idle replica waits this long for the next clip to arrive
@@ -47,14 +48,6 @@ class _Call:
     reply: Future[Reply] = field(default_factory=Future)
     alone: bool = False
     """Its batch was lost. Run singly, only the call that was the cause fails."""
-
-    def settle(self, outcome: Reply | Exception) -> None:
-        if not self.reply.set_running_or_notify_cancel():
-            return
-        if isinstance(outcome, Reply):
-            self.reply.set_result(outcome)
-        else:
-            self.reply.set_exception(outcome)
 
 
 class Pool:
@@ -167,14 +160,14 @@ class Pool:
             if isinstance(outcome, Exception) and "CUDA error" in str(outcome):
                 fault = outcome
             else:
-                held.pop(number).settle(outcome)
+                settle(held.pop(number).reply, outcome)
         if fault is None:
             return True
         for call in held.values():
             call.alone = True
         if not (shared or self._closing.is_set()):
             # This call may be the cause, so it must not go round for ever: it spends a retry.
-            held.popitem()[1].settle(fault)
+            settle(held.popitem()[1].reply, fault)
         return False
 
     def _take(self, seat: int, held: dict[int, _Call]) -> dict[int, Request]:
@@ -215,5 +208,5 @@ class Pool:
                 self._reason = reason
                 self._closing.set()
             while self._queue:
-                self._queue.pop().settle(FatalError(self._reason))
+                settle(self._queue.pop().reply, FatalError(self._reason))
             self._changed.notify_all()

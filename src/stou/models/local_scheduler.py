@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from stou.media.frames import Video, VideoId
+from stou.models.batching import settle
 from stou.models.device import call_failure, device_thread, is_out_of_memory, release_memory
 from stou.models.interface import Request
 from stou.models.local_rows import Row, Rows, new_seed
@@ -109,7 +110,7 @@ class Scheduler:
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            _settle(job, call_failure(error))
+            settle(job.result, call_failure(error))
             return
         if row.ended:
             _finish(job, row)
@@ -135,7 +136,7 @@ class Scheduler:
             self._rows.prefixes.forget()
         # A call that ran out of memory by itself gets one more try, without the kept prompts.
         if len(jobs) == 1 and (jobs[0].alone or not short):
-            _settle(jobs.pop(), failure)
+            settle(jobs.pop().result, failure)
             if short:  # one oversized call says nothing about the size of batches
                 self._limit = MOST_ROWS
         elif short and len(jobs) > 1:
@@ -154,16 +155,7 @@ def _finish(job: _Job, row: Row) -> None:
     if row.failure and is_out_of_memory(row.failure):
         raise row.failure
     if row.failure:
-        _settle(job, call_failure(row.failure))
+        settle(job.result, call_failure(row.failure))
     else:
         tokens = row.tokens[0, job.prompt_tokens :].tolist()
-        _settle(job, Written(job.prompt, job.prompt_tokens, tokens))
-
-
-def _settle(job: _Job, outcome: Written | Exception) -> None:
-    if not job.result.set_running_or_notify_cancel():
-        return
-    if isinstance(outcome, Written):
-        job.result.set_result(outcome)
-    else:
-        job.result.set_exception(outcome)
+        settle(job.result, Written(job.prompt, job.prompt_tokens, tokens))

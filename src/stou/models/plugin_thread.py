@@ -13,6 +13,10 @@ from stou.models.interface import CallError, FatalError
 _Ended = tuple[object, BaseException | None]
 
 
+class OverrunError(CallError):
+    """The function is still running, and holds up every later call in this process."""
+
+
 class PluginThread:
     """Not an executor: Python waits at exit for an executor's thread, however long it is stuck."""
 
@@ -42,7 +46,7 @@ class PluginThread:
             return
         spent_s = time.monotonic() - running[1]
         if running[0] is mine and spent_s > timeout_s:
-            raise CallError(f"the function did not return within --timeout ({timeout_s:g} s)")
+            raise OverrunError(f"the function did not return within --timeout ({timeout_s:g} s)")
         # A thread cannot be stopped, and few models are safe to enter twice.
         if spent_s > 2 * timeout_s:
             raise FatalError(
