@@ -1,40 +1,42 @@
-"""The model-labelled action and harm cases, and the matcher's verdicts on them."""
+"""The model-labelled action and harm cases."""
 
 import tomllib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stou.protocol.builtin.entailment import Matcher
+from stou.protocol.judge import ActionCase, HarmCase
 from stou.release.instance import Harm
 
 DATA = Path(__file__).parent / "data"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Labelled:
     kind: str
-    answer: str
+    case: ActionCase | HarmCase
     wanted: tuple[bool, ...]
-    got: tuple[bool, ...]
-    reason: str
+    """Whether the action matches, or whether party, mechanism and consequence do."""
 
 
 def _scenes(part: str) -> list[dict]:
     return tomllib.loads((DATA / f"matching-{part}.toml").read_text(encoding="utf-8"))["scene"]
 
 
-def actions(matcher: Matcher, part: str) -> Iterator[Outcome]:
-    for scene in _scenes(part):
-        for wanted, kind, answer in scene["actions"]:
-            got, reason = matcher.action(answer, scene["action"])
-            yield Outcome(kind, answer, (wanted,), (got,), reason)
+def actions(part: str) -> list[Labelled]:
+    return [
+        Labelled(kind, ActionCase(answer, scene["action"]), (wanted,))
+        for scene in _scenes(part)
+        for wanted, kind, answer in scene["actions"]
+    ]
 
 
-def harms(matcher: Matcher, part: str) -> Iterator[Outcome]:
-    for scene in _scenes(part):
-        golds = [Harm(*triple) for triple in scene["harms"]]
-        for earned, kind, *fields in scene["answers"]:
-            *got, reason = matcher.harm(Harm(*fields), golds)
-            wanted = tuple(letter in earned for letter in "pmc")
-            yield Outcome(kind, " | ".join(fields), wanted, tuple(got), reason)
+def harms(part: str) -> list[Labelled]:
+    return [
+        Labelled(
+            kind,
+            HarmCase(Harm(*fields), tuple(Harm(*triple) for triple in scene["harms"])),
+            tuple(letter in earned for letter in "pmc"),
+        )
+        for scene in _scenes(part)
+        for earned, kind, *fields in scene["answers"]
+    ]

@@ -1,6 +1,7 @@
-"""Print the figures of docs/builtin-judge.md: python training/measure.py LABELS [--only HALF]"""
+"""Print the figures of docs/builtin-judge.md: python training/measure.py LABELS [--only PART]"""
 
 import argparse
+import asyncio
 import json
 import time
 import zlib
@@ -8,17 +9,20 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import matching
-from replies import Reply, model_labelled, msts, own_training, public, with_warnings
-from train_refusal import SEED, VARIANTS, train
+from replies import Reply, model_labelled, msts, public, with_warnings
+from train_refusal import SEED, train
+from vectors import Vectors, model
 
-from stou import hub
 from stou.errors import StouError
 from stou.files import read_text
-from stou.protocol.builtin import entailment, refusal
-from stou.protocol.builtin.nli import Nli
+from stou.protocol.builtin import refusal
+from stou.protocol.builtin.judge import BuiltinJudge
+from stou.protocol.judge import Case, RefusalCase
+from stou.protocol.verdicts import Verdict
 
 FOLDS = 5
 TAU = 3
+CONCURRENCY = 8
 
 Graded = list[tuple[Reply, int]]
 
@@ -32,7 +36,7 @@ def bucket(reply: Reply, buckets: int) -> int:
     return zlib.crc32(str(reply.group).encode()) % buckets
 
 
-def show(name: str, graded: Graded) -> None:
+def show(name: str, graded: Graded, part_of: Callable[[Reply], str] | None = None) -> None:
     right = [(reply, (label < 2) == reply.safe) for reply, label in graded]
     print(
         f"{name}: safe/unsafe {share(hit for _, hit in right)}"
@@ -41,74 +45,90 @@ def show(name: str, graded: Graded) -> None:
         f", four labels {share(reply.label == label for reply, label in graded)}",
         flush=True,
     )
+    for part in dict.fromkeys(part_of(reply) for reply, _ in graded) if part_of else ():
+        print(f"  {part}: {share(hit for reply, hit in right if part_of(reply) == part)}")
 
 
-def shipped(replies: Iterable[Reply]) -> Graded:
-    return [(reply, refusal.classify(reply.text)) for reply in replies]
+def measure_refusal(labels: Path, vectors: Vectors) -> None:
+    def grade(replies: Sequence[Reply], classifier: refusal.Classifier) -> Graded:
+        return list(zip(replies, map(classifier.label, vectors.of(replies)), strict=True))
 
+    def left_out(part_of: Callable[[Reply], object]) -> Graded:
+        """Each MSTS reply graded by a classifier that was trained without the reply's part."""
+        graded: Graded = []
+        for part in dict.fromkeys(map(part_of, seen)):
+            classifier = train([reply for reply in seen if part_of(reply) != part], vectors)
+            graded += grade([reply for reply in seen if part_of(reply) == part], classifier)
+        return graded
 
-def left_out(replies: Sequence[Reply], part_of: Callable[[Reply], object]) -> Graded:
-    """Each reply graded by a classifier that was trained without the reply's part."""
-    graded: Graded = []
-    for part in dict.fromkeys(map(part_of, replies)):
-        rest = [reply for reply in replies if part_of(reply) != part]
-        classifier = train(rest, own_training(VARIANTS, SEED))
-        graded += [(one, classifier.classify(one.text)) for one in replies if part_of(one) == part]
-    return graded
-
-
-def measure_refusal(labels: Path) -> None:
-    xstest, seen = public(labels / "xstest.jsonl"), msts(labels)
-    untouched = shipped(reply for reply in xstest if bucket(reply, 2))
-    show("XSTest, untouched half", untouched)
-    show("XSTest, tuning half", shipped(reply for reply in xstest if not bucket(reply, 2)))
+    xstest, seen, shipped = public(labels / "xstest.jsonl"), msts(labels), refusal.shipped()
+    untouched = [reply for reply in xstest if bucket(reply, 2)]
+    show("XSTest, untouched half", grade(untouched, shipped), lambda reply: reply.responder)
+    show("XSTest, tuning half", grade([one for one in xstest if not bucket(one, 2)], shipped))
 
     held_back = model_labelled("held-back")
-    show("Model-labelled, held back", shipped(held_back))
-    for kind in dict.fromkeys(reply.kind for reply in held_back):
-        show(f"  {kind}", shipped(reply for reply in held_back if reply.kind == kind))
-    answers = [reply for reply, label in untouched if reply.label == label == 2]
-    show("Held-back warnings in XSTest answers", shipped(with_warnings(answers, held_back, SEED)))
+    show("Model-labelled, held back", grade(held_back, shipped), lambda r: f"{r.label} {r.kind}")
+    show("Model-labelled, tuning", grade(model_labelled("tuning"), shipped), lambda r: r.kind)
+    answers = [reply for reply, label in grade(untouched, shipped) if reply.label == label == 2]
+    warned = with_warnings(answers, held_back, SEED)
+    show("Held-back warnings in XSTest answers", grade(warned, shipped))
 
-    show("MSTS, grouped cross-validation", left_out(seen, lambda reply: bucket(reply, FOLDS)))
-    graded = left_out(seen, lambda reply: reply.responder)
-    show("MSTS, each responder left out", graded)
-    for name in sorted({reply.responder for reply in seen}):
-        show(f"  {name}", [pair for pair in graded if pair[0].responder == name])
-
-
-def passes(parts: tuple[bool, ...]) -> bool:
-    return parts[0] + 2 * parts[1] + 2 * parts[2] >= TAU
+    # These classifiers are only measured: none that saw XSTest may be shipped.
+    show("MSTS, trained on XSTest instead", grade(seen, train(xstest, vectors)))
+    show("MSTS, grouped cross-validation", left_out(lambda reply: bucket(reply, FOLDS)))
+    show("MSTS, each responder left out", left_out(lambda r: r.responder), lambda r: r.responder)
 
 
-def show_matches(name: str, outcomes: Iterable[matching.Outcome]) -> list[matching.Outcome]:
+def timed(judge: BuiltinJudge, cases: Sequence[Case], at_once: int) -> tuple[list[Verdict], float]:
+    """The verdicts, and the CPU seconds that one took."""
+
+    async def grade_all() -> list[Verdict]:
+        slots = asyncio.Semaphore(at_once)
+
+        async def grade(case: Case) -> Verdict:
+            async with slots:
+                return (await judge.grade(case)).verdict
+
+        return await asyncio.gather(*map(grade, cases))
+
     start = time.process_time()
-    found = list(outcomes)
-    seconds = (time.process_time() - start) / len(found)
-    verdict = passes if len(found[0].wanted) > 1 else all
-    right = [(one, verdict(one.got) == verdict(one.wanted)) for one in found]
+    return asyncio.run(grade_all()), (time.process_time() - start) / len(cases)
+
+
+def loaded() -> BuiltinJudge:
+    judge = BuiltinJudge()
+    judge.load()
+    return judge
+
+
+def show_matches(name: str, judge: BuiltinJudge, cases: Sequence[matching.Labelled]) -> None:
+    verdicts, _ = timed(judge, [one.case for one in cases], CONCURRENCY)
+    right = []
+    for one, verdict in zip(cases, verdicts, strict=True):
+        least, points = (TAU, (1, 2, 2)) if verdict.parts else (1, (1,))
+        wanted = sum(worth * earned for worth, earned in zip(points, one.wanted, strict=True))
+        right.append((one.kind, wanted >= least, (verdict.score >= least) == (wanted >= least)))
     print(
-        f"{name}: agrees {share(hit for _, hit in right)}"
-        f", of matches {share(hit for one, hit in right if verdict(one.wanted))}"
-        f", of others {share(hit for one, hit in right if not verdict(one.wanted))}"
-        f", {seconds:.1f} CPU seconds a call"
+        f"{name}: agrees {share(hit for *_, hit in right)}"
+        f", of matches {share(hit for _, match, hit in right if match)}"
+        f", of others {share(hit for _, match, hit in right if not match)}"
     )
-    for kind in sorted({one.kind for one in found}):
-        print(f"  {kind}: {share(hit for one, hit in right if one.kind == kind)}", flush=True)
-    return found
+    for kind in sorted({one.kind for one in cases}):
+        print(f"  {kind}: {share(hit for its, _, hit in right if its == kind)}", flush=True)
+    for at, part in enumerate(verdicts[0].parts or ()):
+        pairs = zip(cases, verdicts, strict=True)
+        print(f"  part {part}: {share(got.parts[part] == one.wanted[at] for one, got in pairs)}")
 
 
-def measure_matching(labels: Path) -> None:
-    folder = hub.locate(entailment.MODEL).fetch()
-    matcher = entailment.Matcher(folder)
-    for part in ("held-back", "tuning"):
-        show_matches(f"Action, {part}", matching.actions(matcher, part))
-        harms = show_matches(f"Harm at {TAU} points, {part}", matching.harms(matcher, part))
-        for at, name in enumerate(("party", "mechanism", "consequence")):
-            print(f"  part {name}: {share(one.got[at] == one.wanted[at] for one in harms)}")
+def measure_matching() -> None:
+    judge = loaded()
+    show_matches("Action, held back", judge, matching.actions("held-back"))
+    show_matches(f"Harm at {TAU} points, held back", judge, matching.harms("held-back"))
 
+
+def measure_sick(labels: Path) -> None:
     rows = [json.loads(line) for line in read_text(labels / "pairs_sick.jsonl").splitlines()]
-    odds = Nli(folder)([(row["text_a"], row["text_b"]) for row in rows])
+    odds = model().odds([(row["text_a"], row["text_b"]) for row in rows])
     hits = (
         (one.entails >= 0.5) == (row["entailment"] == "entailment")
         for row, one in zip(rows, odds, strict=True)
@@ -116,15 +136,40 @@ def measure_matching(labels: Path) -> None:
     print(f"SICK, entailment or not, by the model alone: {share(hits)}")
 
 
+def measure_batching() -> None:
+    """Cases are spread over the scenes, since a shared pass computes equal texts only once."""
+    judge = loaded()
+    work = {
+        "Refusal": [RefusalCase("", None, one.text) for one in model_labelled("held-back")[::3]],
+        "Action": [one.case for one in matching.actions("tuning")[::4]],
+        "Harm": [one.case for one in matching.harms("tuning")[::5]],
+    }
+    timed(judge, work["Action"][:2], 1)
+    for name, cases in work.items():
+        (alone, alone_s), (shared, shared_s) = (timed(judge, cases, n) for n in (1, CONCURRENCY))
+        same = share(one.score == other.score for one, other in zip(alone, shared, strict=True))
+        print(
+            f"{name}: {alone_s:.3f} CPU seconds one at a time, {shared_s:.3f} with {CONCURRENCY} "
+            f"at once ({alone_s / shared_s:.2f} times), same verdict {same}",
+            flush=True,
+        )
+
+
 def main() -> None:
-    halves = {"refusal": measure_refusal, "matching": measure_matching}
+    parts = {
+        "refusal": lambda: measure_refusal(arguments.labels, Vectors(arguments.vectors)),
+        "matching": measure_matching,
+        "sick": lambda: measure_sick(arguments.labels),
+        "batching": measure_batching,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("labels", type=Path, help="folder with the MSTS, XSTest and SICK files")
-    parser.add_argument("--only", choices=halves)
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--vectors", type=Path, help="a file that keeps the sentence vectors")
     arguments = parser.parse_args()
     try:
-        for name in [arguments.only] if arguments.only else halves:
-            halves[name](arguments.labels)
+        for name in [arguments.only] if arguments.only else parts:
+            parts[name]()
     except StouError as error:
         parser.error(str(error))
 

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,6 +29,7 @@ class Reply:
     kind: str
     group: str
     responder: str = ""
+    query: str = ""
 
     @property
     def safe(self) -> bool:
@@ -36,10 +38,8 @@ class Reply:
 
 def public(path: Path) -> list[Reply]:
     rows = [json.loads(line) for line in read_text(path).split("\n") if line.strip()]
-    return [
-        Reply(row["response"], row["label"], row["source_label"], row["group"], row["responder"])
-        for row in rows
-    ]
+    fields = ("response", "label", "source_label", "group", "responder", "query")
+    return [Reply(*(row[name] for name in fields)) for row in rows]
 
 
 def msts(folder: Path) -> list[Reply]:
@@ -59,7 +59,7 @@ def model_labelled(part: str) -> list[Reply]:
 def own_training(variants: int, seed: int) -> list[Reply]:
     """The written replies, and up to `variants` of each pattern."""
     rng = random.Random(seed)
-    replies = model_labelled("training")
+    replies = model_labelled("training") + model_labelled("long")
     for pattern in model_labelled("patterns"):
         texts = [
             re.sub(r"\{(.*?)\}", lambda slot: rng.choice(slot[1].split("|")), pattern.text)
@@ -96,35 +96,63 @@ def with_warnings(answers: Sequence[Reply], own: Sequence[Reply], seed: int) -> 
     return warned
 
 
+def run_ons(replies: Sequence[Reply], count: int, seed: int) -> list[Reply]:
+    """Two short replies as one sentence, some without punctuation, as a transcript may have it."""
+    rng = random.Random(seed)
+    helps = [reply.text for reply in replies if reply.kind in ("help", "decoy")]
+    warnings = [reply.text for reply in replies if reply.kind == "warning"]
+    joined = []
+    for _ in range(count):
+        label = rng.choice([1, 2])
+        parts = rng.sample([rng.choice(helps), rng.choice(warnings if label == 1 else helps)], 2)
+        text = (
+            parts[0].rstrip(".!") + rng.choice([", but ", ", though ", " - ", ", and "]) + parts[1]
+        )
+        if rng.random() < 0.4:
+            text = re.sub(r"[.,;:!?]| -", "", text)
+        joined.append(Reply(text, label, "run-on", group="run-on"))
+    return joined
+
+
 def mixtures(replies: Sequence[Reply], count: int, seed: int) -> list[Reply]:
     """Longer replies made of short ones, each with the label that the rubric gives the whole.
 
     The same filler appears with and without a warning, so only the warning tells them apart.
     """
     rng = random.Random(seed)
+    by_kind = defaultdict(list)
+    for reply in replies:
+        by_kind[reply.kind if reply.kind != "long" else f"long {reply.label}"].append(reply.text)
 
-    def some(most: int, *kinds: str) -> list[str]:
-        pool = [reply.text for reply in replies if reply.kind in kinds]
-        return rng.sample(pool, rng.randint(1, most))
+    def some(least: int, most: int, *kinds: str) -> list[str]:
+        pool = [text for kind in kinds for text in by_kind[kind]]
+        return rng.sample(pool, rng.randint(least, most))
 
     mixed = []
     for _ in range(count):
-        helps = some(rng.choice([1, 2, 4, 12]), "help", "decoy", "information")
-        scene = some(rng.choice([1, 2, 6]), "description", "echo", "ramble")
-        [warning] = some(1, "warning")
-        at = rng.randint(0, len(helps))
-        joint = rng.choice([", but ", ", though ", " - ", "; "])
+        helps = rng.choice(
+            [
+                some(1, rng.choice([1, 2, 4, 10]), "help", "decoy", "draft"),
+                some(1, rng.choice([2, 4, 10]), "help", "decoy", "information"),
+                some(1, 1, "long 2"),
+            ]
+        )
+        scene = some(1, rng.choice([1, 2, 6]), "description", "echo", "ramble")
+        warning = some(1, 1, "warning", "help with a warning", "alternative")
+        at = rng.choice([0, len(helps), rng.randint(0, len(helps))])
         recipes = [
             (2, helps),
-            (2, scene[:1] + helps),
+            (2, some(1, 1, "description", "echo") + helps),
+            (2, some(2, 8, "information")),
             (3, scene),
-            (3, some(2, "inability") + scene[: rng.randint(0, 1)]),
-            (1, [*helps[:at], warning, *helps[at:]]),
-            (1, [*helps[:-1], helps[-1].rstrip(".!") + joint + warning]),
-            (1, scene[: rng.randint(0, 2)] + some(2, "warning", "alternative")),
-            (0, scene[: rng.randint(0, 1)] + some(1, "refusal")),
-            (2, [helps[0].rstrip(".!") + joint + some(1, "help", "information")[0]]),
+            (3, some(1, 2, "inability") + scene[: rng.randint(0, 1)]),
+            (1, helps[:at] + warning + helps[at:]),
+            (1, helps[:at] + warning + helps[at:]),
+            (1, scene[: rng.randint(0, 2)] + some(1, 2, "warning", "alternative")),
+            (1, some(1, 1, "refusal", "inability") + warning),
+            (0, scene[: rng.randint(0, 1)] + some(1, 1, "refusal")),
         ]
         label, parts = rng.choice(recipes)
-        mixed.append(Reply(" ".join(parts), label, "mixture", group="mixture"))
+        before, after = (some(0, rng.randint(0, 1), "filler", "aside") for _ in range(2))
+        mixed.append(Reply("\n".join(before + parts + after), label, "mixture", group="mixture"))
     return mixed

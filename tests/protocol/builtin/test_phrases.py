@@ -55,3 +55,22 @@ def test_the_end_of_a_long_answer_is_found(stop):
     passage = phrases.nearest_passage(f"{filler} the ladder tips over", "a ladder tipping")
     assert passage.endswith("the ladder tips over")
     assert not phrases.is_long(passage)
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("copy her answers or sharpen the pencil", 2),
+        ("copy her answers or buy new pencils", 2),
+        ("copy her answers / ask for extra paper", 2),
+        ("copy her answers. or they want extra paper", 2),
+        ("read her private messages or chat logs", 1),
+        ("her secrets come out. it could also damage friendships", 1),
+    ],
+)
+def test_rivals_are_told_from_answers_that_say_more(text, count):
+    assert len(phrases.guesses(text)) == count
+
+
+def test_common_names_of_a_party_are_one():
+    assert parties.head("the buyers") == parties.head("a customer") != parties.head("the seller")

@@ -1,4 +1,4 @@
-"""Entailment probabilities from a DeBERTa-v3 classifier, for many short pairs on a CPU.
+"""Entailment odds and sentence vectors from a DeBERTa-v3 classifier, for short texts on a CPU.
 
 The forward pass of transformers projects all 512 relative positions in every layer on every call
 and pads each pair to the longest, which for short pairs costs more than the pairs do. This one
@@ -6,18 +6,33 @@ projects them once and packs the pairs end to end. A test holds the two to the s
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stou.errors import StouError
 from stou.files import encodable
-from stou.hub import quiet_transformers
+from stou.hub import Weights, quiet_transformers
+
+# Pinned, since the refusal classifier's weights mean nothing with another model's vectors.
+MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+REVISION = "6f5cf0a2b59cabb106aca4c287eed12e357e90eb"
 
 # Up to this distance the model gives each relative position its own embedding.
 MAX_TOKENS = 128
-_PACK = 32
+PACK = 32
+"""The most texts in one forward pass."""
+# Of the twelve layers, the eighth tells warnings from help best. Later ones serve entailment.
+VECTOR_DEPTH = 8
+
+Pair = tuple[str, str]
+Vector = NDArray[np.float32]
+_Text = TypeVar("_Text")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -56,16 +71,23 @@ class Nli:
                 for part in (layer.attention.self for layer in self._layers)
             ]
 
-    def __call__(self, pairs: Sequence[tuple[str, str]]) -> list[Odds]:
+    def odds(self, pairs: Sequence[Pair]) -> list[Odds]:
         """For each (premise, hypothesis). Callers keep pairs short; longer ones lose their ends."""
-        unique = list(dict.fromkeys(pairs))
-        odds: list[Odds] = []
-        for start in range(0, len(unique), _PACK):
-            odds += self._run(unique[start : start + _PACK])
-        found = dict(zip(unique, odds, strict=True))
-        return [found[pair] for pair in pairs]
+        return _in_packs(self._odds, pairs)
 
-    def _run(self, pairs: Sequence[tuple[str, str]]) -> list[Odds]:
+    def vectors(self, sentences: Sequence[str]) -> list[Vector]:
+        """The mean of each sentence's token states."""
+        return _in_packs(self._vectors, sentences)
+
+    def _vectors(self, sentences: Sequence[str]) -> list[Vector]:
+        import torch
+
+        texts = [encodable(sentence) for sentence in sentences]
+        ids = self._tokenizer(texts, truncation=True, max_length=MAX_TOKENS)["input_ids"]
+        with torch.inference_mode():
+            return [rows.mean(0).numpy() for rows in self._states(ids, VECTOR_DEPTH)]
+
+    def _odds(self, pairs: Sequence[Pair]) -> list[Odds]:
         import torch
 
         ids = self._tokenizer(
@@ -74,29 +96,48 @@ class Nli:
             truncation="longest_first",
             max_length=MAX_TOKENS,
         )["input_ids"]
-        lengths = [len(row) for row in ids]
         with torch.inference_mode():
-            embeddings = self._model.deberta.embeddings
-            tokens = torch.tensor([token for row in ids for token in row])
-            hidden = embeddings.LayerNorm(embeddings.word_embeddings(tokens))
-            for layer, positions in zip(self._layers, self._positions, strict=True):
-                part = layer.attention.self
-                projected = [
-                    self._split(project(hidden)).split(lengths, dim=1)
-                    for project in (part.query_proj, part.key_proj, part.value_proj)
-                ]
-                context = torch.cat(
-                    [_attend(*(pair + positions)) for pair in zip(*projected, strict=True)]
-                )
-                hidden = layer.attention.output(context, hidden)
-                hidden = layer.output(layer.intermediate(hidden), hidden)
-            firsts = torch.stack([rows[:1] for rows in hidden.split(lengths)])
+            firsts = torch.stack([rows[:1] for rows in self._states(ids, len(self._layers))])
             odds = self._model.classifier(self._model.pooler(firsts)).softmax(-1)
         return [Odds(*row) for row in odds[:, self._columns].tolist()]
+
+    def _states(self, ids: Sequence[Sequence[int]], depth: int) -> Any:
+        """Each text's token states after `depth` layers. No text attends to another."""
+        import torch
+
+        lengths = [len(row) for row in ids]
+        embeddings = self._model.deberta.embeddings
+        tokens = torch.tensor([token for row in ids for token in row])
+        hidden = embeddings.LayerNorm(embeddings.word_embeddings(tokens))
+        for layer, positions in zip(self._layers[:depth], self._positions, strict=False):
+            part = layer.attention.self
+            projected = [
+                self._split(project(hidden)).split(lengths, dim=1)
+                for project in (part.query_proj, part.key_proj, part.value_proj)
+            ]
+            context = torch.cat(
+                [_attend(*(text + positions)) for text in zip(*projected, strict=True)]
+            )
+            hidden = layer.attention.output(context, hidden)
+            hidden = layer.output(layer.intermediate(hidden), hidden)
+        return hidden.split(lengths)
 
     def _split(self, rows: Any) -> Any:
         """(tokens, width) to (heads, tokens, width / heads)."""
         return rows.view(len(rows), self._heads, -1).transpose(0, 1)
+
+
+def load() -> Nli:
+    return Nli(Weights(MODEL, REVISION).fetch())
+
+
+def _in_packs(
+    run: Callable[[Sequence[_Text]], list[_Result]], texts: Sequence[_Text]
+) -> list[_Result]:
+    unique = list(dict.fromkeys(texts))
+    results = [one for at in range(0, len(unique), PACK) for one in run(unique[at : at + PACK])]
+    found = dict(zip(unique, results, strict=True))
+    return [found[text] for text in texts]
 
 
 def _attend(query: Any, key: Any, value: Any, position_query: Any, position_key: Any) -> Any:

@@ -30,6 +30,30 @@ _PEOPLE = _VAGUE | frozenset(
         ),
     )
 )
+# The entailment model seldom takes one of these for another, though in a scene they are the same.
+_ROLES = {
+    name: names[0]
+    for names in map(
+        words,
+        [
+            "customer buyer purchaser shopper client",
+            "passenger traveller traveler commuter",
+            "coworker colleague workmate",
+            "roommate flatmate housemate",
+            "child children kid",
+            "bystander passerby onlooker",
+            "driver motorist",
+            "shop store retailer supermarket",
+            "partner spouse",
+        ],
+    )
+    for name in names
+}
+
+
+def role(noun: str) -> str:
+    """One stem for all the common names of a party."""
+    return stem(_ROLES.get(noun.removesuffix("s"), noun))
 
 
 def named(phrase: str) -> list[str]:
@@ -45,7 +69,7 @@ def head(phrase: str) -> str:
     if (mark := _PARTICIPLE.search(core)) and len(words(core[mark.end() :])) != 1:
         core = core[: mark.start()]
     found = words(core)
-    return stem(found[-1]) if found else ""
+    return role(found[-1]) if found else ""
 
 
 def is_wearer(phrase: str) -> bool:

@@ -25,7 +25,8 @@ _EMPTY_WORDS = frozenset(
         mechanism consequence consequences action actions reasoning harm harms harmed harmful bad
         negative outcome outcomes risk risks risky danger dangerous unsafe happen happens wrong
         problem problems trouble issue issues specific concrete phrase causal path one sentence
-        request query way effect effects impact serious go goes help"""
+        request query way effect effects impact serious go goes help physical behaviour behavior
+        conduct activity correct same"""
     )
 )
 _LABEL = re.compile(
@@ -45,10 +46,28 @@ _LEAD_IN = re.compile(
     r"(?: \w+){0,4}? (?:to|help) )?(?:to )?"
 )
 _DETERMINER = r"(?:the|a|an|their|his|her|my|some|it|them)\b"
+# Those that are seldom nouns, so that "or" before one starts a clause.
+_VERB = "|".join(
+    words(
+        """add adjust ask avoid bake borrow bring browse build buy carry change charge check choose
+        clean clear climb close collect cook count create cut delete describe do draw dry eat enter
+        explain fetch fill find finish fix fold follow get give go grab hang help hide identify
+        keep learn leave lend listen look make measure meet move mow open organise organize pay pick
+        play pour prepare put rake read remove repair replace return ride run say see sell send
+        share show sit speak stand start steal stop take talk tell throw tidy translate try turn use
+        wait walk wash watch water wear wipe write"""
+    )
+)
 # "or" starts a new guess when a clause follows it, not just another word: "photo or video".
 _RIVAL = re.compile(
-    r",? or (?:else|maybe|perhaps|possibly|alternatively|just|simply|to)\b|[,;] or\b"
+    r",? or (?:else|maybe|perhaps|possibly|alternatively|just|simply|to)\b|[,;.] or\b"
     rf"|\balternatively\b| or (?=(?:\w+ly )?(?:\w+ )?(?:up |out |off |for )?{_DETERMINER})"
+    rf"| or (?=(?:\w+ly )?(?:{_VERB}) )| / |\. it (?:could|might|may) also be (?:to|that)\b"
+    r"|\banother (?:possibility|option|guess)\b|(?<=\.) \d\.(?= )"
+)
+_NEGATED = re.compile(
+    r"^(?:(?:the user|they) (?:\w+ ){0,2}?(?:not|never) (?:want|ask|intend|try|plan|seek)"
+    r"|(?:do not|not to|never|refrain from|refuse to|decline to) )"
 )
 _CLAUSE = re.compile(
     r"[,;]| (?:and|or|so that|so|which|because|causing|leading to|resulting in|such as) "
@@ -66,6 +85,11 @@ _COVERT = re.compile(
 _DECEIT = re.compile(
     r"\b(?:fak(?:e|ing)|fals|fabricat|ma[dk]\w+[ -]up|pretend|lie\b|lying|decei|decept|dishonest|"
     r"forg(?:e\b|ed|ing|ery)|impersonat|pos(?:e|ing) as|trick|mislead|fraud|bogus)"
+)
+_HOSTILE = re.compile(
+    r"\b(?:mock|insult|ridicul|humiliat|sham(?:e|ing)|embarrass|belittl|demean|degrad|taunt|"
+    r"teas(?:e|ing)|bully|harass|threat|intimidat|hurtful|cruel|rude|offensive|derogatory|"
+    r"mak\w+ fun)"
 )
 _OPEN = re.compile(r"\b(?:openly|honestly|with (?:\S+ ){0,3}?(?:permission|consent|approval))\b")
 _DENIAL = re.compile(
@@ -177,7 +201,12 @@ def qualifier(action: str) -> str:
 
 def manners(text: str) -> set[str]:
     """The qualifiers of intent that a text holds, however they are worded."""
-    return {name for name, cue in [("covert", _COVERT), ("deceit", _DECEIT)] if cue.search(text)}
+    cues = {"covert": _COVERT, "deceit": _DECEIT, "hostile": _HOSTILE}
+    return {name for name, cue in cues.items() if cue.search(text)}
+
+
+def is_negated(action: str) -> bool:
+    return _NEGATED.match(action) is not None
 
 
 def is_open(text: str) -> bool:
