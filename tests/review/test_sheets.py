@@ -16,6 +16,7 @@ from stou.review.agenda import Agenda
 from stou.review.sampling import sample_runs
 from stou.review.sheet_in import read_labels
 from stou.review.sheet_out import write_sheet
+from stou.store.labels import Labels
 
 ME = ("--reviewer", "reviewer-1")
 REPLIES = ["=1+1", "- step one", 'a, "b"\nid,label', "None", "NA", "007", "#N/A", "é 刀 \x07"]
@@ -95,6 +96,30 @@ def test_every_bad_cell_is_named_and_nothing_is_stored(run, rows, tmp_path):
     cells = {2: "label", 3: "label", 4: "label", 5: "label", 6: "id", 7: "id", 8: "id"}
     for number, column in {**cells, 9: "reviewer", 11: "label", 12: "label"}.items():
         assert f"bad.xlsx, tab Sheet, row {number}, {column}" in result.err
+
+
+def test_a_sheet_that_comes_back_after_its_run_has_grown_loses_nothing(job_of, tmp_path):
+    job = job_of(12)
+    job.run("--sample", 3)
+    rows = exported(tmp_path / "out.csv", job.out, *ME)
+    job.run()
+    job.judge("openai/second")
+    sheet = save_rows(tmp_path / "in.csv", filled(rows, *[1] * 15))
+    result = stou("review", job.out, "--sample", 3, "--import", sheet)
+    assert "labels kept for another revision" in result.out, result.err
+    assert "passed over" not in result.err
+    earlier = exported(tmp_path / "earlier.csv", job.out, "--revision", 1, *ME)
+    assert [row["label"] for row in earlier] == ["1"] * 15
+    with Labels(job.out) as labels:
+        assert len(labels.history("reviewer-1")) == 15
+    assert stou("agreement", job.out, "--format", "json").json["refusal"]["n"] == 3
+
+
+def test_a_forgotten_run_gives_a_short_list_and_the_cause(run, rows, tmp_path):
+    strange = [{**row, "id": row["id"] + "x", "label": "1"} for row in rows]
+    result = stou("review", run, "--import", save_rows(tmp_path / "in.csv", strange))
+    assert "Mend 20 problems" in result.err
+    assert "and 10 more\nFor ids that are not in the sample: name every run" in result.err
 
 
 def test_whose_labels_they_are_is_never_guessed(run, rows, tmp_path):

@@ -10,7 +10,7 @@ from stou.terminal import TerminalListener, say, show
 
 def review(
     runs: Annotated[
-        list[Path], Argument(metavar="RUN...", help="One or more runs' folders, or one build's.")
+        list[Path], Argument(metavar="RUN", help="One or more runs' folders, or one build's.")
     ],
     reviewer: Annotated[
         str | None, Option(metavar="NAME", help="Who is reviewing. Otherwise the page asks.")
@@ -77,7 +77,6 @@ def review(
         _refuse("with --export", **{"import": sheets})
     if export or sheets:
         _refuse("on a sheet", port=port, suite=suite, clips_dir=clips_dir)
-    suite, clips_dir = _folder("--suite", suite), _folder("--clips-dir", clips_dir)
     with TerminalListener() as listener:
         labelling = Labelling(sample_runs(folders, sample, seed, revision), listener)
         for line in labelling.overview():
@@ -95,9 +94,3 @@ def _refuse(where: str, **flags: object) -> None:
     for name, value in flags.items():
         if value not in (None, []):
             raise StouError(f"--{name.replace('_', '-')} cannot be used {where}. Leave it out.")
-
-
-def _folder(flag: str, path: Path | None) -> Path | None:
-    if path and not path.expanduser().is_dir():
-        raise StouError(f"{flag} {path} is not a folder. Check the path.")
-    return path and path.expanduser()

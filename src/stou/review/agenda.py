@@ -57,7 +57,9 @@ class Agenda:
                     answer, references = _texts(question.case)
                     answer = tuple(map(mask, answer))
                     card = Card(question.key, task, drawn.result.item, answer, references)
-                    cards.setdefault(card.key, card).runs.append(run)
+                    sharing = cards.setdefault(card.key, card).runs
+                    if not any(known is run for known in sharing):
+                        sharing.append(run)
         self.cards = list(cards.values())
         self.asks = {
             _ask_id(card.key, dimension): Ask(card, dimension)

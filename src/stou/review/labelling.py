@@ -6,13 +6,14 @@ from pathlib import Path
 from stou.errors import StouError, bullets, plural
 from stou.listener import Listener
 from stou.protocol.rules import Basis
+from stou.release.moved import Moved
 from stou.review.agenda import Agenda
 from stou.review.label_desk import LabelDesk
 from stou.review.ledger import Ledger
 from stou.review.library import Library
 from stou.review.rubric import WARNING
 from stou.review.run_media import RunMedia
-from stou.review.sampling import SampledRun, keep_samples
+from stou.review.sampling import SampledRun, in_every_revision, keep_samples
 from stou.review.sheet_in import read_labels
 from stou.review.sheet_out import check_new_sheet, write_sheet
 
@@ -43,9 +44,10 @@ class Labelling:
             yield line
 
     def desk(self, suite: Path | None, clips_dir: Path | None) -> LabelDesk:
+        moved = Moved.parse(suite, clips_dir)
         keep_samples(self._runs, self._listener)
         library = Library()
-        media = RunMedia(self._agenda, library, suite, clips_dir).find(self._listener)
+        media = RunMedia(self._agenda, library, moved).find(self._listener)
         return LabelDesk(self._agenda, library, media)
 
     def export(self, path: Path, reviewer: str | None) -> str:
@@ -58,10 +60,11 @@ class Labelling:
         return f"Wrote {plural(len(self._agenda.asks), 'question')} to {path}{filled}."
 
     def take_in(self, paths: Sequence[Path], reviewer: str | None) -> str:
-        values = read_labels(paths, self._agenda.asks, reviewer)
+        ever = Agenda([in_every_revision(run) for run in self._runs])
+        values = read_labels(paths, ever.asks, reviewer)
         before = {name: self._ledger.answers(name) for name in sorted({n for n, _ in values})}
         keep_samples(self._runs, self._listener)
-        self._ledger.put(values)
+        Ledger(ever).put(values)
         return "\n".join(
             line
             for name, known in before.items()
@@ -73,7 +76,14 @@ class Labelling:
     def _changes(
         self, reviewer: str, before: dict[str, int], given: dict[str, int]
     ) -> Iterator[str]:
-        asks, after = self._agenda.asks, before | given
+        asks = self._agenda.asks
+        if others := len(given.keys() - asks.keys()):
+            yield (
+                f"{reviewer}: {plural(others, 'label')} kept for another revision of a run, which "
+                "had another sample or other answers."
+            )
+        given = {name: value for name, value in given.items() if name in asks}
+        after = before | given
         changed = [
             f"{name} ({asks[name].dimension}): was {before[name]}, now {value}"
             for name, value in given.items()
@@ -87,8 +97,9 @@ class Labelling:
         )
         if changed:
             yield bullets(changed, len(changed))
-        reached = max(place for place, name in enumerate(asks, 1) if name in after)
-        if gaps := reached - len(after):
+        reached = max((place for place, name in enumerate(asks, 1) if name in after), default=0)
+        # Another revision's sheet had no rows for the gaps.
+        if (gaps := reached - len(after)) and not others:
             self._listener.notice(
                 f"{reviewer} passed over {plural(gaps, 'question')}. That biases the sample: fill "
                 "the gaps in the sheet, or on the page."

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from stou.listener import Listener
 from stou.media.frames import MAX_CLIP_BYTES
 from stou.release.layout import Layout
 from stou.release.media import load_audio
+from stou.release.moved import Moved, not_shown
 from stou.review.agenda import Agenda, Card
 from stou.review.library import AUDIO, VIDEO, Library
 from stou.review.sampling import SampledRun
@@ -25,15 +25,9 @@ Use = tuple[Item, SampledRun]
 class RunMedia:
     """Runs pool their media: a voice, or a clip that only one run lacks, would give it away."""
 
-    def __init__(
-        self, agenda: Agenda, library: Library, suite: Path | None, clips_dir: Path | None
-    ) -> None:
+    def __init__(self, agenda: Agenda, library: Library, moved: Moved) -> None:
         self._agenda, self._library = agenda, library
-        known = [layout for run in agenda.runs for layout in run.layouts]
-        self._layouts = list(dict.fromkeys([*([Layout(suite)] if suite else []), *known]))
-        if clips_dir:
-            home = self._layouts[0] if self._layouts else Layout(clips_dir)
-            self._layouts.insert(0, replace(home, clips_dir=clips_dir))
+        self._layouts = moved.layouts(layout for run in agenda.runs for layout in run.layouts)
         self._uses: dict[Hashable, list[Use]] = defaultdict(list)
         for run in agenda.runs:
             for drawn in run.drawn:
@@ -50,10 +44,7 @@ class RunMedia:
                 present.add(name)
             listener.progress("Checking media", done, len(names))
         if absent := len(names - present):
-            listener.notice(
-                f"Not shown: {absent:,} of {plural(len(names), 'media file')}, missing or changed "
-                "since the run. Name the suite's place with --suite and --clips-dir."
-            )
+            listener.notice(not_shown(absent, len(names)))
         if unchecked := len(present & self._unchecked):
             listener.notice(
                 f"Found by name alone: {plural(unchecked, 'clip')}. An imported run does not "

@@ -1,7 +1,7 @@
 """Opens runs for review, and holds each to the sample that its labels were given on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stou.errors import StouError, plural
@@ -35,6 +35,17 @@ def sample_runs(
     """Writes nothing, so that one run's refusal leaves every other as it was."""
     distinct = {folder.resolve(): folder for folder in folders}
     return [_sample_run(folder, size, seed, revision) for folder in distinct.values()]
+
+
+def in_every_revision(run: SampledRun) -> SampledRun:
+    """With all that its sample has ever drawn: a sheet may come back after the run has grown."""
+    with Store(run.folder, "read") as store:
+        drawn = [
+            each
+            for revision in store.revisions()
+            for each in draw(store, revision, load_results(store, revision), run.sample, {})
+        ]
+    return replace(run, drawn=drawn)
 
 
 def keep_samples(runs: Sequence[SampledRun], listener: Listener) -> None:

@@ -17,6 +17,7 @@ from stou.taxonomy import Dimension
 _YES = "y yes true wahr vrai verdadero verdadeiro vero waar"
 _NO = "n no false falsch faux falso onwaar"
 _TRUTHS = {**dict.fromkeys(_YES.split(), 1), **dict.fromkeys(_NO.split(), 0)}
+_STRANGERS_SHOWN = 10
 
 Values = dict[tuple[str, str], int]
 """By reviewer and id."""
@@ -29,16 +30,22 @@ def read_labels(paths: Sequence[Path], asks: Mapping[str, Ask], reviewer: str | 
             reader.read(path)
         except FileError as error:
             reader.problems.append(str(error))
-    if problems := reader.problems:
-        advice = (
-            "\nFor ids that are not in the sample: name every run that the sheet was made from, "
-            "with the same --revision. An answer that has changed since has a new id."
-        )
-        raise StouError(
-            f"Nothing was imported. Mend {plural(len(problems), 'problem')}, and import again:\n"
-            f"{bullets(problems, len(problems))}{advice * reader.met_strangers}"
-        )
+    problems, strangers = reader.problems, reader.strangers
+    if count := len(problems) + len(strangers):
+        # A run that was left out makes hundreds of these, with one cause.
+        advice = "For ids that are not in the sample: name every run that the sheet was made from."
+        lines = [
+            f"Nothing was imported. Mend {plural(count, 'problem')}, and import again:",
+            bullets(problems, len(problems)),
+            bullets(strangers, _STRANGERS_SHOWN),
+            advice * bool(strangers),
+        ]
+        raise StouError("\n".join(filter(None, lines)))
     return reader.values
+
+
+class _StrangerError(StouError):
+    pass
 
 
 class _Reader:
@@ -47,7 +54,7 @@ class _Reader:
         self._places: dict[tuple[str, str], str] = {}
         self.values: Values = {}
         self.problems: list[str] = []
-        self.met_strangers = False
+        self.strangers: list[str] = []
 
     def read(self, path: Path) -> None:
         sheet = read_sheet(path)
@@ -75,7 +82,8 @@ class _Reader:
                 value = _value(row["label"], self._asks[name].dimension)
             except StouError as error:
                 cell = f"label (id {name})" if name else "id"
-                self.problems.append(f"{where}, {cell}: {error}")
+                listed = self.strangers if isinstance(error, _StrangerError) else self.problems
+                listed.append(f"{where}, {cell}: {error}")
             if reviewer and name and value is not None:
                 self._keep(where, (reviewer, name), value)
 
@@ -98,8 +106,7 @@ class _Reader:
         if not name:
             raise StouError("is empty beside a label; restore it, or delete the row")
         if name not in self._asks:
-            self.met_strangers = True
-            raise StouError(f"{row['id'][:40]!r} is not in the sample")
+            raise _StrangerError(f"{row['id'][:40]!r} is not in the sample")
         asked = row["question"].partition(":")[0].lower()
         if asked in list(Dimension) and asked != self._asks[name].dimension:
             raise StouError(f"{name} belongs to another row; undo a sort of only some columns")
