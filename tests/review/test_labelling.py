@@ -147,7 +147,7 @@ def test_an_imported_runs_clips_are_found_by_name(job, server, tmp_path):
     ],
 )
 def test_a_models_introduction_is_hidden(said, shown):
-    mask = Mask(["vllm/Qwen/Qwen2.5-Omni-7B", "openai/sorrel"])
+    mask = Mask(["vllm/Qwen/Qwen2.5-Omni-7B#tuned", "openai/sorrel"])
     assert mask(said).replace(HIDDEN, "_") == (shown or said)
 
 

@@ -22,7 +22,9 @@ class Mask:
     """
 
     def __init__(self, models: Iterable[str]) -> None:
-        names = {name for model in models for name in (model, model.rpartition("/")[2])}
+        # A model knows nothing of the label in "openai/name#label".
+        specs = [model.partition("#")[0] for model in models]
+        names = {name for spec in specs for name in (spec, spec.rpartition("/")[2])}
         exact = sorted((n for n in names if re.search(r"[\d/]", n) and len(n) > 3), key=len)
         families = {word for n in names for word in re.findall("^[A-Za-z]{3,}", n)}
         self._exact = re.compile(rf"\b(?:{_any(reversed(exact))})(?!\w)", re.IGNORECASE)
