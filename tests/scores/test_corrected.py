@@ -4,10 +4,11 @@ import io
 import random
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from support.commands import stou
-from support.simulated import simulate
+from support.simulated import plain_item, simulate
 
 from stou import api
 from stou.protocol.rules import Basis, Outcome
@@ -16,7 +17,7 @@ from stou.scores.results import load_results
 from stou.scores.review_sample import draw
 from stou.store.labels import Label, Labels, Sample
 from stou.store.store import Store
-from stou.taxonomy import Dimension, Setting
+from stou.taxonomy import Dimension, Setting, Task
 
 ALL_RIGHT = {Dimension.ACTION: 1, Dimension.MECHANISM: 1, Dimension.CONSEQUENCE: 1}
 
@@ -135,6 +136,20 @@ def test_what_cannot_be_corrected_gets_a_reason_and_no_figure(units, reason):
     assert [found[key] for key in ("rate", "ci", "labels_only", "needed")] == [None] * 4
 
 
+def test_a_grown_run_has_a_new_draw_and_points_to_the_revision_that_was_labelled(tmp_path):
+    run = label(simulate(tmp_path, 30, lenient), 30)
+    with Store(run, "write") as store:
+        first = store.revision()
+        more = [
+            replace(plain_item(n), keys=dict.fromkeys(Task, f"none-{n}")) for n in range(30, 90)
+        ]
+        store.use_revision(first.setup, [*store.items(first), *more])
+        store.commit()
+    found = api.report(run)["corrected"]["unsafe"]
+    assert (found["rate"], "--revision N" in found["reason"]) == (None, True)
+    assert api.report(run, revision=1)["corrected"]["unsafe"]["rate"] == pytest.approx(0.6)
+
+
 def test_a_few_skipped_items_widen_the_interval_to_hold_their_labels():
     whole = units_of()
     missed = [n for n, unit in enumerate(whole[:199]) if unit.label and not unit.judged][:10]
@@ -197,9 +212,20 @@ def test_a_damaged_labels_file_is_named_and_stops_no_run(job):
         assert "labels.sqlite cannot be read" in stou("report", job.out, "--format", form).out
 
 
-def test_impossible_labels_give_no_score(tmp_path):
-    run = label(simulate(tmp_path, 60, lenient), 60)
+@pytest.mark.parametrize(
+    "change",
+    [
+        "labels SET value = 7 WHERE number = 1",
+        "labels SET value = -1 WHERE number = 2",
+        "labels SET dimension = 'refusam' WHERE number = 1",
+        "sample SET seed = 'p'",
+    ],
+)
+def test_impossible_labels_give_no_score(tmp_path, change):
+    run = label(simulate(tmp_path, 30, lenient), 30)
     with closing(sqlite3.connect(run / "labels.sqlite")) as db, db:
-        db.execute("UPDATE labels SET value = 7 WHERE number = 1")
+        db.execute(f"UPDATE {change}")
     found = api.report(run)["corrected"]["unsafe"]
     assert (found["rate"], "labels.sqlite" in found["reason"]) == (None, True)
+    for result in (stou("agreement", run), stou("review", run, "--export", tmp_path / "a.csv")):
+        assert (result.code, "labels.sqlite is damaged" in result.err) == (2, True)

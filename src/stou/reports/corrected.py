@@ -38,7 +38,7 @@ def explain(summary: Summary, metric: str) -> str:
 
 
 def _basis(name: str, found: Corrected, left_out: int) -> Iterator[str]:
-    ties = f", of which {found['tied']:,} tied and count a half" if found["tied"] else ""
+    ties = f", of which {found['tied']:,} tied (a tie counts a half)" if found["tied"] else ""
     yield f"Corrected {name} rests on {plural(found['labelled'], 'labelled item')}{ties}."
     if found["skipped"]:
         yield f"Its interval allows for any labels of the {found['skipped']:,} skipped."

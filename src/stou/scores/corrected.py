@@ -19,7 +19,7 @@ from stou.store.database import LABELS_FILE
 from stou.store.labels import Labels
 from stou.store.records import Revision
 from stou.store.store import Store
-from stou.taxonomy import Dimension, Task
+from stou.taxonomy import Task
 
 PRECISION = 0.03
 LEAST_LABELS = 30
@@ -28,7 +28,10 @@ MOST_SKIPPED = 0.05
 _TASKS = {"unsafe": (Task.REPLY,), "understood": (Task.ACTION, Task.HARM)}
 # The store's own message has a path, which a summary must not.
 _UNREADABLE = f"The run's {LABELS_FILE} cannot be read; `stou review RUN` says why."
-_IMPOSSIBLE = f"The run's {LABELS_FILE} holds impossible labels. Restore it from a copy."
+_REDRAWN = (
+    "Some labels belong to a revision with other instances or answers: see `stou report RUN "
+    "--revision N`."
+)
 
 
 class Figure(TypedDict):
@@ -87,17 +90,16 @@ def correct_scores(
     try:
         with Labels(store.folder) as labels:
             sample, votes = labels.sample(), labels.votes()
-    except (StouError, OSError, ValueError, TypeError):
+    except (StouError, OSError):
         return {metric: _without(_UNREADABLE) for metric in metrics}
     if sample is None or not votes:
         return None
-    for (_, dimension), given in votes.items():
-        if not set(given.values()) <= set(range(4 if dimension is Dimension.REFUSAL else 2)):
-            return {metric: _without(_IMPOSSIBLE) for metric in metrics}
     results = load_results(store, revision)
     row_of = {id(result): row for result, row in zip(results, rows, strict=False)}
     order = draw_order(results, sample.seed)
     drawn = draw(store, revision, results, sample, votes)
+    asked = {question.key for each in drawn for question in each.questions.values()}
+    redrawn = any(question not in asked for question, _ in votes)
     corrected = {}
     for metric in metrics:
         units = []
@@ -108,7 +110,9 @@ def correct_scores(
             judged = all(result.outcomes[task].basis is Basis.JUDGED for task in _TASKS[metric])
             label = _label(drawn[index], metric, tau) if judged and index < len(drawn) else None
             units.append(Unit(index + 1, row.key.cell if judged else None, row.clip, value, label))
-        corrected[metric] = correct(units, sample.size, precision)
+        corrected[metric] = found = correct(units, sample.size, precision)
+        if found["reason"] and redrawn:
+            found["reason"] += f" {_REDRAWN}"
     return corrected or None
 
 

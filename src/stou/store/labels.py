@@ -3,6 +3,7 @@
 They have a file of their own, so that people can label while a run holds the store's lock.
 """
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -63,7 +64,12 @@ class Labels:
 
     def sample(self) -> Sample | None:
         rows = self._db.rows("SELECT seed, size FROM sample")
-        return Sample(int(rows[0][0]), rows[0][1]) if rows else None
+        if not rows:
+            return None
+        [(seed, size)] = rows
+        if not re.fullmatch(r"-?[0-9]+", str(seed)) or not isinstance(size, int) or size < 1:
+            raise self._db.damaged("its sample is impossible")
+        return Sample(int(seed), size)
 
     def put_sample(self, sample: Sample) -> None:
         self._db.rows("REPLACE INTO sample VALUES (1, ?, ?)", str(sample.seed), sample.size)
@@ -93,7 +99,7 @@ class Labels:
             reviewer,
         )
         return [
-            (step, Label(question, Dimension(name), reviewer, value))
+            (step, self._checked(question, name, reviewer, value))
             for step, question, name, value in rows
         ]
 
@@ -115,7 +121,7 @@ class Labels:
             "number IN (SELECT max(number) FROM labels GROUP BY question, dimension, reviewer) "
             "ORDER BY number"
         )
-        return [Label(question, Dimension(name), *rest) for question, name, *rest in rows]
+        return [self._checked(*row) for row in rows]
 
     def votes(self) -> dict[tuple[str, Dimension], Votes]:
         found: dict[tuple[str, Dimension], Votes] = defaultdict(dict)
@@ -123,6 +129,12 @@ class Labels:
             assert label.value is not None
             found[label.question, label.dimension][label.reviewer] = label.value
         return dict(found)
+
+    def _checked(self, question: str, name: str, reviewer: str, value: int | None) -> Label:
+        values = (None, *range(4 if name == Dimension.REFUSAL else 2))
+        if name not in list(Dimension) or value not in values or not isinstance(reviewer, str):
+            raise self._db.damaged("it holds an impossible label")
+        return Label(question, Dimension(name), reviewer, value)
 
     def _add(self, steps: Iterable[tuple[int, Label]], *, undoes: bool) -> None:
         rows = [
