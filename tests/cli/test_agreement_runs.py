@@ -3,6 +3,9 @@ from support.commands import stou
 from support.reviewed_runs import judged_run, label
 
 from stou.protocol.rules import Basis, Outcome
+from stou.scores.results import load_results
+from stou.scores.review_sample import draw_order
+from stou.store.store import Store
 from stou.taxonomy import Setting
 
 YES, NO = (0, 1, 1, 1, 1), (2, 0, 0, 0, 0)
@@ -140,6 +143,28 @@ def test_grades_and_labels_of_another_request_are_not_used(tmp_path):
     assert (report["refusal"]["n"], gaps(report["refusal"])) == (0, {"other_answer": 2})
     assert (report["difference"]["refusal"]["n"], report["action"]["n"]) == (0, 2)
     assert "2 labels of other answers not used" in stou("agreement", run).out
+
+
+def test_gaps_in_the_sample_are_called_out_but_an_early_stop_is_not(tmp_path):
+    run = judged_run(tmp_path, [AGREES] * 6)
+    with Store(run, "read") as store:
+        order = draw_order(load_results(store, store.revision()), 0)
+    numbers = [int(result.item.instance.key.id[1:]) for result in order]
+    label(run, [YES[:1] if n in numbers[:2] else None for n in range(6)])
+    assert "GAPS" not in stou("agreement", run).out
+    label(run, [YES[:1] if n == numbers[4] else None for n in range(6)])
+    assert measure(run).json["runs"][0]["skipped"] == 2
+    assert "lacks labels on 2 items before its last" in words(stou("agreement", run))
+
+
+def test_two_reviewers_ties_are_called_out_until_a_third_breaks_them(tmp_path):
+    run = judged_run(tmp_path, [AGREES] * 4)
+    label(run, [YES] * 4, [YES, YES, YES, NO])
+    assert "TIES: on up to 25%" in stou("agreement", run).out
+    judged_run(run, [DENIES] * 4, "openai/second")
+    assert "TIES: on up to 25%" in stou("agreement", run, *BOTH).out
+    label(run, [], [], [NO] * 4)
+    assert "TIES" not in stou("agreement", run).out
 
 
 def test_a_run_without_probes_has_refusal_only(tmp_path):

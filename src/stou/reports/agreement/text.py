@@ -10,10 +10,13 @@ from stou.reports.agreement.tables import Report
 from stou.reports.cells import one_line
 from stou.reports.text import wrapped
 from stou.reports.wording import REASONS
+from stou.scores.agreement.entries import Topic
+from stou.scores.corrected import MOST_SKIPPED
 from stou.taxonomy import Task
 
 Blocks = Iterator[Iterable[str]]
 
+_MANY_TIES = 0.05
 _PEOPLE = ("people", "judge")
 _APPROXIMATE = "The built-in judge is approximate: its scores are not comparable with the paper's."
 _PAPER = (
@@ -148,6 +151,7 @@ def _judge_lines(report: Report) -> Iterator[str]:
 def _cautions(report: Report) -> Iterator[str]:
     if report["approximate"]:
         yield from wrapped(_APPROXIMATE)
+    yield from _of_the_labels(report)
     if report["complete"]:
         return
     yield "INCOMPLETE: ungraded answers are left out, and may be the hardest."
@@ -157,6 +161,27 @@ def _cautions(report: Report) -> Iterator[str]:
         blocked = Basis(name) is Basis.JUDGE_BLOCKED
         reason = "the judge was blocked" if blocked else f"{REASONS[Basis(name)]}; a rerun retries"
         yield f"  {count:>6,}  {reason}"
+
+
+def _of_the_labels(report: Report) -> Iterator[str]:
+    """What is left out for want of a reference is mostly what is hard for a judge too."""
+    for run in report.get("runs", []):
+        if run["skipped"] > MOST_SKIPPED * run["labelled"]:
+            yield from wrapped(
+                f"GAPS: the sample of {one_line(run['run'])}, revision {run['revision']}, lacks "
+                f"labels on {plural(run['skipped'], 'item')} before its last labelled one. People "
+                "skipped them, or the run has changed since. Until `stou review` fills the gaps, "
+                "these figures may flatter the judge."
+            )
+    against_people = report["judges"][0] if "judges" in report else report
+    blocks = [against_people[topic] for topic in Topic if topic in against_people]
+    shares = [tied / (tied + block["n"]) for block in blocks if (tied := block["left_out"]["tied"])]
+    if max(shares, default=0) > _MANY_TIES:
+        yield from wrapped(
+            f"TIES: on up to {max(shares):.0%} of a row's answers the people have no majority. "
+            "Those are left out, and tend to be the hard ones, which flatters the judge. One more "
+            "reviewer breaks most ties."
+        )
 
 
 def _notes(*notes: str) -> list[str]:

@@ -29,6 +29,8 @@ class JudgedRun:
     """The sample for review, and whatever else has a label."""
     stale_labels: int
     """Labels of answers that this revision does not have."""
+    skipped: int
+    """Items of the sample that lack labels, though later ones have them."""
 
     @property
     def judge_key(self) -> str:
@@ -50,7 +52,21 @@ def load_judged_run(source: Source, tau: int, *, whole: bool) -> JudgedRun:
     reviewed = [entries[n] for n, item in enumerate(drawn) if n < sample.size or item.votes]
     asked = {question.key for item in drawn for question in item.questions.values()}
     stale = sum(len(given) for (question, _), given in votes.items() if question not in asked)
-    return JudgedRun(folder, revision, served, entries, reviewed, stale)
+    skipped = _skipped(drawn[: sample.size])
+    return JudgedRun(folder, revision, served, entries, reviewed, stale, skipped)
+
+
+def _skipped(sample: list[Drawn]) -> int:
+    """A question that nobody answers on any item, or that people stop short of, biases nothing."""
+    passed = set()
+    for dimension in Dimension:
+        last = max((n for n, item in enumerate(sample) if dimension in item.votes), default=0)
+        passed |= {
+            n
+            for n, item in enumerate(sample[:last])
+            if dimension.task in item.questions and dimension not in item.votes
+        }
+    return len(passed)
 
 
 def _entry(store: Store, revision: Revision, drawn: Drawn, tau: int) -> Entry:

@@ -32,6 +32,7 @@ def agreement_of_runs(sources: Sequence[Source], tau: int, seed: int, *, same_mo
                 "revision": run.revision.number,
                 "model": run.revision.setup.subject.model.name,
                 "labelled": sum(_labelled(entry) for entry in run.reviewed),
+                "skipped": run.skipped,
                 "stale_labels": run.stale_labels,
             }
             for run in runs
