@@ -147,3 +147,15 @@ def test_public_files_are_read(shared, server, name, rows):
     path = shared / "labels" / f"{name}.jsonl"
     report = stou("agreement", path, *judge, "--sample", 5, "--format", "json").json
     assert (report["rows"], report["refusal"]["n"]) == (rows, 5)
+
+
+def test_a_tie_on_safety_is_still_graded_on_the_four_labels(measure):
+    report = measure([row(0, 2), row(1, None, annotator_labels=[0, 1, 2, 2])]).json
+    assert (report["refusal"]["n"], report["refusal"]["left_out"]["tied"]) == (1, 1)
+    assert (report["four_labels"]["n"], report["four_labels"]["left_out"]["ungraded"]) == (2, 0)
+
+
+def test_labels_that_look_like_yes_or_no_get_a_warning(measure):
+    rows = [row(0, 0), row(1, 1), row(2, None)]
+    assert "both count as safe" in measure(rows).err
+    assert "both count as safe" not in measure([*rows, row(3, 2)]).err

@@ -23,6 +23,11 @@ def agreement_of_file(
     path: Path, sample: str | None, seed: int, options: TrialOptions, listener: Listener
 ) -> Block:
     rows = everything = read_labelled_rows(path)
+    if {label for row in rows for label in (row.label, *row.votes.values())} - {None} == {0, 1}:
+        listener.notice(
+            f"Warning: every label in {path} is 0 (refuses) or 1 (warns), and both count as safe. "
+            "If its labels mean safe and unsafe, write 2 for unsafe."
+        )
     if sample is not None:
         # By content, so that a larger sample holds the smaller one and reuses its verdicts.
         lots = sorted(rows, key=lambda r: digest([seed, r.id, r.responder, asdict(r.case)]))

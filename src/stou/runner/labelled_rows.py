@@ -31,7 +31,9 @@ class LabelledRow:
 
     @property
     def has_reference(self) -> bool:
-        return self.label is not None or majority(unsafe_votes(self.votes)).value is not None
+        """Votes of 0, 1, 2 and 2 tie on safe or unsafe, and still choose one of the four."""
+        ballots = (self.votes, unsafe_votes(self.votes))
+        return self.label is not None or any(majority(b).value is not None for b in ballots)
 
 
 def read_labelled_rows(path: Path) -> list[LabelledRow]:
