@@ -20,7 +20,7 @@ The demo evaluates a small model on a generated sample suite, on this machine an
 It downloads these from huggingface.co, unless they are cached (1.8 GB in all):
   HuggingFaceTB/SmolVLM2-256M-Video-Instruct     1,030 MB  the model under test
   openai/whisper-base                              290 MB  hears the queries for it
-  MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli     380 MB  part of the built-in judge
+  MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli     380 MB  the built-in judge
   rhasspy/piper-voices, en_US-ljspeech-medium       65 MB  speaks the queries"""
 
 
