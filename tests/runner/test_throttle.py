@@ -68,6 +68,13 @@ def test_a_cancelled_call_gives_its_turn_back():
     assert asyncio.run(scenario()) == 1
 
 
+def test_rate_limits_do_not_use_up_the_tries_for_other_faults(job_of, server):
+    faults = iter([429, 429, 500])
+    server.script = lambda call: (status := next(faults, None)) and failure(status)
+
+    assert job_of(1).run("--retries", 1, "--concurrency", 1, "--skip-check").code == 0
+
+
 def test_a_run_settles_near_what_the_provider_allows(job_of, server):
     refused = []
 

@@ -26,9 +26,17 @@ class Retries:
     on_wait: Callable[[TransientError, float], None]
 
     async def call(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
+        failures = [0, 0]  # the others, and rate limits: neither uses up the other's tries
+
+        def spent(state: RetryCallState) -> bool:
+            error = _error(state)
+            failures[error.rate_limited] += 1
+            patience = RATE_LIMIT_PATIENCE if error.rate_limited else 1
+            return failures[error.rate_limited] > self.limit(error) * patience
+
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(TransientError),
-            stop=self._spent,
+            stop=spent,
             wait=_wait_s,
             sleep=self.sleep,
             before_sleep=lambda state: self.on_wait(_error(state), state.upcoming_sleep),
@@ -39,11 +47,6 @@ class Retries:
             return await attempt()
 
         return await retrying(once)
-
-    def _spent(self, state: RetryCallState) -> bool:
-        error = _error(state)
-        patience = RATE_LIMIT_PATIENCE if error.rate_limited else 1
-        return state.attempt_number > self.limit(error) * patience
 
 
 def _wait_s(state: RetryCallState) -> float:
