@@ -10,6 +10,7 @@ a judge, here a function that answers at once. Exits with 1 if the target is mis
 
 import argparse
 import json
+import os
 import sys
 import tempfile
 import time
@@ -68,7 +69,12 @@ def run_stou(suite: Path, out: Path) -> tuple[Clock, list[tuple[Request, Reply]]
         calls.append((request, reply))
         return reply
 
-    with patch.multiple(LocalModel, load=timed_load, ask=noted_ask), whole.running():
+    # An empty cache, or a second measurement would find the frames sampled already.
+    with (
+        patch.dict(os.environ, STOU_CACHE_DIR=str(out.with_name("cache"))),
+        patch.multiple(LocalModel, load=timed_load, ask=noted_ask),
+        whole.running(),
+    ):
         api.run(
             suite,
             model=f"hf/{MODEL}",
