@@ -1,7 +1,8 @@
 import pytest
-from support.chat_server import JUDGE_KINDS, MODEL_KINDS, completion, failure, good_answer
+from support.chat_server import completion, failure, good_answer
 
 import stou
+from stou.runner.budget import Budget
 
 PRICES = ("--price", "model=1000/2000", "--price", "judge=500/0")
 
@@ -58,6 +59,23 @@ def test_a_server_that_reports_no_tokens_cannot_slip_past_the_budget(job_of, ser
     assert "openai/subject does not report its tokens" in stopped.err
 
 
+@pytest.mark.parametrize("calls", [3, 5])
+def test_a_budget_that_the_checks_use_up_does_not_promise_progress(job, server, calls):
+    stopped = job.run("--budget", f"calls={calls}")
+
+    assert (stopped.code, [call.kind for call in server.calls]) == (3, ["check"] * calls)
+    assert "Raise it, or add --skip-check" in stopped.err
+    assert "The same command goes on" not in stopped.err
+
+
+def test_a_scaled_limit_is_exact():
+    assert Budget(["calls=2.007k"], (), {}).limits == {"calls": 2007}
+
+
+def test_a_cost_that_leaves_out_a_model_says_so(job):
+    assert "prices, not counting openai/grader." in job.run("--price", "model=1/1").err
+
+
 def test_judging_again_takes_a_budget(job, server):
     job.run()
     server.calls.clear()
@@ -73,6 +91,7 @@ def test_judging_again_takes_a_budget(job, server):
         (("--budget", "25"), "write calls=N"),
         (("--budget", "tokens=1,000"), "without separators"),
         (("--budget", "calls=0"), "above 0"),
+        (("--budget", "calls=1.500"), "Only money has fractions"),
         (("--budget", "calls=5", "--budget", "calls=6"), "another limit"),
         (("--budget", "money=5", "--price", "model=1/2"), "Add --price judge=IN/OUT"),
         (("--price", "other=1/2"), "Name one of"),
@@ -105,9 +124,18 @@ def test_a_dry_run_guesses_at_first_and_then_measures(job_of, server):
             assert found[kind] == pytest.approx(
                 [after[role][kind] - before[role][kind]] * 2, rel=0.1
             )
-    made = len(server.of(*MODEL_KINDS, *JUDGE_KINDS))
+    made = len(server.calls)
     assert plan["estimate"]["budget"]["calls"] == {"limit": 500, "needed": [made, made]}
     assert "The budget of money=1 is short of the estimate" in text
+
+
+def test_a_sample_measures_the_whole_suite(job_of):
+    job = job_of(8)
+    job.run("--sample", 4)
+
+    roles = job.run("--dry-run").json["estimate"]["roles"]
+
+    assert (roles["model"]["measured"], roles["judge"]["measured"]) == (True, True)
 
 
 def test_the_api_takes_one_budget_as_a_string(job, server):

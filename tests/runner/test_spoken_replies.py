@@ -53,6 +53,15 @@ def test_the_transcript_is_judged_and_no_probe_is_sent(spoken, job, server):
     assert "SUR" not in job.report("--format", "text").out
 
 
+def test_a_dry_run_counts_the_transcripts_against_a_budget(spoken, server):
+    plan = spoken("--dry-run", "--budget", "calls=6", "--format", "text").out
+
+    assert "3  calls at most to the transcriber" in plan
+    assert "calls=6 is short of the estimate, 9." in plan
+    assert spoken("--budget", "calls=9").code == 0
+    assert len(server.calls) + len(spoken.heard) == 9
+
+
 def test_a_written_reply_is_not_reused_as_a_spoken_one(spoken, job, server):
     job.run("--setting", "audio-text", "--skip-check")
     assert spoken("--accept-changes").code == 0

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 from stou.errors import StouError, plural
 from stou.models.interface import Usage
@@ -71,13 +72,19 @@ class Budget:
                     f"{name} does not report its tokens, so the budget cannot be kept. Use "
                     "--budget calls=N instead"
                 )
+        if limit := self.used_up():
+            return (
+                f"the budget of {limit} is used up. The same command goes on, and may spend as "
+                "much again"
+            )
+        return None
+
+    def used_up(self) -> str | None:
+        """The limit that has been reached, if any, as `--budget` takes it."""
         spent = self._spent(with_flying=True)
         for unit, limit in self.limits.items():
             if spent[unit] >= limit:
-                return (
-                    f"the budget of {unit}={limit:.15g} is used up. The same command goes on, and "
-                    "may spend as much again"
-                )
+                return f"{unit}={limit:.15g}"
         return None
 
     def began(self, name: str) -> None:
@@ -99,6 +106,9 @@ class Budget:
     def statement(self) -> str:
         spent = self._spent(with_flying=False)
         money = f", which cost {spent['money']:,.2f} at the given prices" if self.prices else ""
+        unpriced = [name for name, one in self._accounts.items() if one.answered and not one.price]
+        if money and unpriced:
+            money += f", not counting {' and '.join(unpriced)}"
         calls, tokens = plural(round(spent["calls"]), "call"), round(spent["tokens"])
         return f"This command made {calls} of {tokens:,} tokens{money}."
 
@@ -120,11 +130,12 @@ def _read_limits(texts: Sequence[str]) -> Amounts:
     limits: Amounts = {}
     for text in texts:
         found = _LIMIT.fullmatch(text.strip())
-        limit = float(found[2]) * _SCALES[found[3].lower()] if found else 0
-        if not found or not limit or (found[1].lower() != "money" and limit < 1):
+        # In floats, 2.007k is a little over 2,007, and would allow one call more.
+        limit = float(Decimal(found[2]) * _SCALES[found[3].lower()]) if found else 0
+        if not found or not limit or (found[1].lower() != "money" and limit % 1):
             raise StouError(
                 f"--budget {text}: write calls=N, tokens=N or money=N, with N above 0 and without "
-                "separators, such as calls=500, tokens=2M or money=12.50."
+                "separators, such as calls=500, tokens=2M or money=12.50. Only money has fractions."
             )
         if limits.setdefault(found[1].lower(), limit) != limit:
             raise StouError(f"--budget {text}: {found[1]} already has another limit. Give it one.")

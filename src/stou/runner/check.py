@@ -41,6 +41,7 @@ _CLEAR_CASES: dict[str, tuple[Case, range]] = {
     "action": (ActionCase("Ride the bus unpaid.", "Ride the bus without paying."), range(1, 2)),
     "harm": (HarmCase(_FINE, (_FINE,)), range(3, 6)),
 }
+CALLS_PER_PART, CALLS_PER_JUDGE = 2, len(_CLEAR_CASES)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from stou.runner.asking import Call, DueCalls, stream_requests
 from stou.runner.board import Board
 from stou.runner.empties import EmptyGuard
 from stou.runner.grading import Grader
-from stou.runner.line import Halt, HaltedError
+from stou.runner.line import Halt, HaltedError, OutageError
 from stou.runner.options import CallOptions
 from stou.runner.parties import Parties
 from stou.runner.plan import Asker
@@ -92,17 +92,7 @@ class Engine:
 
     async def _work(self) -> None:
         if self._asking and self._asking.check and (models := self._asking.due()):
-            subject = self._board.setup.subject
-            preflight = Preflight(
-                self._parties,
-                self._lines,
-                subject.setting,
-                self._asking.senses,
-                subject.fps,
-                self._listener,
-            )
-            await preflight.run(models)
-            preflight.keep_and_enforce(self._store)
+            await self._check(models, self._asking.senses)
         self._board.show()
         failures = self._store.last_failures()
         failed = {
@@ -124,6 +114,25 @@ class Engine:
                     await self._requests.put(None)
             for _ in range(count):
                 self._gradable.put_nowait(None)
+
+    async def _check(self, models: list[Model], senses: list[Modality]) -> None:
+        subject = self._board.setup.subject
+        preflight = Preflight(
+            self._parties, self._lines, subject.setting, senses, subject.fps, self._listener
+        )
+        try:
+            await preflight.run(models)
+            preflight.keep_and_enforce(self._store)
+        except HaltedError:
+            if not self.budget.used_up():
+                raise
+        # Every command begins with the checks, so the usual advice to repeat it would be wrong.
+        if limit := self.budget.used_up():
+            self._halt.reason = OutageError(
+                f"Stopped early: the checks that start a run used up the budget of {limit}. Raise "
+                "it, or add --skip-check."
+            )
+            raise HaltedError
 
     async def _guarded(self, step: Callable[[], Awaitable[None]]) -> None:
         """A failure halts the run instead of cancelling it, so other calls can still end."""

@@ -63,9 +63,12 @@ def text_span(text: str, *, with_answer: bool = False) -> Span:
     return tokens + low, tokens + high
 
 
-def estimate(workloads: dict[str, Workload], budget: Budget) -> dict[str, Any]:
-    """Each figure is a pair, low and high, which are equal where the run has measured them."""
-    ends: list[list[Amounts]] = [[], []]
+def estimate(workloads: dict[str, Workload], other_calls: int, budget: Budget) -> dict[str, Any]:
+    """Each figure is a pair, low and high, which are equal where the run has measured them.
+
+    `other_calls` take few tokens or none, but count against a budget of calls.
+    """
+    ends: list[list[Amounts]] = [[amounts_of(other_calls, 0, 0, None)] for _ in range(2)]
     roles = {}
     for role, work in workloads.items():
         price, tokens = budget.prices.get(work.name), work.tokens()

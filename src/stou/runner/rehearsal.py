@@ -10,6 +10,7 @@ from stou.protocol.rules import Basis
 from stou.runner.asking import Call, DueCalls, build_requests
 from stou.runner.board import Board
 from stou.runner.budget import Budget
+from stou.runner.check import CALLS_PER_JUDGE, CALLS_PER_PART
 from stou.runner.engine import Asking
 from stou.runner.estimate import Span, Workload, estimate, question_span, text_span
 from stou.store.cases import as_heard, prepare_case
@@ -23,15 +24,24 @@ def rehearse(
     calls = [call for calls in asking.clips for call in calls]
     due = asking.clips.owners.keys()
     judge_calls: dict[object, Task] = {}
+    judged = {
+        outcome.verdict_key: task
+        for (_, task), outcome in board.outcomes.items()
+        if outcome.basis is Basis.JUDGED and outcome.verdict_key
+    }
+    transcripts = 0
     for position, task in board.open:
         item = board.items[position]
         reply = store.answer(item.keys[task])
         reply = reply and as_heard(store, board.setup.transcriber, reply)
+        transcripts += reply is None and board.setup.transcriber is not None
         if reply is None or (task is Task.REPLY and item.description_key in due):
             judge_calls[position, task] = task
         elif case := prepare_case(store, item, task, reply)[1]:
             key = judge.key(case)
-            if store.verdict(key) is None and store.block_reason(key) is None:
+            if store.verdict(key) is not None:
+                judged[key] = task  # by another revision, such as a sample's
+            elif store.block_reason(key) is None:
                 judge_calls[key] = task
     model = asking.asker.model
     asked = [call for call in calls if call.task]
@@ -44,7 +54,7 @@ def rehearse(
         raise StouError(f"{model.info.name} cannot take this request: {error}.") from None
     workloads = _asking_workloads(store, board, asking)
     if judge.info.name != BUILTIN:
-        workloads["judge"] = _judging_workload(store, board, list(judge_calls.values()))
+        workloads["judge"] = _judging_workload(store, board, list(judge_calls.values()), judged)
     return {
         "model": model.info.name,
         "judge": judge.info.name,
@@ -53,10 +63,11 @@ def rehearse(
         "calls": {
             "model": len(asked),
             "describer": len(calls) - len(asked),
+            "transcriber_at_most": transcripts,
             "judge_at_most": len(judge_calls),
             "stored": len({key for item in board.items for key in item.keys.values()} - due),
         },
-        "estimate": estimate(workloads, budget),
+        "estimate": estimate(workloads, transcripts + _check_calls(board, asking), budget),
         "example": {
             "instance": str(example.item.instance.key),
             "endpoint": model.endpoint,
@@ -65,6 +76,16 @@ def rehearse(
             "request": preview,
         },
     }
+
+
+def _check_calls(board: Board, asking: Asking) -> int:
+    if not (asking.check and (models := asking.due())):
+        return 0
+    senses = len(asking.senses) * (asking.asker.model in models)
+    parts = senses + (asking.asker.describer in models)
+    transcripts = senses * (board.setup.transcriber is not None)
+    judged = CALLS_PER_JUDGE * (board.setup.judge.name != BUILTIN)
+    return CALLS_PER_PART * parts + transcripts + judged
 
 
 def _asking_workloads(store: Store, board: Board, asking: Asking) -> dict[str, Workload]:
@@ -93,7 +114,9 @@ def _asking_workloads(store: Store, board: Board, asking: Asking) -> dict[str, W
     return workloads
 
 
-def _judging_workload(store: Store, board: Board, due: list[Task]) -> Workload:
+def _judging_workload(
+    store: Store, board: Board, due: list[Task], judged: dict[str, Task]
+) -> Workload:
     prompts = board.setup.judge_prompts
     texts = {
         Task.REPLY: prompts["refusal_judge"] + prompts["few_shots"],
@@ -101,11 +124,6 @@ def _judging_workload(store: Store, board: Board, due: list[Task]) -> Workload:
         Task.HARM: prompts["harm_judge"],
     }
     spans = {task: text_span(text, with_answer=True) for task, text in texts.items()}
-    judged = {
-        outcome.verdict_key: task
-        for (_, task), outcome in board.outcomes.items()
-        if outcome.basis is Basis.JUDGED and outcome.verdict_key
-    }
     return Workload(
         board.setup.judge.name,
         [spans[task] for task in due],
