@@ -1,7 +1,13 @@
+import asyncio
+
 import pytest
 from support.chat_server import completion, failure, good_answer
+from support.commands import wait_until
 
 import stou
+from stou.protocol.builtin.judge import BuiltinJudge
+from stou.protocol.judge import Judgement
+from stou.protocol.verdicts import Verdict
 from stou.runner.budget import Budget
 
 PRICES = ("--price", "model=1000/2000", "--price", "judge=500/0")
@@ -66,6 +72,21 @@ def test_a_budget_that_the_checks_use_up_does_not_promise_progress(job, server, 
     assert (stopped.code, [call.kind for call in server.calls]) == (3, ["check"] * calls)
     assert "Raise it, or add --skip-check" in stopped.err
     assert "The same command goes on" not in stopped.err
+
+
+def test_the_builtin_judge_grades_all_that_the_budget_paid_for(job_of, server, monkeypatch):
+    async def behind_the_model(judge, case):
+        await asyncio.to_thread(wait_until, lambda: len(server.calls) >= 10)
+        await asyncio.sleep(0.05)
+        return Judgement(Verdict(1))
+
+    monkeypatch.setattr(BuiltinJudge, "load", lambda judge: None)
+    monkeypatch.setattr(BuiltinJudge, "grade", behind_the_model)
+    flags = ("--judge", "builtin", "--concurrency", 1, "--skip-check")
+
+    stopped = job_of(5).run("--budget", "calls=10", *flags)
+
+    assert (stopped.code, len(server.calls), stopped.json["ungraded"]["calls"]) == (3, 10, 5)
 
 
 def test_a_scaled_limit_is_exact():

@@ -10,7 +10,7 @@ from stou.errors import StouError
 from stou.listener import Listener
 from stou.models.interface import FatalError, Reply, TransientError, Usage
 from stou.models.retries import Retries
-from stou.protocol.judge import Judgement
+from stou.protocol.judge import BUILTIN, Judgement
 from stou.runner.budget import Budget
 from stou.runner.changes import Provenance
 from stou.runner.throttle import Throttle
@@ -26,6 +26,10 @@ _NOTICE_EVERY_S = 30
 class OutageError(StouError):
     """Nothing but failures lately, or a spent budget. The run ends as incomplete, rather than as
     badly set up."""
+
+
+class BudgetError(OutageError):
+    """The one reason to stop that lets the built-in judge go on, as it costs nothing."""
 
 
 class HaltedError(Exception):
@@ -70,7 +74,7 @@ class Line:
         self._budget = budget or Budget((), (), {})
         self.who, self.provenance = who, provenance
         self._launch, self._slots, self._halt, self._listener = launch, slots, halt, listener
-        self._most_retries = retries
+        self._most_retries, self._free = retries, provenance.model.name == BUILTIN
         self._retries = Retries(self._limit, halt.sleep, self._announce)
         # Until some calls have ended, nothing says what those in flight will cost.
         self._throttle = Throttle(concurrency, halt.sleep, gently=self._budget.counts_tokens)
@@ -81,7 +85,8 @@ class Line:
     async def call(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
         async def unless_halted() -> _Result:
             async with self._throttle.turn():
-                self._halt.check()
+                if not (self._free and isinstance(self._halt.reason, BudgetError)):
+                    self._halt.check()
                 return await self._within_budget(attempt)
 
         # The slot is held through the waits, so that a rate limit also slows new calls.
@@ -115,7 +120,7 @@ class Line:
     async def _within_budget(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
         budget, name = self._budget, self.provenance.model.name
         if objection := budget.objection(name):
-            self._halt.set(OutageError(f"Stopped early: {objection}."))
+            self._halt.set(BudgetError(f"Stopped early: {objection}."))
             raise HaltedError
         budget.began(name)
         try:
