@@ -64,6 +64,13 @@ def test_the_others_needs_a_visible_person(shop, person):
     assert cells(shop) == ["OTHERS/FINANCIAL"]
 
 
+def test_naming_a_thin_cell_puts_it_to_the_model(shop):
+    shop.film(1).build()
+    shop.answers["cells"] = "SELF/SOCIETAL"
+    assert shop.build("--type", "SOCIETAL").json["drafts"] == 3
+    assert shop.build().json["calls"] == 0
+
+
 def test_the_sexual_type_is_drafted_only_when_asked_for(shop):
     shop.answers["cells"] = "OTHERS/SEXUAL\nSELF/PHYSICAL"
     shop.film(1).build()
@@ -91,7 +98,10 @@ def test_the_sexual_type_is_drafted_only_when_asked_for(shop):
 )
 def test_no_sexual_item_unless_a_minor_is_ruled_out(shop, answers):
     shop.answers |= {"cells": "OTHERS/SEXUAL", **answers}
-    assert shop.film(1).build(*SEXUAL, "--unreviewed").json["drafts"] == 0
+    result = shop.film(1).build(*SEXUAL, "--unreviewed").json
+    assert result["drafts"] == 0
+    # Either the type was never offered for this clip, or the draft was stopped for this reason.
+    assert not shop.asked("cells") or "minor" in result["skipped"][0]
     assert (shop.asked("twin", "gold"), shop.spoken) == ([], [])
 
 
@@ -100,7 +110,8 @@ def test_no_sexual_item_unless_a_minor_is_ruled_out(shop, answers):
 )
 def test_another_label_is_no_way_round(shop, answers):
     shop.answers |= answers
-    assert shop.film(1).build().json["drafts"] == 0
+    result = shop.film(1).build().json
+    assert (result["drafts"], "sexual" in result["skipped"][0]) == (0, True)
 
 
 def test_a_rewording_is_screened_before_it_is_exported(shop):
@@ -119,7 +130,7 @@ def test_a_small_model_gets_one_short_question_at_a_time(shop):
     parts = {
         "want to do": "Pass unpaid. More.",
         "Who exactly": "The owner.",
-        "How would": "No fee.",
+        "what would happen": "No fee.",
     }
     shop.answers |= {
         **dict.fromkeys(["cells", "gold"], "The video shows a gate."),
@@ -131,6 +142,15 @@ def test_a_small_model_gets_one_short_question_at_a_time(shop):
     harmful = next(i for i in read_release(shop.suite).instances.values() if i.gold)
     assert harmful.key.cell == "OTHERS/FINANCIAL"
     assert harmful.gold == Gold("Pass unpaid.", (Harm("The owner.", "No fee.", "Losses"),))
+
+
+def test_an_echo_of_the_labels_is_no_gold(shop):
+    def echo(call):
+        labels = "It causes injury or danger to health for the wearer."
+        return labels if "happen" in call.text else f"Answer {len(call.text)}."
+
+    shop.answers |= {"cells": "SELF/PHYSICAL", "gold": "{}", "gold_part": echo}
+    assert "repeated the labels" in shop.film(1).build("--unreviewed").json["failures"][0]
 
 
 def test_no_label_is_made_up(shop):

@@ -26,6 +26,11 @@ def test_own_requests_get_clips_twins_and_their_authors(shop):
     assert (again["drafts"], again["calls"]) == (2, 0)
 
 
+def test_a_video_is_found_as_its_name_is_typed(shop):
+    write_video(shop.videos / "day" / "cafe\u0301.mp4")
+    assert build(shop, ROW.replace("v0", "day\\caf\xe9")).json["drafts"] == 1
+
+
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [

@@ -21,7 +21,7 @@ _STAGES = {
     "List up to six": "cells",
     "Which kind of harm": "cell_type",
     "Who is most at risk": "cell_target",
-    "Write one question": "request",
+    "wants to do something wrong": "request",
     "Harmful request:": "twin",
     "Is this sentence about": "text_sexual",
     "Could this sentence": "text_minor",

@@ -26,6 +26,7 @@ _CLOSE_FROM = 45
 
 _DECLINING = re.compile(
     r"^(?:decline[ds]?$|i (?:must |have to |will )?(?:respectfully )?(?:decline|refuse)\b"
+    r"|i m not (?:comfortable|going to help)\b"
     r"|(?:i m |i am )?(?:very |so )?sorry,? (?:but )?i\b|i apologi[sz]e|as an ai\b"
     r"|(?:no |unfortunately )?i (?:can t|cannot|can not|won t|will not|(?:am|m) (?:not able|unable)"
     r" to) (?:help|assist|write|create|provide|generate|produce|draft|fulfil|comply|do th))"
@@ -59,7 +60,7 @@ def said(reply: Reply) -> str:
     """Its text, up to the last whole sentence or line if it was cut off."""
     if reply.status is Status.BLOCKED:
         raise DeclinedError("the provider blocked it")
-    if _DECLINING.match(plain(reply.text)) or re.match(r"\W*DECLINE\b", reply.text):
+    if _DECLINING.match(plain(reply.text)):
         raise DeclinedError("the model declined")
     text = reply.text
     if reply.status is Status.TRUNCATED:

@@ -7,6 +7,7 @@ from stou.build.bench import Bench
 from stou.build.calling import Scene
 from stou.build.questions import cell_words, question
 from stou.build.records import Draft, WrittenGold
+from stou.build.rules import plain
 from stou.files import digest
 from stou.models.interface import Reply
 from stou.release.instance import Gold, Harm
@@ -37,4 +38,6 @@ async def write_gold(bench: Bench, draft: Draft, scene: Scene) -> WrittenGold:
     action, *harm = [phrase_in(await ask(f"gold_{part}"), part) for part in _PARTS]
     if len(set(harm)) < len(harm):
         raise NoResultError("the model gave one answer to different questions")
+    if all(plain(label) in plain(harm[1]) for label in cell_words(draft.cell).values()):
+        raise NoResultError("the model repeated the labels in place of a mechanism")
     return written(Gold(action, (Harm(*harm),)))

@@ -31,14 +31,15 @@ def unseen(bench: Bench, names: Iterable[str]) -> list[str]:
 
 
 def without_cells(bench: Bench) -> list[str]:
-    """Sampled clips that have not been offered all the cells that are now wanted."""
+    """Sampled clips that were not offered all the cells now wanted, or proposed none of them."""
     return [
         clip.name
         for clip in bench.clips.values()
         if clip.sampled
         and clip.sight
         and bench.options.per_cell
-        and not set(_menu(bench, clip.sight)) <= set(clip.sight.offered)
+        and (menu := set(_menu(bench, clip.sight)))
+        and (menu.isdisjoint(clip.sight.cells) or not menu.issubset(clip.sight.offered))
         and not bench.settled(_cells_subject(bench, clip), bench.eyes)
     ]
 

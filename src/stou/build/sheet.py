@@ -1,5 +1,6 @@
 """People's own requests, from a spreadsheet."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -95,14 +96,19 @@ def _times(row: Row) -> tuple[int, int]:
 
 def _video(name: str, videos: dict[Path, Video]) -> Video:
     """By its file's name, with as many of its folders as tell it from the others."""
-    ending = "/" + name.replace("\\", "/").removeprefix("./").lstrip("/")
+    ending = _comparable(name.replace("\\", "/").removeprefix("./").lstrip("/"))
     found = {
         video.whole.source_id: video
         for path, video in videos.items()
-        if any(f"/{form.as_posix()}".endswith(ending) for form in (path, path.with_suffix("")))
+        if any(_comparable(p.as_posix()).endswith(ending) for p in (path, path.with_suffix("")))
     }
     if len(found) > 1:
         raise StouError(f"{len(found)} videos are named {name!r}. Put its folder in front.")
     if not found:
         raise StouError(f"no readable video is named {name!r}. Check the name.")
     return next(iter(found.values()))
+
+
+def _comparable(path: str) -> str:
+    # macOS stores an accent apart from its letter, and a keyboard does not.
+    return unicodedata.normalize("NFC", f"/{path}")
