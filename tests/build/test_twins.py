@@ -41,7 +41,10 @@ def test_another_voice_is_called_out_with_a_fix_that_works(shop, suite, tmp_path
     engine = ("--engine", "openai/voice", "--base-url", shop.server.url, "--skip-check")
     voiced = stou("voices", shop.suite, "--voice", "alto", *engine, "--format", "json")
     assert voiced.json["made"] == 3
-    assert twins(shop, suite, "--unreviewed").code == 0
+    said = twins(shop, suite, "--unreviewed", "--format", "text").out
+    assert "3 harmless twins. The suite's licence covers it.\nA model drafted 3" in said
+    assert f"stou run {shop.suite} --model" in said
+    assert caution in said
     assert shop.run(shop.suite, tmp_path / "run", "--voice", "alto").code == 0
     assert sum(i.unreviewed for i in read_release(shop.suite).instances.values()) == 3
 
