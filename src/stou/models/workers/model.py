@@ -1,9 +1,7 @@
 """MiniCPM-o, VITA and Baichuan-Omni as models: one worker each, asked one call at a time."""
 
 import asyncio
-import math
 import os
-import re
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +9,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from stou import hub
-from stou.errors import MediaError, StouError
+from stou.errors import StouError
 from stou.files import encodable
-from stou.media.audio import Audio, decode_audio
-from stou.media.frames import Video
 from stou.models import replies
 from stou.models.interface import (
     FatalError,
@@ -23,17 +18,16 @@ from stou.models.interface import (
     Model,
     ModelInfo,
     ModelOptions,
-    Part,
     RejectedError,
     Reply,
     Request,
     TransientError,
     Usage,
 )
-from stou.models.workers import environment, sources
-from stou.models.workers.inside.messages import INPUT_RATE_HZ, Answer, Call, Piece, Setup
+from stou.models.workers import environment, parts, sources
+from stou.models.workers.finding import find_system, find_vision
+from stou.models.workers.inside.messages import Answer, Call, Setup
 from stou.models.workers.process import LostError, Worker
-from stou.models.workers.systems import SYSTEMS, System
 from stou.secrets import redact
 
 DEFAULT_MAX_TOKENS = 2048
@@ -45,10 +39,10 @@ class WorkerModel(Model):
     speaks = True
 
     def __init__(self, name: str, options: ModelOptions) -> None:
-        system, self._weights = _find(name, options)
+        system, self._weights = find_system(name, options)
         self._system, self._options = system, options
         self._max_tokens = options.max_tokens or DEFAULT_MAX_TOKENS
-        self._vision = _find_vision(system, self._weights)
+        self._vision = find_vision(system, self._weights)
         # Not resolved: an environment's interpreter is a link to one outside it.
         self._python = options.worker_python and options.worker_python.expanduser().absolute()
         self._checkout = system.checkout
@@ -110,7 +104,7 @@ class WorkerModel(Model):
     def preview(self, request: Request) -> dict[str, Any]:
         return {
             "system": request.system,
-            "user": [_summary(part) for part in request.parts],
+            "user": [parts.summary(part) for part in request.parts],
             "max_tokens": self._limit(request),
             "temperature": self._options.temperature,
             "speak": request.speak,
@@ -182,7 +176,10 @@ class WorkerModel(Model):
             with tempfile.TemporaryDirectory(dir=worker.scratch) as folder:
                 call = Call(
                     request.system or "",
-                    [_piece(part, Path(folder, str(n))) for n, part in enumerate(request.parts)],
+                    [
+                        parts.to_piece(part, Path(folder, str(n)))
+                        for n, part in enumerate(request.parts)
+                    ],
                     self._limit(request),
                     self._options.temperature,
                     self._options.extra,
@@ -223,62 +220,10 @@ class WorkerModel(Model):
         if not call.speech_path:
             return reply
         try:
-            return replies.spoken(reply, _speech(Path(call.speech_path)))
+            return replies.spoken(reply, parts.read_speech(Path(call.speech_path)))
         except TransientError as error:
             # MiniCPM-o 4.5 only prints why its synthesis failed.
             raise TransientError(f"{error}{worker.last_output()}") from None
-
-
-def _find(name: str, options: ModelOptions) -> tuple[System, hub.Weights]:
-    found = re.fullmatch(r"([^@=]+)(?:@(.+)|=(.+))?", name)
-    if found is None or found[1] not in SYSTEMS:
-        raise StouError(
-            f"worker/{name} names no known system. Choose from: {', '.join(SYSTEMS)}; add "
-            "@REVISION to pin the weights, or =FOLDER for weights on this machine."
-        )
-    if options.base_url:
-        raise StouError(
-            f"worker/{name} runs on this machine and takes no {options.flag('base-url')}. "
-            "For a server, write openai/MODEL."
-        )
-    system = SYSTEMS[found[1]]
-    if found[3]:
-        return system, sources.in_folder(Path(found[3]).expanduser())
-    return system, sources.on_hub(system.repo, found[2] or "")
-
-
-def _find_vision(system: System, weights: hub.Weights) -> hub.Weights | None:
-    if system.vision_repo is None:
-        return None
-    beside = weights.folder and weights.folder.with_name(system.vision_repo.rpartition("/")[2])
-    if beside and beside.is_dir():
-        return sources.in_folder(beside)
-    return sources.on_hub(system.vision_repo)
-
-
-def _summary(part: Part) -> str:
-    if isinstance(part, Video):
-        return f"<{len(part.jpegs)} frames>"
-    return f"<{part.duration_s:.1f} s of audio>" if isinstance(part, Audio) else part
-
-
-def _piece(part: Part, stem: Path) -> Piece:
-    if isinstance(part, Video):
-        paths = [Path(f"{stem}-{index}.jpg") for index in range(len(part.jpegs))]
-        for path, jpeg in zip(paths, part.jpegs, strict=True):
-            path.write_bytes(jpeg)
-        return Piece(frame_paths=list(map(str, paths)))
-    if isinstance(part, Audio):
-        Path(f"{stem}.wav").write_bytes(part.resampled(INPUT_RATE_HZ).wav())
-        return Piece(audio_path=f"{stem}.wav")
-    return Piece(text=part)
-
-
-def _speech(path: Path) -> Audio | None:
-    try:
-        return decode_audio(path.read_bytes(), max_s=math.inf) if path.exists() else None
-    except MediaError:
-        return None
 
 
 def _message(result: dict[str, Any]) -> str:
