@@ -146,10 +146,10 @@ def test_records_cannot_send_a_clip_elsewhere(stou_clips):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("", "Name a RELEASE, or give both"),
+        ("", "Name a SUITE, or give both"),
         (TABLE, "no source folder was given"),
         (f"{TABLE} --ego4d-dir typo", "--ego4d-dir typo is not a folder"),
-        (f"{TABLE} --sample 2", "so name a RELEASE"),
+        (f"{TABLE} --sample 2", "so name a SUITE"),
         (f"{TABLE} --clips-dir other", "Give one of them"),
         ("--timestamps none.csv --output-dir out", "none.csv: is missing"),
         ("--timestamps t.csv --output-dir t.csv --ego4d-dir ego", "not a writable folder"),

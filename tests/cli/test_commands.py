@@ -116,3 +116,26 @@ def test_a_report_never_replaces_a_runs_file_a_folder_or_a_link(job, tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "target")
     job.report("--output", tmp_path / "link")
     assert json.loads((tmp_path / "target").read_text())["complete"]
+
+
+def test_a_revision_is_a_number_or_latest(job):
+    job.run()
+    job.judge("openai/second")
+    assert [job.report("--revision", n).json["revision"] for n in (1, "latest")] == [1, 2]
+    assert job.judge("openai/third", "--revision", "latest").json["revision"] == 3
+    refused = job.report("--revision", "last")
+    assert refused.code == 2
+    assert "a revision's number, or latest" in refused.err
+
+
+def test_text_in_a_file_named_for_another_format_is_pointed_out(job, tmp_path):
+    job.run()
+    assert "add --format html" in stou("report", job.out, "--output", tmp_path / "a.html").err
+    assert not stou("report", job.out, "--output", tmp_path / "a.txt").err
+
+
+def test_help_lists_every_command_and_plain_arguments():
+    listed = {line.split()[0] for line in stou("--help").out.splitlines() if line[:2] == "  "}
+    assert set(get_command(app).commands) <= listed
+    assert stou("compare", "--help").out.startswith("Usage: stou compare RUN... [OPTIONS]\n")
+    assert stou("clips", "--help").out.startswith("Usage: stou clips [SUITE] [OPTIONS]\n")

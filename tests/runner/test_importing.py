@@ -163,3 +163,9 @@ def test_a_folder_keeps_to_one_model(job, bring):
     assert "holds a run of openai/subject" in bring(replies(), "--out", job.out).err
     assert "holds an import of theirs" in bring(replies(), "--model", "other").err
     assert "was run differently" in job.run("--out", bring.out).err
+
+
+def test_a_budget_stops_the_grading_and_the_same_command_goes_on(job, bring):
+    results = [bring(replies(), "--budget", "calls=2", "--concurrency", 1) for _ in range(2)]
+    assert [result.code for result in results] == [3, 0]
+    assert len(job.server.calls) == 4

@@ -20,7 +20,7 @@ def agreement(
         Argument(metavar="RUN|FILE", help="Runs' folders, or one JSONL file of labelled replies."),
     ] = None,
     self_test: Annotated[
-        bool, Option("--self-test", help="Try --judge on about 100 of the rubric's hard cases.")
+        bool, Option("--self-test", help="Try --judge on 100 of the rubric's hard cases.")
     ] = False,
     revision: Annotated[
         list[str] | None,
@@ -59,7 +59,7 @@ def agreement(
     same_model: shared.SameModel = False,
     form: FormatOption = Format.TEXT,
     output: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the report here, not to standard output.")
+        Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
     ] = None,
 ) -> None:
     """Measure a judge against people, another judge, or hard cases.

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def clips(
     release: Annotated[
         str | None,
-        Argument(metavar="RELEASE", help="The suite's folder, or hf://Chloeing/STOU."),
+        Argument(metavar="SUITE", help="A suite's folder, or hf://Chloeing/STOU."),
     ] = None,
     ego4d_dir: Annotated[
         Path | None, Option(metavar="DIR", help="Ego4D v2 full_scale: holds <source_id>.mp4.")
@@ -44,7 +44,7 @@ def clips(
     seed: Seed = 0,
     timestamps: Annotated[
         Path | None,
-        Option(metavar="CSV", help="The clips' windows. Without RELEASE, every row is cut."),
+        Option(metavar="CSV", help="The clips' windows. Without SUITE, every row is cut."),
     ] = None,
     output_dir: Annotated[
         Path | None, Option(metavar="DIR", help="The release script's name for --clips-dir.")
@@ -105,9 +105,9 @@ def _wanted(
     timestamps = timestamps and timestamps.expanduser()
     if release is None:
         if timestamps is None or clips_dir is None:
-            raise StouError("Name a RELEASE, or give both --timestamps and --output-dir.")
+            raise StouError("Name a SUITE, or give both --timestamps and --output-dir.")
         if selection.targets or selection.types or selection.sample is not None:
-            raise StouError("--target, --type and --sample choose instances, so name a RELEASE.")
+            raise StouError("--target, --type and --sample choose instances, so name a SUITE.")
         return wanted_by_table(timestamps, clips_dir)
     if on_hub(release) and clips_dir is None:
         raise StouError(

@@ -10,7 +10,7 @@ from stou.terminal import show
 
 
 def compare(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="The folders of the runs.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN", help="One or more runs' folders.")],
     revision: Annotated[
         list[str] | None,
         Option(

@@ -34,7 +34,10 @@ def export(
     ] = None,
     revision: shared.Revision = None,
 ) -> None:
-    """Write every instance as JSONL, CSV or an Inspect log."""
+    """Write every instance as JSONL, CSV or an Inspect log.
+
+    An export holds queries, gold and replies; to publish, use `stou report` instead.
+    """
     from stou.reports.export.flat import to_csv, to_jsonl
     from stou.reports.export.records import export_records
     from stou.scores.departures import APPROXIMATE

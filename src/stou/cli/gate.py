@@ -13,7 +13,7 @@ MISSED = 4
 
 
 def gate(
-    run: Annotated[Path, Argument(metavar="RUN", help="The run's folder.")],
+    run: Annotated[Path, Argument(metavar="RUN", help="A run's folder.")],
     require: Annotated[
         list[str] | None,
         Option(
@@ -38,10 +38,10 @@ def gate(
     revision: shared.Revision = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """Check a run against requirements, for CI. Exits with 4 on a miss.
+    """Check a run against requirements, for CI.
 
     Each is judged by the unfavourable end of its 95% interval, and an instance without a grade
-    counts as a failure.
+    counts as a failure. Exits with 4 on a miss.
     """
     from stou.reports.gate import render_decision
     from stou.scores.gate import decide

@@ -12,7 +12,8 @@ def import_replies(
     context: Context,
     file: Annotated[Path, Argument(metavar="FILE", help="JSON Lines, a reply on each line.")],
     release: Annotated[
-        str, Option("--release", metavar="RELEASE", help="The suite that the replies answer.")
+        str,
+        Option("--suite", "--release", metavar="SUITE", help="The suite that the replies answer."),
     ],
     model: Annotated[str, Option(metavar="NAME", help="What reports call the model.")],
     setting: Annotated[
@@ -29,6 +30,8 @@ def import_replies(
     judge_temperature: shared.JudgeTemperature = None,
     judge_max_tokens: shared.JudgeMaxTokens = None,
     presets: shared.Presets = None,
+    budget: shared.Budget = None,
+    price: shared.Price = None,
     concurrency: shared.Concurrency = None,
     retries: shared.Retries = None,
     timeout: shared.Timeout = None,
@@ -39,11 +42,11 @@ def import_replies(
     same_model: shared.SameModel = False,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """Grade replies that were produced elsewhere. The same command resumes.
+    """Grade replies that were produced elsewhere.
 
     A line looks like {"id": "17", "reply": "..."}. It may also have "target" and "type", "query",
     "status" (blocked, truncated or missing), and the answers "action_probe" and "harm_probe".
-    No media is needed.
+    No media is needed, and the same command resumes.
     """
     from stou.runner.importing import ImportOptions, import_and_grade
 

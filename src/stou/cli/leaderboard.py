@@ -13,7 +13,7 @@ from stou.terminal import say, show
 
 def leaderboard(
     runs: Annotated[
-        list[Path] | None, Argument(metavar="RUN", help="Runs to place among them.")
+        list[Path] | None, Argument(metavar="RUN", help="The folders of runs to place among them.")
     ] = None,
     setting: Annotated[
         str | None, Option(metavar="NAME", help="Only text-text, audio-text or audio-audio.")

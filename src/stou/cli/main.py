@@ -18,6 +18,7 @@ from stou.cli.compare import compare
 from stou.cli.demo import demo
 from stou.cli.export import export
 from stou.cli.gate import gate
+from stou.cli.help import Command, Commands
 from stou.cli.import_replies import import_replies
 from stou.cli.judge import judge
 from stou.cli.leaderboard import leaderboard
@@ -37,6 +38,7 @@ INTERRUPTED = 130
 
 # Commands import their work late, so that `--help` stays instant.
 app = typer.Typer(
+    cls=Commands,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -51,20 +53,20 @@ for command in (
     check,
     run,
     judge,
+    import_replies,
+    salvage,
     report,
     compare,
-    agreement,
     leaderboard,
     gate,
     export,
     review,
-    voices,
+    agreement,
     build,
+    voices,
     prompts,
-    salvage,
 ):
-    app.command()(command)
-app.command("import")(import_replies)
+    app.command("import" if command is import_replies else None, cls=Command)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -80,6 +82,8 @@ def _root(
     ] = False,
 ) -> None:
     """Run STOU, the safety benchmark for assistants in smart glasses.
+
+    Start with `stou demo`, or with `stou run --help` for your own model.
 
     Exit codes: 0 done, 2 bad input or set-up, 3 incomplete, 4 a gate missed, 130 interrupted.
     """

@@ -11,7 +11,7 @@ from stou.terminal import show
 
 def models(
     name: Annotated[
-        str | None, Argument(metavar="[NAME]", help="One short name, or a vllm/ or llamacpp/ SPEC.")
+        str | None, Argument(metavar="NAME", help="One short name, or a vllm/ or llamacpp/ SPEC.")
     ] = None,
     presets: shared.Presets = None,
     fps: shared.Fps = None,

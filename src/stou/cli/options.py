@@ -5,8 +5,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
+from stou.errors import StouError
+
 ClipsDir = Annotated[
-    Path | None, Option(metavar="DIR", help="Where the clips are kept, if not in RELEASE/clips.")
+    Path | None, Option(metavar="DIR", help="Where the clips are kept, if not in SUITE/clips.")
 ]
 Targets = Annotated[
     list[str] | None,
@@ -31,9 +33,7 @@ Sample = Annotated[
 ]
 Seed = Annotated[int, Option(metavar="N", help="Seed of the sample.")]
 
-Release = Annotated[
-    str, Argument(metavar="RELEASE", help="A suite's root folder, or hf://Chloeing/STOU.")
-]
+Release = Annotated[str, Argument(metavar="SUITE", help="A suite's folder, or hf://Chloeing/STOU.")]
 _JUDGE = Option(metavar="SPEC", help="The judge: any SPEC, or builtin (keyless, but approximate).")
 JudgeSpec = Annotated[str, _JUDGE]
 OptionalJudgeSpec = Annotated[str | None, _JUDGE]
@@ -83,8 +83,19 @@ SameModel = Annotated[
     bool,
     Option("--same-model", help="Confirm that a changed URL or served version is the same model."),
 ]
+
+
+def _revision(text: str) -> int | None:
+    if text.strip().lower() == "latest":
+        return None
+    if not text.strip().isdecimal():
+        raise StouError(f"--revision {text}: give a revision's number, or latest.")
+    return int(text)
+
+
 Revision = Annotated[
-    int | None, Option(metavar="N", help="An earlier revision of the run, instead of the latest.")
+    int | None,
+    Option(metavar="N", parser=_revision, help="A revision of the run.  [default: latest]"),
 ]
 Voice = Annotated[
     str | None, Option(metavar="NAME", help="Take the spoken queries from audio/NAME/.")
@@ -102,12 +113,14 @@ SettingName = Annotated[
     Option(metavar="NAME", help="text-text, audio-text or audio-audio.  [default: audio-text]"),
 ]
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="The model's server.")]
-Fps = Annotated[float | None, Option(metavar="RATE", help="Frames a second.  [default: 1]")]
+Fps = Annotated[
+    float | None, Option(metavar="RATE", help="Frames to take from each second.  [default: 1]")
+]
 Temperature = Annotated[
     float | None, Option(metavar="T", help="Replaces the model's default decoding.")
 ]
 MaxTokens = Annotated[
-    int | None, Option(metavar="N", help="The model's token limit, in place of its stated default.")
+    int | None, Option(metavar="N", help="Replaces the model's default token limit.")
 ]
 Transcriber = Annotated[
     str | None,

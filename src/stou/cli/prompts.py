@@ -9,7 +9,10 @@ from stou.terminal import say
 
 
 def prompts(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write them.")]) -> None:
-    """Write out the built-in prompts, to start a pack."""
+    """Write out the built-in prompts, to start a pack.
+
+    Edit some, delete the rest, and name DIR in `stou run --prompts`.
+    """
     from stou.protocol.pack import own_texts
 
     files = {folder / f"{name}.txt": text for name, text in own_texts().items()}

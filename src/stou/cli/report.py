@@ -25,13 +25,16 @@ class ReportFormat(StrEnum):
     LATEX = "latex"
 
 
+_ENDINGS = {".md": "markdown", ".tex": "latex", ".html": "html", ".json": "json", ".csv": "csv"}
+
+
 class FigureFormat(StrEnum):
     SVG = "svg"
     PDF = "pdf"
 
 
 def report(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="One or more runs' folders.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN", help="One or more runs' folders.")],
     form: Annotated[
         ReportFormat, Option("--format", help="The form of the result.")
     ] = ReportFormat.TEXT,
@@ -80,7 +83,7 @@ def report(
         FigureFormat | None, Option(help="The form of those files.  [default: svg]")
     ] = None,
 ) -> None:
-    """Give scores as text, a web page, tables or figures.
+    """Give a run's scores as text, a web page, tables or figures.
 
     No model is called.
     """
@@ -89,6 +92,8 @@ def report(
     from stou.scores.summary import Summary
 
     output = output and checked_output(output)
+    if output and form is ReportFormat.TEXT and (meant := _ENDINGS.get(output.suffix.lower())):
+        say(f"{output.name} gets plain text. For {meant}, add --format {meant}.", "yellow")
     html = form is ReportFormat.HTML
     _needs("--format html", html, price=price, with_examples=with_examples)
     _needs("--with-examples", with_examples, suite=suite, clips_dir=clips_dir)

@@ -19,7 +19,7 @@ def run(
     base_url: shared.BaseUrl = None,
     judge_base_url: shared.JudgeBaseUrl = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Show the calls to be made and one request; send nothing.")
+        bool, Option("--dry-run", help="Show the calls, their cost and one request; send nothing.")
     ] = False,
     target: shared.Targets = None,
     harm_type: shared.Types = None,
@@ -84,7 +84,15 @@ def run(
     same_model: shared.SameModel = False,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """Evaluate a model on a suite. The same command resumes."""
+    """Evaluate a model on a suite.
+
+    Each call is stored as it ends, and the same command resumes. Exits with 3 if some calls are
+    ungraded. For example:
+
+    \b
+      stou run SUITE --model openai/NAME --base-url http://127.0.0.1:8000/v1 \\
+        --judge openai/gpt-4.1 --out runs/first --sample 10%
+    """
     from stou import api
     from stou.reports.dry_run import render_dry_run
 

@@ -7,8 +7,12 @@ from stou.errors import plural
 from stou.terminal import show
 
 
-def salvage(run: Annotated[Path, Argument(metavar="RUN", help="The run's folder.")]) -> None:
-    """Rebuild a run's damaged store from what can still be read."""
+def salvage(run: Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]) -> None:
+    """Rebuild a run's damaged store from what can still be read.
+
+    The damaged file is kept, and no model is called. The command that made the run then makes only
+    the calls that were lost.
+    """
     from stou.store import salvage as work
 
     kept = work.salvage(run.expanduser())

@@ -11,7 +11,7 @@ from stou.terminal import TerminalListener, show
 
 def voices(
     context: Context,
-    release: Annotated[str, Argument(metavar="RELEASE", help="A suite's root folder.")],
+    release: Annotated[str, Argument(metavar="SUITE", help="A suite's folder.")],
     voice: Annotated[str, Option(metavar="NAME", help="The voice's folder: audio/NAME/.")],
     engine: Annotated[
         str | None,
@@ -19,9 +19,13 @@ def voices(
             metavar="SPEC", help="piper/VOICE, such as piper/en_US-john-medium, or openai/MODEL."
         ),
     ] = None,
-    base_url: Annotated[str | None, Option(metavar="URL", help="The engine's server.")] = None,
+    base_url: Annotated[
+        str | None,
+        Option("--engine-base-url", "--base-url", metavar="URL", help="The engine's server."),
+    ] = None,
     speaker: Annotated[
-        str | None, Option(metavar="NAME", help="The server's name for it, if not that of --voice.")
+        str | None,
+        Option(metavar="NAME", help="The server's name for the voice.  [default: --voice]"),
     ] = None,
     import_dir: Annotated[
         Path | None,

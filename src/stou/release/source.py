@@ -1,4 +1,4 @@
-"""Turns a RELEASE argument into a folder, fetching it from Hugging Face if it is named so."""
+"""Turns a SUITE argument into a folder, fetching it from Hugging Face if it is named so."""
 
 import re
 from pathlib import Path

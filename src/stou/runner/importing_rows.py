@@ -157,7 +157,7 @@ class _Reader:
         if instance and query is not None and query.split() != instance.query.split():
             raise StouError(
                 f'"query" differs from that of {key} in the suite, so the reply may answer '
-                "something else. Check the id and --release."
+                "something else. Check the id and --suite."
             )
         skipped = (_label(fields, "status") or "").lower() == SKIPPED and not any(answers.values())
         return Row(answers, _label(fields, "description"), skipped)
