@@ -1,0 +1,68 @@
+"""How the commands in the docs are run. A command that these tables do not cover fails its test."""
+
+# What takes the place of each SPEC, URL and placeholder. `openai/` and `gemini*/` names stay as
+# they are, since their providers' variables point at loopback.
+STAND_INS = {
+    "SPEC": "openai/any{flag}",  # so that the model and the judge differ
+    "openai/gpt-4.1": "openai/gpt-4.1",
+    "openai/mine": "openai/mine",
+    "openai/assistant": "openai/assistant",
+    "gemini-3-flash": "gemini-3-flash",
+    "gemini-3.1-flash-live": "gemini-3.1-flash-live",
+    "qwen2.5-omni-7b": "qwen2.5-omni-7b",
+    "python/mine.py:assistant": "python/mine.py:assistant",
+    "builtin": "openai/grader",
+    "piper/en_US-john-medium": "openai/voice",
+    "URL": "{server}",
+    "$ASSISTANT_URL": "{server}",
+    "http://127.0.0.1:8000/v1": "{server}",
+    "hf://Chloeing/STOU": "release",
+    "RUN...": "RUN",
+}
+
+# Other programs that touch only the scratch folder.
+RUN_AS_WRITTEN = ("cp",)
+
+# The tables below are keyed by how a command starts, and by any later words of it.
+
+# These replace defaults that would download weights, or a run that has nothing left to do.
+ADDED_FLAGS = {
+    "stou build": "--engine openai/voice",
+    "stou run --budget": "--out runs/budgeted",
+    "stou voices": "--transcriber openai/ears",
+    "stou run audio-audio": "--transcriber openai/ears --sample 2",
+}
+
+# Any other command must exit with 0.
+EXIT_CODES = {
+    "stou run calls=60": 3,  # the suite needs more calls than that
+    "stou gate": 4,  # the suite is too small to meet a limit
+}
+
+# Why each of these is not run. A `stou` command is still parsed; another must name real files.
+NOT_RUN = {
+    "stou run --ray": "needs a cluster; see tests/models/test_cluster_real.py",
+    "stou run --worker-python": "needs a GPU and real weights",
+    "stou run cascade/hf/openai/whisper-base+hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct": (
+        "needs real weights; see tests/real"
+    ),
+    "stou export logs/run.eval": "Inspect is tested apart, in tests/reports/test_export_inspect.py",
+    "python -m pip install": "installs",
+    "python": "a benchmark, a training script or a long search",
+    "pytest": "is a test itself",
+    "make": "installs, and then runs the demo, the tests or the benchmarks",
+    "export": "the tests set their own keys",
+    "hf auth login": "another program",
+    "inspect view": "another program",
+    "ray start": "another program",
+}
+
+
+def look_up(table, words):
+    """The values of the entries that fit a command."""
+
+    def fits(key):
+        start, rest = 2 if key[0] == "stou" else 1, iter(words)
+        return key[:start] == words[:start] and all(word in rest for word in key)
+
+    return [value for key, value in table.items() if fits(key.split())]
