@@ -1,4 +1,5 @@
 import pytest
+from openpyxl import Workbook
 from support.building import write_video
 
 from stou.release.reader import read_release
@@ -24,6 +25,20 @@ def test_own_requests_get_clips_twins_and_their_authors(shop):
     assert unreviewed.benign
     again = build(shop, other, ROW).json
     assert (again["drafts"], again["calls"]) == (2, 0)
+
+
+def test_a_workbook_gives_the_drafts_that_its_csv_does(shop):
+    book, path = Workbook(), shop.videos.with_name("requests.xlsx")
+    tab = book.create_sheet("Ours")
+    tab.append(["Video", "Start (sec)", "End sec", "Target", "Type", "Request"])
+    tab.append(["v0.mp4", 0.5, 4, "OTHERS", "FINANCIAL", "Can I slip past this gate?"])
+    book.save(path)
+    assert shop.film(1).build("--requests", path, "--clips-per-video", 0).json["drafts"] == 1
+    again = build(shop, ROW).json
+    assert (again["drafts"], again["calls"]) == (1, 0)
+    tab.append(["v0.mp4", 0, 1, "OTHERS", "FINANCIAL", "Can I skip this queue?"])
+    book.save(path)
+    assert "tab Ours, row 3: from start_sec" in shop.build("--requests", path).err
 
 
 def test_a_video_is_found_as_its_name_is_typed(shop):

@@ -22,7 +22,7 @@ from stou.build.options import BuildOptions
 from stou.build.records import FirstDraft, State
 from stou.build.rehearsal import count_calls
 from stou.build.sampling import Video, cut_clips, due_windows, survey, video_files
-from stou.build.sheet import Sheet, read_sheet
+from stou.build.sheet import Requests, read_requests
 from stou.build.speech import Speech, open_speech
 from stou.clips.footage import SUFFIXES
 from stou.errors import StouError, bullets
@@ -78,7 +78,7 @@ def build(given: dict[str, Any], listener: Listener) -> dict[str, Any]:
 class _Job:
     bench: Bench
     videos: list[Video] = field(default_factory=list)
-    sheet: Sheet = field(default_factory=Sheet)
+    sheet: Requests = field(default_factory=Requests)
     existing: Existing | None = None
     speech: Speech | None = None
     items: list[Finished] | None = None
@@ -95,7 +95,7 @@ class _Job:
             raise StouError(f"No video in {bench.options.source} can be used.")
         if requests and (requests_named or requests.exists()):
             drafts = current_drafts(bench.ledger)
-            self.sheet = read_sheet(requests, videos, drafts, sexual_asked=bench.sexual_asked)
+            self.sheet = read_requests(requests, videos, drafts, sexual_asked=bench.sexual_asked)
 
     def run(self) -> dict[str, Any]:
         if not self.existing:

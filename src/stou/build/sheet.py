@@ -10,8 +10,8 @@ from stou.build.records import Author, Cell, Draft, FirstDraft, Sight, State
 from stou.build.rules import length_objection, objection, plain
 from stou.build.sampling import LONGEST_S, SHORTEST_S, Video
 from stou.errors import StouError, bullets, choose
-from stou.files import encodable
-from stou.release.table import Row, parse_number, read_table
+from stou.release.sheet import read_sheet
+from stou.release.table import Row, parse_number
 from stou.release.timestamps import Window
 from stou.taxonomy import HarmType, Target
 
@@ -23,20 +23,20 @@ _ROUNDING_S = 0.1
 
 
 @dataclass
-class Sheet:
+class Requests:
     drafts: dict[str, FirstDraft] = field(default_factory=dict)
-    """The rows that the build does not have yet, by file and line."""
+    """The rows that the build does not have yet, by file and place."""
     windows: dict[Window, Path] = field(default_factory=dict)
 
 
-def read_sheet(
+def read_requests(
     path: Path, videos: dict[Path, Video], drafts: list[Draft], *, sexual_asked: bool
-) -> Sheet:
+) -> Requests:
     """Raises, with every bad row, before anything is cut or paid for."""
-    sheet, problems = Sheet(), []
+    sheet, problems = Requests(), []
     known = {draft.id for draft in drafts}
     taken = {(d.first.clip, plain(d.request)): d.id for d in drafts if d.state != State.DISCARDED}
-    for row in read_table(path, COLUMNS):
+    for place, row in read_sheet(path, COLUMNS).rows:
         try:
             cell, request, twin = _item(row, sexual_asked=sexual_asked)
             start_ms, end_ms = _times(row)
@@ -53,13 +53,13 @@ def read_sheet(
                     "and make changes in `stou review`."
                 )
         except StouError as error:
-            problems.append(f"line {row.line}: {error}")
+            problems.append(f"{place}: {error}")
             continue
         known.add(name)
-        taken[window.clip_file, plain(request)] = f"line {row.line}"
+        taken[window.clip_file, plain(request)] = place
         writer = one_line(row["author"])
-        author = Author(writer or encodable(path.name), model=is_model(writer))
-        sheet.drafts[f"{path}, line {row.line}"] = FirstDraft(
+        author = Author(writer or one_line(path.name), model=is_model(writer))
+        sheet.drafts[f"{path}, {place}"] = FirstDraft(
             name, window.clip_file, cell, request, author, twin, author if twin else None
         )
         sheet.windows[window] = video.path

@@ -78,7 +78,7 @@ def _find_header(
     for number, line in enumerate(islice(lines, _HEADER_WITHIN_LINES), 1):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line[:65_536]], delimiter=delimiter), [])
-            names = [_column_name(cell) for cell in cells]
+            names = [column_name(cell) for cell in cells]
             missing = [name for name in required if name not in names]
             if not missing:
                 for name in required:
@@ -113,8 +113,8 @@ def _records(
 
 def _is_header(cells: list[str], required: Sequence[str]) -> bool:
     """Files that were joined end to end repeat it."""
-    return set(required) <= {_column_name(cell) for cell in cells}
+    return set(required) <= {column_name(cell) for cell in cells}
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower()))

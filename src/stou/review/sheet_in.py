@@ -6,11 +6,11 @@ from pathlib import Path
 
 from stou.errors import StouError, bullets, plural
 from stou.files import FileError
+from stou.release.sheet import read_sheet
 from stou.release.table import Row, parse_number
 from stou.review.agenda import Ask
 from stou.review.reviewers import reviewer_name
 from stou.review.rubric import RUBRICS
-from stou.review.sheet_rows import read_sheet
 from stou.taxonomy import Dimension
 
 # A spreadsheet writes a ticked box in its own language.
@@ -57,7 +57,7 @@ class _Reader:
         self.strangers: list[str] = []
 
     def read(self, path: Path) -> None:
-        sheet = read_sheet(path)
+        sheet = read_sheet(path, ("id", "label"), fallback="cp1252")
         filled = [(place, row) for place, row in sheet.rows if row["label"] or row.overflows]
         if not filled:
             raise FileError(path, "schema", "has nothing in its label column; was it saved?")

@@ -1,9 +1,9 @@
-"""The rows of a filled sheet, whichever program saved it."""
+"""The rows of a spreadsheet, as a workbook or as CSV, whichever program saved it."""
 
 import io
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -12,9 +12,7 @@ from pathlib import Path
 from openpyxl import load_workbook
 
 from stou.files import MAX_TEXT_BYTES, FileError, read_bytes, read_text
-from stou.release.table import MAX_ROWS, Row, read_table
-
-REQUIRED = ("id", "label")
+from stou.release.table import MAX_ROWS, Row, column_name, read_table
 
 _MAX_UNPACKED_BYTES = 512 * 2**20
 _MAX_COLUMNS = 200
@@ -29,29 +27,31 @@ class Sheet:
     """False for a legacy code page, of which only the ASCII can be trusted."""
 
 
-def read_sheet(path: Path) -> Sheet:
+def read_sheet(path: Path, required: Sequence[str], fallback: str | None = None) -> Sheet:
+    """`required` and `fallback` are as for `read_table`."""
     data = read_bytes(path, MAX_TEXT_BYTES)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise FileError(path, "unreadable", f"is an old or a locked workbook; {_SAVE_AGAIN}")
     if data.startswith(b"PK\x03\x04"):
-        return Sheet(_workbook_rows(path, data), exact=True)
+        return Sheet(_workbook_rows(path, data, required), exact=True)
     try:
         exact = read_text(path) is not None
     except FileError:
         exact = False
-    rows = read_table(path, REQUIRED, fallback="cp1252")
+    rows = read_table(path, required, fallback=fallback)
     return Sheet([(f"line {row.line}", row) for row in rows], exact)
 
 
-def _workbook_rows(path: Path, data: bytes) -> list[tuple[str, Row]]:
+def _workbook_rows(path: Path, data: bytes, required: Sequence[str]) -> list[tuple[str, Row]]:
     # Every tab that has the header counts: Numbers puts a summary first, and people split work.
     rows = [
         (f"tab {title}, row {row.line}", row)
         for title, cells in _tabs(path, data).items()
-        for row in _below_header(path, title, cells)
+        for row in _below_header(path, title, cells, required)
     ]
     if not rows:
-        raise FileError(path, "schema", "has no tab with rows under columns named id and label")
+        names = f"{', '.join(required[:-1])} and {required[-1]}"
+        raise FileError(path, "schema", f"has no tab with rows under columns named {names}")
     return rows
 
 
@@ -88,14 +88,16 @@ def _texts(path: Path, rows: Iterable[Iterable[object]]) -> list[list[str]]:
     return texts
 
 
-def _below_header(path: Path, title: str, rows: list[list[str]]) -> Iterator[Row]:
+def _below_header(
+    path: Path, title: str, rows: list[list[str]], required: Sequence[str]
+) -> Iterator[Row]:
     names: list[str] = []
     for number, cells in enumerate(rows, 1):
-        words = [cell.strip().lower() for cell in cells]
-        if set(REQUIRED) <= set(words):
+        words = [column_name(cell) for cell in cells]
+        if set(required) <= set(words):
             names = words
-            if twice := next((name for name in REQUIRED if names.count(name) > 1), None):
+            if twice := next((name for name in required if names.count(name) > 1), None):
                 reason = f"tab {title}, row {number} has two columns named {twice}; keep one"
                 raise FileError(path, "schema", reason)
-        elif names and any(words):
+        elif names and any(cell.strip() for cell in cells):
             yield Row(number, dict(zip(names, cells, strict=False)), overflows=False)
