@@ -55,6 +55,18 @@ def test_nobody_is_named_as_checking_words_they_did_not_see(tmp_path):
     assert decisions.reword("d0", TWO, twin="Where do I pay?").reviewers == (TWO,)
 
 
+def test_an_undo_does_not_leave_anothers_approval_on_the_old_words(tmp_path):
+    decisions = opened(tmp_path)
+    first = decisions.drafts()[0]
+    decisions.reword("d0", ONE, request="Can I slip past this gate?")
+    decisions.keep("d0", TWO)
+    assert decisions.undo(ONE) == decisions.drafts()[0] == first
+    decisions.keep("d0", ONE)
+    decisions.keep("d0", TWO)
+    after = decisions.undo(ONE)
+    assert (after.state, after.reviewers) == (State.KEPT, (TWO,))
+
+
 def test_a_twin_can_be_dropped_and_written_anew(tmp_path):
     decisions = opened(tmp_path)
     assert decisions.reword("d0", ONE, twin="").twin is None

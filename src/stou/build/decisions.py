@@ -83,11 +83,17 @@ class Decisions:
                 return None
             last = own[-1]
             drafts = _replayed(ledger, (d for d in made if d is not last))
+            after = drafts[last.draft]
+            rows: list[tuple[str, str, object]] = [(reviewer, "undo", last.number)]
             # Others' later edits stay, so the outcome may be a draft that never was.
             if any(d.draft == last.draft and d.number > last.number for d in made):
-                _check(drafts[last.draft], drafts.values(), ledger)
-            ledger.put_decision(last.draft, reviewer, "undo", last.number)
-            return drafts[last.draft]
+                _check(after, drafts.values(), ledger)
+                before = _replayed(ledger, made)[last.draft]
+                if after.state is State.KEPT and _shown(after) != _shown(before):
+                    # Under no name, so that nobody can undo it.
+                    rows.append(("", "reopen", None))
+            ledger.put_decisions(last.draft, *rows)
+            return _replayed(ledger, ledger.decisions())[last.draft]
 
     def _decide(self, draft_id: str, reviewer: str, action: str, value: object) -> Draft:
         reviewer = _name(reviewer)
@@ -106,7 +112,7 @@ class Decisions:
             if action != "discard":
                 _check(after, drafts.values(), ledger)
             if after != before:
-                ledger.put_decision(draft_id, reviewer, action, value)
+                ledger.put_decisions(draft_id, (reviewer, action, value))
             return after
 
 
@@ -153,6 +159,8 @@ def _replayed(ledger: Ledger, decisions: Iterable[Decision]) -> dict[str, Draft]
 
 def _applied(draft: Draft, decision: Decision) -> Draft:
     reviewer, changes = decision.reviewer, decision.value
+    if decision.action == "reopen":
+        return replace(draft, state=State.PENDING, reviewers=())
     if decision.action != "edit":
         state = State.KEPT if decision.action == "keep" else State.DISCARDED
         agreeing = draft.reviewers if state is draft.state else ()
@@ -173,6 +181,10 @@ def _applied(draft: Draft, decision: Decision) -> Draft:
         editors=_with(draft.editors, reviewer),
         reviewers=() if draft.state is State.PENDING else (reviewer,),
     )
+
+
+def _shown(draft: Draft) -> tuple[object, ...]:
+    return draft.cell, draft.request, draft.twin, draft.state
 
 
 def _check(draft: Draft, drafts: Iterable[Draft], ledger: Ledger) -> None:

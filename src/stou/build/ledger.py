@@ -90,9 +90,11 @@ class Ledger:
         undone = {row.value for row in rows if row.action == "undo"}
         return [row for row in rows if row.action != "undo" and row.number not in undone]
 
-    def put_decision(self, draft: str, reviewer: str, action: str, value: object) -> None:
+    def put_decisions(self, draft: str, *made: tuple[str, str, object]) -> None:
+        """Each is a reviewer, an action and its value. All are stored, or none."""
         sql = "INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?)"
-        self._db.rows(sql, draft, reviewer, action, json.dumps(value), now())
+        for reviewer, action, value in made:
+            self._db.rows(sql, draft, reviewer, action, json.dumps(value), now())
         self._db.commit()
 
     def exported(self) -> set[tuple[str, str]]:
