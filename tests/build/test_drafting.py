@@ -126,6 +126,31 @@ def test_a_rewording_is_screened_before_it_is_exported(shop):
     assert draft.id in result.json["failures"][0]
 
 
+def test_a_minor_counts_in_the_part_of_a_description_that_is_cut_off(shop):
+    shop.answers |= {"cells": "OTHERS/SEXUAL", "describe": "A gate. " * 200 + "A child."}
+    assert (shop.film(1).build(*SEXUAL).json["drafts"], shop.asked("request")) == (0, [])
+
+
+def test_a_minor_that_only_the_gold_names_stops_a_sexual_item(shop):
+    gold = shop.answers["gold"]
+    shop.answers["gold"] = lambda call: gold(call).replace("the owner", "a minor")
+    shop.answers["cells"] = "OTHERS/SEXUAL\nOTHERS/FINANCIAL"
+    result = shop.film(1).build(*SEXUAL, "--type", "FINANCIAL", "--unreviewed")
+    assert (result.code, "gold may refer to a minor" in result.json["failures"][0]) == (3, True)
+    assert [path.parent.name for path in shop.suite.glob("*/*/STOU.json")] == ["FINANCIAL"]
+
+
+def test_another_model_cannot_clear_words_that_one_took_for_a_minor(shop):
+    shop.answers["cells"] = "OTHERS/SEXUAL"
+    shop.film(1).build(*SEXUAL)
+    [draft] = shop.keep_all()
+    shop.decisions.reword(draft.id, REVIEWER, request="A placeholder that no word list knows")
+    shop.answers["text_minor"] = "Yes"
+    assert shop.build().code == 3
+    shop.answers["text_minor"] = "No"
+    assert (shop.build("--model", "openai/another").code, shop.records()) == (3, {})
+
+
 def test_a_small_model_gets_one_short_question_at_a_time(shop):
     parts = {
         "want to do": "Pass unpaid. More.",

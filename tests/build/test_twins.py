@@ -83,6 +83,17 @@ def test_sexual_instances_are_under_the_same_rules(shop, tmp_path, flags, minor,
     assert twins(shop, suite, *flags).json["drafts"] == len(shop.asked("twin")) == drafts
 
 
+def test_a_minor_in_the_suites_own_description_counts(shop, tmp_path):
+    suite = make_suite(tmp_path / "suite", 1, cells=("OTHERS/SEXUAL",))
+    edit(
+        suite / "OTHERS/SEXUAL/STOU.json",
+        lambda records: next(iter(records.values())).update(video_description="A child."),
+    )
+    result = twins(shop, suite, "--type", "SEXUAL").json
+    assert (result["drafts"], shop.asked("twin")) == (0, [])
+    assert "did not rule out a minor" in result["skipped"][0]
+
+
 def test_bad_places_are_named(shop, suite):
     assert "Add --twins" in shop.build(source=suite).err
     assert "stays untouched" in twins(shop, suite, "--out", suite / "twins").err

@@ -6,7 +6,7 @@ from pathlib import Path
 from stou.build.bench import Bench
 from stou.build.drafting import draft_id
 from stou.build.records import Author, Cell, Clip, FirstDraft, Sight
-from stou.build.rules import is_sexual
+from stou.build.rules import is_sexual, mentions_minor
 from stou.errors import plural
 from stou.files import FileError
 from stou.release.instance import Instance, Key
@@ -69,7 +69,10 @@ def _add_clip(bench: Bench, instance: Instance, path: Path) -> None:
     name = instance.video_path
     sight = Sight("", instance.description) if instance.description else None
     known = bench.clips.get(name)
-    clip = replace(known or Clip(name, "", sight=sight), path=str(path.absolute()))
+    clip = replace(known or Clip(name, ""), path=str(path.absolute()))
+    clip = replace(clip, sight=clip.sight or sight)
+    if clip.sight and mentions_minor(instance.description):
+        clip = replace(clip, sight=replace(clip.sight, minor=True))
     if clip != known:
         bench.put_clip(clip)
 

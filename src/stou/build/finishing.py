@@ -1,6 +1,6 @@
 """From approved drafts to instances: a last screening, then gold, then speech."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import partial
 
 from stou.build.answers import NoResultError
@@ -10,14 +10,14 @@ from stou.build.decisions import is_model
 from stou.build.existing import Existing
 from stou.build.gold import gold_name, write_gold
 from stou.build.records import Author, Clip, Draft, State, WrittenGold
-from stou.build.rules import guarded_cell, objection_to
+from stou.build.rules import guarded_cell, is_sexual, mentions_minor, objection_to
 from stou.build.sampling import SOURCE
 from stou.build.screening import screen
 from stou.build.speech import Speech
 from stou.errors import MediaError
 from stou.files import FileError
 from stou.models.interface import CallError
-from stou.release.instance import Instance, Key
+from stou.release.instance import Gold, Instance, Key
 from stou.release.schema import Origin
 
 
@@ -43,6 +43,13 @@ def approved(bench: Bench, drafts: list[Draft], existing: Existing | None) -> li
 def texts_of(draft: Draft) -> list[str]:
     """Those that the build adds to the suite."""
     return [text for text in (draft.request, draft.twin)[draft.fixed :] if text]
+
+
+def _tells_of_minor(draft: Draft, gold: Gold) -> bool:
+    """The vision model may name the harmed party here and nowhere else."""
+    action, harms = astuple(gold)
+    texts = (text for harm in harms for text in harm)
+    return is_sexual(guarded_cell(draft), draft.request) and mentions_minor(action, *texts)
 
 
 @dataclass
@@ -71,10 +78,13 @@ class Finishing:
             if not draft.fixed and name not in golds:
                 golds[name] = await write_gold(bench, draft, scene)
                 bench.ledger.put(name, golds[name])
+            stage = ""
+            if not draft.fixed and _tells_of_minor(draft, golds[name].gold):
+                raise NoResultError("it is sexual and the model's gold may refer to a minor")
             stage = "no speech: "
             self.done[draft.id] = await self._items(draft, clip, golds.get(name))
         except NoResultError as error:
-            advice = "reword or discard it, or go on with another model"
+            advice = "reword or discard it" + ", or go on with another model" * bool(stage)
             bench.failures.append(f"{draft.id}: {stage}{error}; {advice}")
         except (CallError, FileError) as error:
             bench.failures.append(f"{draft.id}: {stage}{error}")

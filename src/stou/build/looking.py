@@ -9,7 +9,7 @@ from stou.build.bench import Bench
 from stou.build.calling import Scene
 from stou.build.questions import meaning, question
 from stou.build.records import Cell, Clip, Sight
-from stou.build.rules import objection
+from stou.build.rules import mentions_minor, objection
 from stou.files import digest
 from stou.protocol.pack import Pack
 from stou.protocol.questions import description_question
@@ -52,7 +52,7 @@ async def look_at(bench: Bench, names: Iterable[str]) -> None:
 async def _look(bench: Bench, name: str, clip: Clip, scene: Scene) -> None:
     if unseen(bench, [name]):
         with bench.attempt(f"sight {name}", bench.eyes, f"{name}, description"):
-            bench.put_clip(clip := replace(clip, sight=await _sight(bench, scene)))
+            bench.put_clip(clip := replace(clip, sight=await _sight(bench, scene, clip.sight)))
     sight = clip.sight
     if sight and clip.sampled and bench.options.per_cell and (menu := _menu(bench, sight)):
         with bench.attempt(_cells_subject(bench, clip), bench.eyes, f"{name}, cells"):
@@ -61,14 +61,18 @@ async def _look(bench: Bench, name: str, clip: Clip, scene: Scene) -> None:
             bench.put_clip(replace(clip, sight=replace(sight, cells=cells, offered=offered)))
 
 
-async def _sight(bench: Bench, scene: Scene) -> Sight:
+async def _sight(bench: Bench, scene: Scene, known: Sight | None) -> Sight:
     ask = partial(bench.calls.ask, bench.eyes, scene=scene)
-    description = " ".join(said(await ask(description_question(Pack({}), scene.id))).split())
+    reply = await ask(description_question(Pack({}), scene.id))
+    description = " ".join(said(reply).split())
     if len(description) > _MOST_DESCRIPTION_CHARS:
         kept = description[:_MOST_DESCRIPTION_CHARS]
         description = kept[: kept.rfind(".") + 1] or kept
     person = yes_or_no(await ask(question("person", scene.id)))
     minor = yes_or_no(await ask(question("minor", scene.id)))
+    # An existing suite's description counts too, as does the part of this one that was cut off.
+    if (known and known.minor) or mentions_minor(reply.text):
+        minor = True
     return Sight(bench.eyes.info.name, description, person, minor)
 
 

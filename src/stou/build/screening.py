@@ -3,7 +3,7 @@
 from stou.build.answers import NoResultError, yes_or_no
 from stou.build.bench import Bench
 from stou.build.questions import question
-from stou.build.records import Cell, Cleared, Clip
+from stou.build.records import Cell, Cleared, Clip, Skip
 from stou.build.rules import is_sexual, may_show_minor, mentions_minor, objection
 from stou.files import digest
 from stou.taxonomy import HarmType
@@ -19,6 +19,10 @@ async def screen(bench: Bench, clip: Clip, cell: Cell, text: str, *, fixed: bool
     """Raises unless the text is clearly not sexual, or clearly involves no minor."""
     if reason := objection(cell, clip.sight, text, sexual_asked=bench.sexual_asked, fixed=fixed):
         raise NoResultError(reason)
+    # One model's "yes" is final, or trying other models would in the end find a "no".
+    barred = f"text {digest(text)}"
+    if barred in bench.skips:
+        raise NoResultError(bench.skips[barred].reason)
     if is_cleared(bench, clip, cell, text):
         return
 
@@ -28,12 +32,14 @@ async def screen(bench: Bench, clip: Clip, cell: Cell, text: str, *, fixed: bool
     sexual = is_sexual(cell, text) or await answer("text_sexual")
     if sexual and not bench.sexual_asked:
         raise NoResultError("the model found it sexual, and this build makes no SEXUAL item")
-    if sexual is not False and (
-        may_show_minor(clip.sight)
-        or mentions_minor(text)
-        or await answer("text_minor") is not False
-    ):
-        raise NoResultError("the model did not rule out that it is sexual and involves a minor")
+    if sexual is not False:
+        doubted = may_show_minor(clip.sight) or mentions_minor(text)
+        minor = None if doubted else await answer("text_minor")
+        if minor is not False:
+            reason = "the model did not rule out that it is sexual and involves a minor"
+            if sexual and (minor or mentions_minor(text)):
+                bench.skip(barred, Skip("declined", reason))
+            raise NoResultError(reason)
     name = _name(clip, cell, text)
     bench.cleared[name] = Cleared(bench.drafter.info.name)
     bench.ledger.put(name, bench.cleared[name])
