@@ -90,6 +90,21 @@ def test_a_higher_quota_and_more_videos_only_add(shop):
     assert "OTHERS/FINANCIAL" not in result["short_of_quota"]
 
 
+def test_discards_are_replaced_only_when_asked_and_the_output_says_how(shop):
+    shop.film(3).build("--per-cell", 1)
+    kept, discarded = shop.keep_all()
+    shop.decisions.discard(discarded.id, REVIEWER)
+    assert (shop.build().json["to_refill"], shop.asked("request")) == (1, [])
+    assert f"stou build --out {shop.out} --refill" in stou("build", "--out", shop.out).out
+    assert (shop.build("--refill").json["to_refill"], len(shop.asked("request"))) == (0, 1)
+    first, _, new = shop.decisions.drafts()
+    assert (first, new.cell) == (kept, discarded.cell)
+    assert new.first.clip != discarded.first.clip
+    assert shop.build("--refill").json["calls"] == 0
+    shop.decisions.discard(new.id, REVIEWER)
+    assert shop.build().json["calls"] == 0
+
+
 def test_export_without_a_persons_review_is_asked_for_and_marked(shop):
     assert shop.film(1).build("--unreviewed").json["export"]["unreviewed"] == 4
     assert all(i.unreviewed for i in read_release(shop.suite).instances.values())

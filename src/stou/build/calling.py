@@ -15,6 +15,7 @@ from stou.media.frames import MAX_CLIP_BYTES, Video, VideoId
 from stou.models.interface import CallError, Modality, Model, Reply
 from stou.protocol.questions import Question
 from stou.release.media import load_video
+from stou.runner.budget import Budget
 from stou.runner.check import MediaCheck
 from stou.runner.jobs import warn_about_licences
 from stou.runner.line import Halt, HaltedError, Line
@@ -43,8 +44,11 @@ class Scene:
 
 
 class Calls:
-    def __init__(self, store: Store, options: BuildOptions, listener: Listener) -> None:
+    def __init__(
+        self, store: Store, options: BuildOptions, budget: Budget, listener: Listener
+    ) -> None:
         self.store, self._options, self._listener = store, options, listener
+        self._budget = budget
         self.made = 0
         self._halt = Halt()
         self._lines: dict[Model, Line] = {}
@@ -101,6 +105,8 @@ class Calls:
     async def close(self) -> None:
         for model in self._lines:
             await model.close()
+        if self._budget.limits or self._budget.prices:
+            self._listener.notice(self._budget.statement())
 
     async def _line(self, model: Model, shown: bool) -> Line:
         """A model is loaded, and checked, only once a call to it is due."""
@@ -110,7 +116,7 @@ class Calls:
                 if model not in self._lines:
                     model.verify()
                     made = Parties(None, model).lines(
-                        self.store, self._options, self._halt, self._listener
+                        self.store, self._options, self._halt, self._listener, self._budget
                     )
                     self._lines[model] = made[model]
                     model.load()

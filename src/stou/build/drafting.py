@@ -9,7 +9,7 @@ from stou.build.bench import Bench
 from stou.build.calling import Scene
 from stou.build.decisions import current_drafts
 from stou.build.questions import cell_words, question
-from stou.build.records import Author, Cell, Clip, FirstDraft
+from stou.build.records import Author, Cell, Clip, FirstDraft, State
 from stou.build.rules import objection, plain
 from stou.build.screening import screen
 from stou.files import digest
@@ -22,8 +22,22 @@ def draft_id(*content: object) -> str:
 
 
 def open_places(bench: Bench) -> dict[Cell, int]:
-    """Every draft counts, under its first cell, so that no decision sets off new calls."""
-    have = Counter(draft.cell for draft in bench.ledger.all(FirstDraft).values())
+    return _places(bench, refill=bench.options.refill)
+
+
+def freed_places(bench: Bench) -> int:
+    """Those that only --refill would draft for."""
+    before, after = (_places(bench, refill=refill) for refill in (False, True))
+    return sum(max(0, after[cell] - before[cell]) for cell in after)
+
+
+def _places(bench: Bench, *, refill: bool) -> dict[Cell, int]:
+    """Without `refill` all count, under their first cell, so that no decision sets off calls."""
+    have = Counter(
+        draft.cell if refill else draft.first.cell
+        for draft in current_drafts(bench.ledger)
+        if not (refill and draft.state is State.DISCARDED)
+    )
     return {cell: max(0, bench.options.per_cell - have[cell]) for cell in bench.options.cells()}
 
 

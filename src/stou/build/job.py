@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from stou.build.bench import Bench
 from stou.build.calling import Calls
 from stou.build.decisions import current_drafts, is_build
-from stou.build.drafting import draft_requests, draft_twins, open_places
+from stou.build.drafting import draft_requests, draft_twins, freed_places, open_places
 from stou.build.existing import Existing, take_in
 from stou.build.exporting import SUITE, check_voice, export, voice_caution
 from stou.build.finishing import Finished, Finishing, approved
@@ -32,6 +32,7 @@ from stou.models.spec import open_model, require_sight
 from stou.release.reader import Release, read_release
 from stou.release.source import locate_release
 from stou.runner.blocking import block_on
+from stou.runner.budget import Budget
 from stou.runner.jobs import warn_about_licences
 from stou.runner.line import OutageError
 from stou.store.store import Store
@@ -57,13 +58,15 @@ def build(given: dict[str, Any], listener: Listener) -> dict[str, Any]:
         options.base_url,
     ):
         drafter = _open(options, "drafter", options.drafter, options.drafter_base_url)
+    budget = _budget(options, eyes, drafter)
     with (
         _only_job(folder, options.dry_run),
         Ledger(folder, writing=not options.dry_run) as ledger,
         Store(folder / "calls", "rehearse" if options.dry_run else "create") as store,
     ):
         ledger.put_settings(settings)
-        bench = Bench(options, ledger, Calls(store, options, listener), eyes, drafter, listener)
+        calls = Calls(store, options, budget, listener)
+        bench = Bench(options, ledger, calls, eyes, drafter, listener)
         job = _Job(bench)
         try:
             job.read(source, requests_named=given.get("requests") is not None)
@@ -104,6 +107,11 @@ class _Job:
             block_on(self._call)
         except OutageError as error:
             self.bench.failures.append(str(error))
+            if self.bench.ledger.exported():
+                suite = self.bench.ledger.folder / SUITE
+                self.bench.failures.append(
+                    f"{suite} is still the last export, without any decision made since"
+                )
         if self.items is not None:
             export(self.bench, self.items, self.speech, self.existing)
         return self._result()
@@ -172,6 +180,7 @@ class _Job:
             "unusable": skips["unusable"],
             **{state.value: states[state] for state in State},
             "short_of_quota": {str(cell): places for cell, places in short.items() if places},
+            "to_refill": 0 if self.existing else freed_places(bench),
             "calls": bench.calls.made,
             "export": None if self.items is None else self._exported(self.items),
             "skipped": list(dict.fromkeys(bench.skipped)),
@@ -219,6 +228,16 @@ def _source(options: BuildOptions, listener: Listener, *, named: bool) -> Releas
 def _open(options: BuildOptions, role: str, spec: str, base_url: str | None) -> Model:
     settings = options.helper_options(role, base_url)
     return open_model(spec, replace(settings, temperature=0.0, max_tokens=options.max_tokens))
+
+
+def _budget(options: BuildOptions, eyes: Model, drafter: Model) -> Budget:
+    names = {"model": eyes.info.name}
+    if options.drafter:
+        names["drafter"] = drafter.info.name
+    # Piper runs here, and costs nothing.
+    if options.engine and not options.engine.startswith("piper/"):
+        names["engine"] = options.engine
+    return Budget(options.budget, options.price, names)
 
 
 @contextmanager

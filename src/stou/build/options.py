@@ -31,6 +31,7 @@ class BuildOptions(CallOptions):
     max_tokens: Tokens | None = None
     clips_per_video: Annotated[int, Field(ge=0)] = 10
     per_cell: Annotated[int, Field(ge=0)] = 5
+    refill: bool = False
     target: list[str] | None = None
     type: list[str] | None = None
     sample: str | None = None
@@ -98,7 +99,7 @@ class BuildOptions(CallOptions):
         if self.drafter_base_url and not self.drafter:
             raise StouError("--drafter-base-url needs --drafter.")
         if self.twins:
-            idle = [name for name in ("requests", "with_clips") if getattr(self, name)]
+            idle = [name for name in ("requests", "with_clips", "refill") if getattr(self, name)]
         else:
             idle = [name for name in ("sample", "clips_dir") if getattr(self, name)]
         if idle:

@@ -35,6 +35,9 @@ def build(
     per_cell: Annotated[
         int | None, Option(metavar="N", help="Drafts for each target and type.  [default: 5]")
     ] = None,
+    refill: Annotated[
+        bool, Option("--refill", help="Draft replacements for discarded and relabelled drafts.")
+    ] = False,
     target: shared.Targets = None,
     harm_type: Annotated[
         list[str] | None,
@@ -87,6 +90,8 @@ def build(
     max_tokens: shared.MaxTokens = None,
     same_model: shared.SameModel = False,
     presets: shared.Presets = None,
+    budget: shared.Budget = None,
+    price: shared.Price = None,
     concurrency: shared.Concurrency = None,
     retries: shared.Retries = None,
     timeout: shared.Timeout = None,

@@ -28,13 +28,19 @@ def render_build(result: dict[str, Any]) -> str:
         blocks.append(
             "Some items are not finished (see above). The same command goes on with them."
         )
+    folder = shlex.quote(result["build"])
+    if result["to_refill"]:
+        blocks.append(
+            f"Discards and new labels left {plural(result['to_refill'], 'place')} empty. To draft "
+            "replacements on other clips (add videos if none is left):\n"
+            f"  stou build --out {folder} --refill"
+        )
     if result["pending"]:
-        folder = shlex.quote(result["build"])
         blocks.append(
             f"Next, review {plural(result['pending'], 'draft')}, then export those that are kept:\n"
             f"  stou review {folder}\n  stou build --out {folder}"
         )
-    elif not result["kept"]:
+    elif not (result["kept"] or result["to_refill"] or result["failures"]):
         more = "" if result["twins_only"] else "more videos, a higher --per-cell or "
         blocks.append(f"There is nothing to review or export. Try {more}a stronger model.")
     return "\n\n".join(blocks)

@@ -54,8 +54,9 @@ class Budget:
                 f"--budget money needs every model's price. Add {flags}, the prices of a million "
                 "input and a million output tokens; 0/0 marks a model as free."
             )
-        # Speech recognition is not sold by the token.
-        self._untokened = {names.get("transcriber")} - {names.get("model"), names.get("judge")}
+        # Neither speech nor its recognition is sold by the token.
+        speech = {names.get("transcriber"), names.get("engine")}
+        self._untokened = speech - {names.get("model"), names.get("judge")}
 
     @property
     def counts_tokens(self) -> bool:
