@@ -10,6 +10,7 @@ from typing import Any
 
 from soak_faults import GOOD, RATES, Entry, server_of
 
+from stou.store.spool import Spool
 from stou.store.sqlite_file import copy_with_journal
 
 _CALLS = """
@@ -53,6 +54,8 @@ def read_store(folder: Path) -> Stored:
     ):
         if not db.execute("SELECT 1 FROM sqlite_master").fetchall():
             return Stored()
+        for table, row in Spool(path).read():
+            db.execute(f"INSERT OR IGNORE INTO {table} VALUES ({','.join('?' * len(row))})", row)
         calls = db.execute(_CALLS).fetchall()
         receipts = {key: receipt for key, receipt, _ in calls}
         texts = {key: text for key, _, text in calls}

@@ -12,6 +12,8 @@ from support.commands import COMMAND, stou
 from support.disks import contents, kill_in_mid_write, small_disk
 from support.suites import wav_bytes
 
+from stou.store.store import Store
+
 PAID = (*MODEL_KINDS, *JUDGE_KINDS)
 STORED = "SELECT key, reply FROM answers UNION ALL SELECT key, verdict FROM verdicts"
 
@@ -53,6 +55,8 @@ def test_a_disk_that_fills_in_mid_run_costs_only_the_calls_in_flight(
     assert job.report().code == 3  # on the disk as it is
 
     disk.free()
+    with Store(job.out, "write"):  # takes in the calls that could not be committed
+        pass
     stored, server.script, paid = job.sql(STORED), lambda call: None, len(server.of(*PAID))
     assert 0 < len(stored) < 18
     assert paid - len(stored) <= 2  # one call of the model's, and one of the judge's

@@ -1,4 +1,4 @@
-"""Answers, verdicts and failures. A paid call is committed as it ends."""
+"""Answers, verdicts and failures. A paid call is kept as it ends."""
 
 import json
 from collections import Counter
@@ -11,6 +11,7 @@ from stou.protocol.judge import Judgement
 from stou.protocol.rules import Basis, Outcome
 from stou.protocol.verdicts import Verdict
 from stou.store.speech import keep_speech
+from stou.store.spool import Row
 from stou.store.tables import Tables, dump, now
 from stou.taxonomy import Status
 
@@ -31,13 +32,11 @@ class Calls(Tables):
     ) -> None:
         self.calls_kept += 1
         reply = keep_speech(self.folder, reply)
-        self._db.rows(
-            "INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        row: Row = [
             *(key, digest(model.identity), endpoint, reply.served, reply.status.value),
             *(reply.usage.input_tokens, reply.usage.output_tokens, now(), dump(reply)),
-        )
-        if commit:
-            self.commit()
+        ]
+        (self._db.keep if commit else self._db.insert)("answers", row)
 
     def accepted_keys(self) -> set[str]:
         """The answers behind revisions that ran to their end, whose results must not change."""
@@ -53,6 +52,7 @@ class Calls(Tables):
     def set_aside(self, keys: Iterable[str], message: str) -> None:
         """Turn answers that cannot be trusted into failures, so that they are asked again."""
         keys = set(keys)
+        self.commit()  # empties the spool, from which a kill could bring them back
         for key in keys:
             self._db.rows(
                 "INSERT INTO failures SELECT NULL, key, ?, ?, input_tokens, output_tokens, created,"
@@ -75,13 +75,12 @@ class Calls(Tables):
     ) -> None:
         assert judgement.verdict is not None
         self.calls_kept += 1
-        self._db.rows(
-            "INSERT INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        row: Row = [
             *(key, digest(judge.identity), endpoint, judgement.served),
             *(judgement.usage.input_tokens, judgement.usage.output_tokens),
             *(now(), judgement.raw, dump(judgement.verdict)),
-        )
-        self.commit()
+        ]
+        self._db.keep("verdicts", row)
 
     def put_failure(
         self, key: str, basis: Basis, message: str, raw: str = "", usage: Usage | None = None

@@ -2,7 +2,8 @@
 
 import errno
 import shlex
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from stou.errors import StouError
 from stou.store.soundness import flaws
+from stou.store.spool import Row, Spool
 from stou.store.sqlite_file import SqliteFile
 
 FILE = "run.sqlite"
@@ -17,9 +19,12 @@ LABELS_FILE = "labels.sqlite"
 Mode = Literal["read", "write", "create", "rehearse"]
 """`rehearse` works on a copy in memory, and leaves no trace."""
 
+COMMIT_EVERY_S = 1.0
+
 _APPLICATION_ID = 0x53544F55  # "STOU"
 
-# Entry N takes a store from format N to N + 1. A released entry is never edited.
+# Entry N takes a store from format N to N + 1. A released entry is never edited. One that changes
+# the columns of answers or verdicts must also convert the rows left in a spool.
 _MIGRATIONS = [
     """
     CREATE TABLE revisions (
@@ -69,6 +74,8 @@ class Database(SqliteFile):
         super().__init__(folder / FILE, _APPLICATION_ID, _MIGRATIONS)
         self._lock = ExitStack()
         self._failure: StouError | None = None
+        self._spool, self._writing = Spool(self.path), mode in ("write", "create")
+        self._committed_s = 0.0
         if folder.is_file():
             raise StouError(f"{folder} is a file. Name a run's folder.")
         if not self.path.exists():
@@ -80,22 +87,55 @@ class Database(SqliteFile):
                     "Choose another --out."
                 )
         try:
-            if mode in ("write", "create"):
+            if self._writing:
                 self._lock = lock_run(folder)
-            self.connect(writing=mode in ("write", "create"))
+                # Whoever removed the store wants none of its answers.
+                if not self.path.exists():
+                    self._spool.clear()
+            # Before the store is read, since a running job moves calls from the one to the other.
+            recent = list(self._spool.read()) if self.path.exists() else []
+            self.connect(writing=self._writing)
+            self._take_in(recent)
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
+        if self._spool.used and self._connection is not None:
+            # So that the one file holds all. If this fails, the next opening does it.
+            with suppress(StouError):
+                self.rollback()
+                self._take_in(list(self._spool.read()))
+        self._spool.close()
         super().close()
         self._lock.close()
+
+    def keep(self, table: str, row: Row) -> None:
+        """Adds a paid call. It is safe from a kill at once, and committed soon."""
+        if self._writing:
+            self._spool.add(table, row)
+        self.insert(table, row)
+        if time.monotonic() - self._committed_s >= COMMIT_EVERY_S:
+            self.commit()
+
+    def insert(self, table: str, row: Row, verb: str = "INSERT") -> None:
+        self.rows(f"{verb} INTO {table} VALUES ({', '.join('?' * len(row))})", *row)
 
     def commit(self) -> None:
         # What came after lost writes may rest on them: a grade, say, on an answer that is gone.
         if self._failure:
             raise self._failure
         super().commit()
+        self._committed_s = time.monotonic()
+        if self._spool.used:
+            self._spool.clear()
+
+    def _take_in(self, recent: list[tuple[str, Row]]) -> None:
+        for table, row in recent:
+            self.insert(table, row, "INSERT OR IGNORE")
+        self.commit()
+        if self._writing:
+            self._spool.clear()
 
     def _rolled_back(self, error: StouError) -> None:
         self._failure = error

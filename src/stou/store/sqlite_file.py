@@ -55,6 +55,11 @@ class SqliteFile:
         with self._explained():
             self._connection.commit()
 
+    def rollback(self) -> None:
+        assert self._connection is not None
+        with self._explained():
+            self._connection.rollback()
+
     def close(self) -> None:
         if self._connection is not None:
             self._connection.close()
