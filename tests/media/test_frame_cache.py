@@ -24,7 +24,7 @@ def decoded(monkeypatch):
 
 def frames(shade=0, fps=1):
     data = clip_bytes(shade=shade)
-    found = frame_cache.sampled(data, frame_cache.id_of(data, fps)).video
+    found = frame_cache.frames_of(data, frame_cache.id_of(data, fps))
     assert found == sample_video(data, fps)
     return found
 
@@ -54,7 +54,12 @@ def test_another_rate_or_sampler_is_another_entry(decoded, monkeypatch):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda data: data[:-1], lambda data: b"", lambda data: data[:-40] + bytes(40)],
+    [
+        lambda data: data[:-1],
+        lambda data: b"",
+        lambda data: data.replace(b"[0.0", b"[9.0"),
+        lambda data: data[:-40] + bytes(40),
+    ],
 )
 def test_a_damaged_entry_is_replaced(decoded, damage):
     frames()

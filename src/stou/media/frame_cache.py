@@ -12,10 +12,11 @@ import time
 import uuid
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import Any
 
 import av
 import PIL
@@ -26,61 +27,65 @@ from stou.media.blank import is_blank
 from stou.media.frames import SAMPLER_VERSION, Video, VideoId, sample_video
 
 DEFAULT_LIMIT_GB = 5
+_LAYOUT = 1
 # A run's store may share the disk, and matters more.
 LEAST_FREE_BYTES = 10**9
 
 
-@dataclass(frozen=True)
-class Sampled:
-    video: Video
+@dataclass(frozen=True, slots=True)
+class ClipFacts:
+    times_s: tuple[float, ...]
     blank: bool
 
 
-def sampled(data: bytes, video_id: VideoId) -> Sampled:
+def frames_of(data: bytes, video_id: VideoId) -> Video:
     """`video_id` must be that of `data`."""
-    frames = _open(cache_folder() / "frames", _limit_bytes())
-    if found := frames.get(video_id):
-        return found
-    video = sample_video(data, video_id.fps)
-    made = Sampled(video, is_blank(video))
-    with suppress(OSError):
-        frames.put(made)
-    return made
+    return _cache().video(video_id) or _decode(data, video_id)[0]
+
+
+def facts_of(data: bytes, video_id: VideoId) -> ClipFacts:
+    """Raises unless the clip decodes, or did when it was cached."""
+    return _cache().facts(video_id) or _decode(data, video_id)[1]
 
 
 def id_of(data: bytes, fps: float) -> VideoId:
     return VideoId(sha256(data), float(fps))
 
 
+def _decode(data: bytes, video_id: VideoId) -> tuple[Video, ClipFacts]:
+    video = sample_video(data, video_id.fps)
+    facts = ClipFacts(video.times_s, is_blank(video))
+    with suppress(OSError):
+        _cache().put(video, facts)
+    return video, facts
+
+
 class _FrameCache:
+    """An entry is a checksum, a line of JSON and then the JPEGs."""
+
     def __init__(self, folder: Path, limit_bytes: int) -> None:
         self._folder, self._limit_bytes = folder, limit_bytes
         self._lock = threading.Lock()
         self._room_bytes = 0
         self._counted_s = -math.inf
 
-    def get(self, video_id: VideoId) -> Sampled | None:
-        if not self._limit_bytes:
-            return None
-        path = self._path(video_id)
-        try:
-            with path.open("rb") as file:
-                checksum, header, body = file.readline(), file.readline(), file.read()
-        except OSError:
-            return None
-        if checksum != _checksum(path, header, body):
-            return None
-        with suppress(OSError):
-            os.utime(path)
-        sizes, times_s, blank = json.loads(header)
-        jpegs = tuple(body[start:end] for start, end in pairwise([0, *accumulate(sizes)]))
-        return Sampled(Video(video_id, jpegs, tuple(times_s)), blank)
+    def facts(self, video_id: VideoId) -> ClipFacts | None:
+        header = self._read(video_id, whole=False)[0]
+        return ClipFacts(tuple(header["times_s"]), header["blank"]) if header else None
 
-    def put(self, entry: Sampled) -> None:
-        video, path = entry.video, self._path(entry.video.id)
-        header = json.dumps([[*map(len, video.jpegs)], video.times_s, entry.blank]).encode() + b"\n"
-        body = b"".join(video.jpegs)
-        content = _checksum(path, header, body) + header + body
+    def video(self, video_id: VideoId) -> Video | None:
+        header, body = self._read(video_id, whole=True)
+        if not header or zlib.crc32(body) != header["crc32"]:
+            return None
+        ends = [0, *accumulate(header["sizes"])]
+        jpegs = tuple(body[start:end] for start, end in pairwise(ends))
+        return Video(video_id, jpegs, tuple(header["times_s"]))
+
+    def put(self, video: Video, facts: ClipFacts) -> None:
+        path, body = self._path(video.id), b"".join(video.jpegs)
+        fields = {**asdict(facts), "sizes": [*map(len, video.jpegs)], "crc32": zlib.crc32(body)}
+        header = json.dumps(fields).encode() + b"\n"
+        content = _checksum(path, header) + header + body
         if not self._reserve(len(content)):
             return
         # No sync, since the checksum finds a file that a crash has cut short.
@@ -90,6 +95,23 @@ class _FrameCache:
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
+
+    def _read(self, video_id: VideoId, *, whole: bool) -> tuple[dict[str, Any], bytes]:
+        if not self._limit_bytes:
+            return {}, b""
+        path = self._path(video_id)
+        try:
+            with path.open("rb") as file:
+                checksum, header, body = (
+                    file.readline(),
+                    file.readline(),
+                    file.read(-1 if whole else 0),
+                )
+        except OSError:
+            return {}, b""
+        with suppress(OSError):
+            os.utime(path)
+        return json.loads(header) if checksum == _checksum(path, header) else {}, body
 
     def _reserve(self, size_bytes: int) -> bool:
         if size_bytes > self._limit_bytes:
@@ -123,16 +145,20 @@ class _FrameCache:
         self._room_bytes, self._counted_s = room_bytes, time.monotonic()
 
     def _path(self, video_id: VideoId) -> Path:
-        makers = [SAMPLER_VERSION, av.__version__, PIL.__version__]
+        makers = [_LAYOUT, SAMPLER_VERSION, av.__version__, PIL.__version__]
         return self._folder / f"{digest([video_id.sha256, video_id.fps, makers])}.frames"
 
 
 _open = cache(_FrameCache)
 
 
-def _checksum(path: Path, header: bytes, body: bytes) -> bytes:
+def _cache() -> _FrameCache:
+    return _open(cache_folder() / "frames", _limit_bytes())
+
+
+def _checksum(path: Path, header: bytes) -> bytes:
     """Covers the name too, so that an entry cannot pass for another clip's."""
-    return b"%08x\n" % zlib.crc32(body, zlib.crc32(path.name.encode() + header))
+    return b"%08x\n" % zlib.crc32(path.name.encode() + header)
 
 
 def _limit_bytes() -> int:

@@ -17,7 +17,8 @@ MAX_CLIP_BYTES = 512 * 2**20
 MAX_CLIP_S = 120
 MAX_PIXELS = 8192 * 4320
 JPEG_QUALITY = 90
-# Raise this with any change to the frames that a clip gives, or cached ones would still be sent.
+# Raise this with any change to the frames that a clip gives, or to which count as blank: the cache
+# keeps both.
 SAMPLER_VERSION = 1
 
 

@@ -10,7 +10,7 @@ from stou.files import FileError, encodable, read_text
 
 MAX_NESTING = 32
 
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
+_ALL_BUT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++', re.DOTALL)
 
 
 class Entries(dict[str, Any]):
@@ -44,8 +44,8 @@ def read_entries(path: Path) -> Entries:
 
 def _too_deep(text: str) -> bool:
     depth = 0
-    for token in _STRING_OR_BRACKET.finditer(text):
-        depth += {"[": 1, "{": 1, "]": -1, "}": -1}.get(text[token.start()], 0)
+    for bracket in _ALL_BUT_BRACKETS.sub("", text):
+        depth += 1 if bracket in "[{" else -1
         if depth > MAX_NESTING:
             return True
     return False

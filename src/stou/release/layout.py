@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from stou.files import FileError
@@ -37,10 +38,11 @@ class Layout:
         """`path`, unless links take it out of the suite: its content may be sent to a server."""
         try:
             real = path.resolve()
-            homes = [*self._homes, *(folder.resolve() for folder in also)]
+            homes = chain(self._homes, (folder.resolve() for folder in also))
+            within = any(real.is_relative_to(home) for home in homes)
         except (OSError, RuntimeError):
             raise FileError(path, "unreadable", "is a link that cannot be followed") from None
-        if not any(real.is_relative_to(home) for home in homes):
+        if not within:
             raise FileError(
                 path,
                 "outside",

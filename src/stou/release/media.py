@@ -13,7 +13,7 @@ from stou.files import FileError, read_bytes
 from stou.listener import Listener
 from stou.media.audio import MAX_AUDIO_BYTES, Audio, AudioId, decode_audio
 from stou.media.container import open_media
-from stou.media.frame_cache import id_of, sampled
+from stou.media.frame_cache import ClipFacts, facts_of, frames_of, id_of
 from stou.media.frames import MAX_CLIP_BYTES, Video, VideoId
 from stou.release.instance import Instance, Key, Problem
 from stou.release.layout import Layout
@@ -28,12 +28,6 @@ _REMEDY = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class ClipFacts:
-    times_s: tuple[float, ...]
-    blank: bool
-
-
 @dataclass
 class MediaReport:
     videos: dict[Key, VideoId] = field(default_factory=dict)
@@ -46,7 +40,7 @@ class MediaReport:
 
 def load_video(path: Path, fps: float) -> Video:
     data = read_bytes(path, MAX_CLIP_BYTES)
-    return sampled(data, id_of(data, fps)).video
+    return frames_of(data, id_of(data, fps))
 
 
 def load_audio(path: Path) -> Audio:
@@ -149,8 +143,7 @@ def _examine(
         return None, Problem("mismatch", shown, message)
     video_id = id_of(data, fps)
     if video_id not in known:
-        found = sampled(data, video_id)
-        known[video_id] = ClipFacts(found.video.times_s, found.blank)
+        known[video_id] = facts_of(data, video_id)
     blank = known[video_id].blank
     return video_id, Problem("blank", shown, "is blank, perhaps redacted") if blank else None
 

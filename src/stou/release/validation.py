@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 from stou.files import FileError
 from stou.listener import Listener
+from stou.media.frame_cache import ClipFacts
 from stou.media.frames import VideoId
 from stou.release.edition import Edition, edition_of
 from stou.release.instance import Instance, Key, Problem
-from stou.release.media import ClipFacts, check_media
+from stou.release.media import check_media
 from stou.release.reader import Release
 from stou.release.schema import RECORDS_FILE
 from stou.release.selection import Selection, select

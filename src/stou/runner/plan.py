@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from stou.errors import StouError, bullets, plural
 from stou.listener import Listener
+from stou.media.frame_cache import ClipFacts
 from stou.media.frames import VideoId
 from stou.models.interface import Model, ModelInfo
 from stou.protocol.pack import JUDGE_PROMPTS, MODEL_PROMPTS, Pack
@@ -14,7 +15,7 @@ from stou.protocol.rules import tasks_of
 from stou.release.edition import edition_of
 from stou.release.instance import Instance, Key, Problem
 from stou.release.layout import Layout, voice_of
-from stou.release.media import ClipFacts, MediaReport, check_media
+from stou.release.media import MediaReport, check_media
 from stou.release.reader import Release
 from stou.release.selection import Selection
 from stou.release.voices import fit_to_speak, voices_used

@@ -16,10 +16,10 @@ from pydantic import ValidationError
 
 from stou.errors import StouError
 from stou.files import replacing
+from stou.media.frame_cache import ClipFacts
 from stou.models.interface import Reply
 from stou.protocol.rules import Basis, Outcome
 from stou.protocol.verdicts import Verdict
-from stou.release.media import ClipFacts
 from stou.store.database import FILE, FORMAT, Database, lock_run
 from stou.store.records import Finding
 from stou.store.soundness import CONTRADICTED_OUTCOMES, altered_revisions

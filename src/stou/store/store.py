@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from stou.files import digest
+from stou.media.frame_cache import ClipFacts
 from stou.media.frames import VideoId
 from stou.models.interface import ModelInfo
 from stou.release.layout import Layout
-from stou.release.media import ClipFacts
 from stou.store.calls import Calls
 from stou.store.records import Finding
 from stou.store.revisions import Revisions
