@@ -10,7 +10,11 @@ from support.commands import spawn, stou
 from support.disks import kill_in_mid_write
 
 from stou.files import digest
+from stou.scores.results import load_results
+from stou.scores.review_sample import draw
 from stou.store.database import FORMAT
+from stou.store.labels import Labels
+from stou.store.store import Store
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -80,3 +84,20 @@ def test_a_revision_is_found_by_the_digest_that_format_1_gave_it(job):
     items = [text for (text,) in job.sql("SELECT item FROM items ORDER BY position")]
 
     assert stored == digest([setup, items])
+
+
+def test_labels_stored_in_format_1_still_meet_their_answers(tmp_path):
+    """Pins the draw order and the questions' keys too, on which every stored label rests."""
+    for name, dump in (("run.sqlite", "1.sql"), ("labels.sqlite", "labels-1.sql")):
+        with closing(sqlite3.connect(tmp_path / name)) as db:
+            db.executescript((FORMATS / dump).read_text("utf-8"))
+
+    with Store(tmp_path, "read") as store, Labels(tmp_path) as labels:
+        revision = store.revision()
+        results = load_results(store, revision)
+        drawn = draw(store, revision, results, labels.sample(), labels.votes())
+
+    assert [
+        (each.result.item.instance.key.id, [votes["reviewer-1"] for votes in each.votes.values()])
+        for each in drawn
+    ] == [("i1", [2, 0, 0, 0, 0]), ("i0", [1, 1, 1, 1])]

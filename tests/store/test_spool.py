@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from stou.models.interface import ModelInfo, Reply
+from stou.store.spool import Spool
 from stou.store.store import Store
 from stou.taxonomy import Status
 
@@ -66,3 +67,9 @@ def test_a_removed_store_takes_its_recent_calls_with_it(store):
     (killed / "run.sqlite").unlink()
 
     assert keys(killed, "rehearse") == keys(killed, "create") == keys(killed) == ""
+
+
+def test_the_record_format_is_fixed(tmp_path):
+    (tmp_path / SPOOL).write_bytes(b'\n598105ad["answers", ["k", null, 1]]')
+
+    assert list(Spool(tmp_path / "run.sqlite").read()) == [("answers", ["k", None, 1])]
