@@ -93,6 +93,6 @@ class Provenance:
             name = self.model.name
             raise FatalError(
                 f"This run's results of {name} {change}. Is it the same model? If so, add "
-                f"--same-model. If not, choose another --out, or give it a label of its own, as "
-                f"in '{name.partition('#')[0]}#new'."
+                f"--same-model. If not, give it a label of its own, as in "
+                f"'{name.partition('#')[0]}#new', or start a new run with another --out."
             )
