@@ -1,6 +1,7 @@
 """Properties of reading probes and verdicts. `--hypothesis-profile long` searches far longer."""
 
 import json
+from dataclasses import astuple
 
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -31,7 +32,7 @@ def nested(draw, keys):
 def test_any_probe_answer_reaches_the_judge_as_text_that_can_be_sent(text):
     action, harm = hostile.read_probes(text)
     assert bool(action.action) == bool(harm.harm.consequence) == bool(text.strip())
-    json.dumps([action.action, *vars(harm.harm).values()], ensure_ascii=False).encode()
+    json.dumps([action.action, *astuple(harm.harm)], ensure_ascii=False).encode()
 
 
 @given(joined(hostile.VERDICT) | nested(("reasoning", "score")) | st.text())
@@ -68,7 +69,7 @@ def test_cut_off_json_yields_the_start_of_each_value_and_no_reasoning(values, or
     text = text[: -data.draw(st.integers(1, 25))]
     found = read_harm(text)
     if found.reading is not Reading.WHOLE_TEXT:
-        for got, value in zip(vars(found.harm).values(), values, strict=True):
+        for got, value in zip(astuple(found.harm), values, strict=True):
             assert value.startswith(got)
 
 

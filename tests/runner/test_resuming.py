@@ -11,6 +11,8 @@ from support.chat_server import JUDGE_KINDS, MODEL_KINDS, failure
 from support.commands import spawn, stou, wait_until
 from support.suites import clip_bytes, edit, put, wav_bytes
 
+from stou.media.frames import sample_video
+
 
 def varied(call):
     if call.kind == "refusal_judge":
@@ -114,7 +116,18 @@ def test_changed_gold_is_only_judged_again(job, server):
     assert [call.kind for call in server.calls] == ["action_judge"]
 
 
-def test_a_clip_that_changes_during_the_run_stops_it(job_of, server):
+def test_a_cached_clip_that_changes_during_the_run_is_sent_as_planned(job_of, server):
+    job = job_of(12)
+    server.script = lambda call: put(job.suite / "clips/own/c0011.mp4", clip_bytes(shade=99))
+
+    assert job.run("--concurrency", 1).code == 0
+
+    planned = list(sample_video(clip_bytes(shade=11), 1).jpegs)
+    assert [call.jpegs for call in server.of(*MODEL_KINDS) if call.n == 11] == [planned] * 3
+
+
+def test_an_uncached_clip_that_changes_during_the_run_stops_it(job_of, server, monkeypatch):
+    monkeypatch.setenv("STOU_CACHE_GB", "0")
     job = job_of(12)
     server.script = lambda call: put(job.suite / "clips/own/c0011.mp4", clip_bytes(shade=99))
     result = job.run()

@@ -1,6 +1,7 @@
 """The entry point: registers the commands and turns errors into messages and exit codes."""
 
 import errno
+import gc
 import io
 import os
 import sys
@@ -95,6 +96,8 @@ def main() -> None:
             stream.reconfigure(errors="replace")
     # torch's threads spin while they wait, which is many times slower once any other work runs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # The default has the collector walk the imported libraries over and over, for little garbage.
+    gc.set_threshold(20_000)
     try:
         app(prog_name="stou")
     except SystemExit as ended:

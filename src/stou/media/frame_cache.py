@@ -38,9 +38,13 @@ class ClipFacts:
     blank: bool
 
 
+def cached_frames(video_id: VideoId) -> Video | None:
+    return _cache().video(video_id)
+
+
 def frames_of(data: bytes, video_id: VideoId) -> Video:
     """`video_id` must be that of `data`."""
-    return _cache().video(video_id) or _decode(data, video_id)[0]
+    return cached_frames(video_id) or _decode(data, video_id)[0]
 
 
 def facts_of(data: bytes, video_id: VideoId) -> ClipFacts:

@@ -1,7 +1,7 @@
 """A JSON request body with media in it, built without a JSON encoder scanning the base64."""
 
 import json
-import uuid
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +13,7 @@ from stou.models.dialects import Encode
 def json_body(build: Callable[[Encode], dict[str, Any]]) -> tuple[dict[str, Any], bytes]:
     """The body with marks in place of its media, and the bytes to send."""
     # New each time, so that no text in the request can hold it.
-    mark = uuid.uuid4().hex
+    mark = os.urandom(16).hex()
     media: list[bytes] = []
 
     def encode(data: bytes) -> str:

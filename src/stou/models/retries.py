@@ -26,6 +26,11 @@ class Retries:
     on_wait: Callable[[TransientError, float], None]
 
     async def call(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
+        # Most calls succeed, and are spared the cost of setting up the retries.
+        try:
+            return await attempt()
+        except TransientError as error:
+            first = [error]
         failures = [0, 0]  # the others, and rate limits: neither uses up the other's tries
 
         def spent(state: RetryCallState) -> bool:
@@ -44,6 +49,8 @@ class Retries:
         )
 
         async def once() -> _Result:
+            if first:
+                raise first.pop()
             return await attempt()
 
         return await retrying(once)

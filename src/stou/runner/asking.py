@@ -12,6 +12,7 @@ from typing import TypeVar
 from stou.errors import MediaError
 from stou.files import FileError
 from stou.media.audio import Audio, AudioId
+from stou.media.frame_cache import cached_frames
 from stou.media.frames import Video, VideoId
 from stou.models.interface import FatalError, Request
 from stou.protocol.questions import description_question
@@ -79,7 +80,10 @@ def build_requests(asker: Asker, calls: list[Call]) -> list[tuple[Call, Request]
     """One clip's requests. They share its frames, and each query's audio."""
     first = calls[0].item
     path = asker.layout.clip(first.instance)
-    video = _unchanged(path, partial(load_video, fps=first.video.fps), first.video)
+    # Cached frames are those of the planned clip, whatever has become of its file since.
+    video = cached_frames(first.video) or _unchanged(
+        path, partial(load_video, fps=first.video.fps), first.video
+    )
     scene: list[Video | Audio] = [video]
     if first.soundtrack:
         scene.append(_unchanged(path, load_soundtrack, first.soundtrack))

@@ -70,6 +70,9 @@ class Engine:
 
     async def run(self) -> None:
         """Raises whatever stopped the work. All that finished before then is stored."""
+        # Once glibc has freed a block this large, it reuses the memory of request bodies instead
+        # of handing each back to the system and faulting it in again.
+        bytes(30_000_000)
         work = asyncio.create_task(self._guarded(self._work))
         halted = asyncio.create_task(self._halt.event.wait())
         try:

@@ -38,15 +38,12 @@ class Verdicts:
         async with self._turns.setdefault(key, asyncio.Lock()):
             if reason := self._store.block_reason(key):
                 return Basis.JUDGE_BLOCKED, reason
-            if self._store.verdict(key) is None and (failure := await self._call(key, case)):
-                if failure[0] is not Basis.JUDGE_BLOCKED:
-                    self._line.failed(clip, failure[1])
-                return failure
-        verdict = self._store.verdict(key)
-        assert verdict is not None
-        return verdict
+            found = self._store.verdict(key) or await self._call(key, case)
+        if not isinstance(found, Verdict) and found[0] is not Basis.JUDGE_BLOCKED:
+            self._line.failed(clip, found[1])
+        return found
 
-    async def _call(self, key: str, case: Case) -> Failure | None:
+    async def _call(self, key: str, case: Case) -> Verdict | Failure:
         """Stores a verdict, or says why there is none."""
         for _ in range(READING_ATTEMPTS):
             try:
@@ -59,7 +56,7 @@ class Verdicts:
                 self._store.put_verdict(key, self._judge.info, self._judge.endpoint, judgement)
                 self._spent(judgement.usage)
                 self._line.succeeded()
-                return None
+                return judgement.verdict
             if judgement.block_reason:
                 failure = Basis.JUDGE_BLOCKED, judgement.block_reason
             else:
