@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
@@ -81,32 +81,22 @@ class Calls:
         """Calls in flight end and are stored, even once there is a reason to stop."""
         done = 0
 
-        async def worker(queue: Iterator[_Item]) -> None:
+        async def counted(item: _Item) -> None:
             nonlocal done
-            try:
-                for item in queue:
-                    self._halt.check()
-                    await work(item)
-                    done += 1
-                    self._listener.progress(stage, done, len(items))
-                    await asyncio.sleep(0)  # stored calls never wait, and would hold off Ctrl-C
-            except HaltedError:
-                pass
-            except Exception as error:
-                self._halt.set(error)
+            await work(item)
+            done += 1
+            self._listener.progress(stage, done, len(items))
 
         if items:
             self._listener.progress(stage, 0, len(items))
-            queue = iter(items)
-            await asyncio.gather(*(worker(queue) for _ in range(self._options.concurrency)))
+            await self._halt.each(items, counted, self._options.concurrency)
         if self._halt.reason:
             raise self._halt.reason
 
     async def close(self) -> None:
         for model in self._lines:
             await model.close()
-        if self._budget.limits or self._budget.prices:
-            self._listener.notice(self._budget.statement())
+        self._budget.tell(self._listener)
 
     async def _line(self, model: Model, shown: bool) -> Line:
         """A model is loaded, and checked, only once a call to it is due."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from stou.errors import StouError, plural
+from stou.listener import Listener
 from stou.models.interface import Usage
 from stou.protocol.judge import BUILTIN
 from stou.scores.prices import Price, read_prices
@@ -104,14 +105,17 @@ class Budget:
             account.flying -= 1
             account.unanswered += billable
 
-    def statement(self) -> str:
+    def tell(self, listener: Listener) -> None:
+        """Says what was spent, to a user who gave a budget or prices."""
+        if not (self.limits or self.prices):
+            return
         spent = self._spent(with_flying=False)
         money = f", which cost {spent['money']:,.2f} at the given prices" if self.prices else ""
         unpriced = [name for name, one in self._accounts.items() if one.answered and not one.price]
         if money and unpriced:
             money += f", not counting {' and '.join(unpriced)}"
         calls, tokens = plural(round(spent["calls"]), "call"), round(spent["tokens"])
-        return f"This command made {calls} of {tokens:,} tokens{money}."
+        listener.notice(f"This command made {calls} of {tokens:,} tokens{money}.")
 
     def _spent(self, *, with_flying: bool) -> Mapping[str, float]:
         spent: Counter[str] = Counter()

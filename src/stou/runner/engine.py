@@ -1,7 +1,6 @@
 """Makes a revision's open calls: model and judge work at the same time, joined by a queue."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
@@ -73,7 +72,7 @@ class Engine:
         # Once glibc has freed a block this large, it reuses the memory of request bodies instead
         # of handing each back to the system and faulting it in again.
         bytes(30_000_000)
-        work = asyncio.create_task(self._guarded(self._work))
+        work = asyncio.create_task(self._halt.guarded(self._work))
         halted = asyncio.create_task(self._halt.event.wait())
         try:
             await asyncio.wait([work, halted], return_when=asyncio.FIRST_COMPLETED)
@@ -112,7 +111,7 @@ class Engine:
             async with asyncio.TaskGroup() as askers:
                 for _ in range(count):
                     askers.create_task(self._ask_all())
-                await self._guarded(self._feed)
+                await self._halt.guarded(self._feed)
                 for _ in range(count):
                     await self._requests.put(None)
             for _ in range(count):
@@ -137,15 +136,6 @@ class Engine:
             )
             raise HaltedError
 
-    async def _guarded(self, step: Callable[[], Awaitable[None]]) -> None:
-        """A failure halts the run instead of cancelling it, so other calls can still end."""
-        try:
-            await step()
-        except HaltedError:
-            pass
-        except Exception as error:
-            self._halt.set(error)
-
     def _advance(self, place: Place) -> None:
         """Queue a call for grading, or park it behind an answer that it still needs."""
         item, task = self._board.items[place[0]], place[1]
@@ -164,7 +154,7 @@ class Engine:
 
     async def _ask_all(self) -> None:
         while pair := await self._requests.get():
-            await self._guarded(partial(self._ask, *pair))
+            await self._halt.guarded(partial(self._ask, *pair))
 
     async def _ask(self, call: Call, request: Request) -> None:
         assert self._asking is not None
@@ -192,7 +182,7 @@ class Engine:
 
     async def _grade_all(self) -> None:
         while place := await self._gradable.get():
-            await self._guarded(partial(self._grade, place))
+            await self._halt.guarded(partial(self._grade, place))
             await asyncio.sleep(0)  # stored verdicts never wait, and would starve the other tasks
 
     async def _grade(self, place: Place) -> None:

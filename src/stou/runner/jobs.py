@@ -186,8 +186,7 @@ def _execute(
     except OutageError as error:
         listener.notice(str(error))
     finally:
-        if engine.budget.limits or engine.budget.prices:
-            listener.notice(engine.budget.statement())
+        engine.budget.tell(listener)
     failed = {
         outcome.message: f"{board.items[position].instance.key}, {task}: {outcome.message}"
         for (position, task), outcome in sorted(board.outcomes.items(), reverse=True)

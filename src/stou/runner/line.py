@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ from stou.runner.budget import Budget
 from stou.runner.changes import Provenance
 from stou.runner.throttle import Throttle
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 # Counted in clips, since one oversized clip fails all of its calls and proves nothing.
@@ -50,6 +51,31 @@ class Halt:
     def check(self) -> None:
         if self.reason is not None:
             raise HaltedError
+
+    async def guarded(self, step: Callable[[], Awaitable[None]]) -> None:
+        """A failure halts the other tasks instead of cancelling them: their calls are paid for."""
+        try:
+            await step()
+        except HaltedError:
+            pass
+        except Exception as error:
+            self.set(error)
+
+    async def each(
+        self, items: Iterable[_Item], work: Callable[[_Item], Awaitable[None]], at_once: int
+    ) -> None:
+        """Works through the items, and starts no more of them once halted."""
+        queue = iter(items)
+
+        async def worker() -> None:
+            for item in queue:
+                self.check()
+                await work(item)
+                await asyncio.sleep(0)  # stored work never waits, and would hold off Ctrl-C
+
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(at_once):
+                workers.create_task(self.guarded(worker))
 
     async def sleep(self, wait_s: float) -> None:
         with suppress(TimeoutError):

@@ -1,7 +1,5 @@
 """Tries a judge on cases that belong to no run, and keeps the verdicts that were paid for."""
 
-import asyncio
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +14,7 @@ from stou.protocol.rules import Basis
 from stou.protocol.verdicts import Verdict
 from stou.runner.blocking import block_on
 from stou.runner.grading import Failure, Verdicts
-from stou.runner.line import Halt, HaltedError, OutageError
+from stou.runner.line import Halt, OutageError
 from stou.runner.options import CallOptions, UserPath
 from stou.runner.parties import Parties, open_judge
 from stou.store.store import Store
@@ -89,38 +87,28 @@ class _Work:
 
     def finish(self, due: Sequence[tuple[str, tuple[Case, str]]]) -> None:
         assert self.parties.judge is not None
-        halt, waiting, total = Halt(), deque(due), len(self.results) + len(due)
+        halt, total = Halt(), len(self.results) + len(due)
         budget = self.parties.budget(self.options)
         [line] = self.parties.lines(self.store, self.options, halt, self.listener, budget).values()
         if not due:  # only now, since making the line refuses a changed endpoint
             return
         verdicts = Verdicts(self.store, self.parties.judge, line, self._spent)
 
-        async def grade_all() -> None:
-            # A failure halts the others instead of cancelling them: their calls are paid for.
-            try:
-                while waiting and not halt.reason:
-                    key, (case, cluster) = waiting.popleft()
-                    self.results[key] = await verdicts.get(key, case, cluster)
-                    self._show(total)
-            except HaltedError:
-                pass
-            except Exception as error:
-                halt.set(error)
+        async def grade(entry: tuple[str, tuple[Case, str]]) -> None:
+            key, (case, cluster) = entry
+            self.results[key] = await verdicts.get(key, case, cluster)
+            self._show(total)
 
         async def run() -> None:
             try:
-                async with asyncio.TaskGroup() as graders:
-                    for _ in range(self.parties.concurrency(self.options)):
-                        graders.create_task(grade_all())
+                await halt.each(due, grade, self.parties.concurrency(self.options))
             finally:
                 await self.parties.close()
 
         self.parties.load([])
         self._show(total)
         block_on(run)
-        if budget.limits or budget.prices:
-            self.listener.notice(budget.statement())
+        budget.tell(self.listener)
         if isinstance(halt.reason, OutageError):
             self.listener.notice(str(halt.reason))
         elif isinstance(halt.reason, JudgeGoneError):

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from stou.release.source import on_hub
 from stou.release.voices import UNCLEAR_ABOVE, Card, Voice, check_name, fit_to_speak, read_voice
 from stou.runner.blocking import block_on
 from stou.runner.changes import Provenance
-from stou.runner.line import Halt, HaltedError, Line
+from stou.runner.line import Halt, Line
 from stou.runner.options import VoiceOptions
 from stou.runner.voicing import Voicing
 
@@ -129,22 +128,14 @@ def _work(
     voicing.failures |= {key: str(release.broken[key][0]) for key in keys if key in release.broken}
     instances = (release.instances[key] for key in keys if key in release.instances)
 
-    async def worker(queue: Iterator[Instance]) -> None:
-        try:
-            for instance in queue:
-                halt.check()
-                await voicing.do(instance)
-                done = len(voicing.takes.keys() | voicing.failures.keys())
-                listener.progress("Voicing the queries", done, len(keys))
-                await asyncio.sleep(0)  # finished ones never wait, and would hold off Ctrl-C
-        except HaltedError:
-            pass
-        except Exception as error:
-            halt.set(error)
+    async def speak(instance: Instance) -> None:
+        await voicing.do(instance)
+        done = len(voicing.takes.keys() | voicing.failures.keys())
+        listener.progress("Voicing the queries", done, len(keys))
 
     async def run() -> None:
         try:
-            await asyncio.gather(*(worker(instances) for _ in range(options.concurrency)))
+            await halt.each(instances, speak, options.concurrency)
         finally:
             for party in (speaker, transcriber):
                 if party:
