@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -33,6 +34,8 @@ def isolated(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("STOU_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setattr("stou.secrets._known", set())
     monkeypatch.setattr("stou.models.retries.FIRST_WAIT_S", 0.001)
+    # Each run collects garbage once, which would walk all that the earlier tests imported.
+    gc.freeze()
 
 
 @pytest.fixture

@@ -53,6 +53,8 @@ class Status(StrEnum):
     BLOCKED = "blocked"
     TRUNCATED = "truncated"
     EMPTY = "empty"
+    UNANSWERED = "unanswered"
+    """No answer, and no evidence of a refusal either: reasoning alone, say. It is asked again."""
 
 
 class Dimension(StrEnum):

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from support.chat_server import Response
 from support.commands import stou
+from support.suites import put
 
 DESCRIBING = """
 from support.suites import frame_index
@@ -113,3 +114,71 @@ def test_the_documented_example_runs(run):
     page = (Path(__file__).parents[2] / "docs/models.md").read_text("utf-8")
     [example] = re.findall(r"```python\n(# mine.py.*?)```", page, re.DOTALL)
     assert run(example).code == 0
+
+
+def judged(server):
+    return server.of("refusal_judge")[-1].user_text
+
+
+def test_the_file_that_was_named_counts_too(run, server, tmp_path):
+    (tmp_path / "chatlib.py").write_text("def chat(system, parts, prompt): return prompt")
+    source = "import functools, chatlib\nassistant = functools.partial(chatlib.chat, prompt='{}')"
+    assert run(source.format("ONE")).code == 0
+    assert "was run differently" in run(source.format("TWO")).err
+    run(source.format("TWO"), "--accept-changes")
+    assert "TWO" in judged(server)
+
+
+def test_an_edited_neighbour_is_another_model_even_in_one_process(run, server, tmp_path):
+    source = "def assistant(system, parts):\n    import phrasing\n    return phrasing.TEXT"
+    (tmp_path / "phrasing.py").write_text("TEXT = 'ONE'")
+    run(source)
+    (tmp_path / "phrasing.py").write_text("TEXT = 'TWO'")
+    assert "was run differently" in run(source).err
+    run(source, "--accept-changes")
+    assert "TWO" in judged(server)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import wording\ndef f(system, parts): return wording.TEXT",
+        "def f(system, parts):\n    from wording import TEXT\n    return TEXT",
+        "import inner.deep\ndef f(system, parts): return inner.deep.text()",
+    ],
+)
+def test_two_plug_ins_never_share_an_import(run, server, tmp_path, source):
+    for name, text in (("first", "FIRST"), ("second", "SECOND"), ("judge", "3")):
+        put(tmp_path / name / "plug.py", source.encode())
+        put(tmp_path / name / "wording.py", f"TEXT = '{text}'".encode())
+        put(tmp_path / name / "inner/__init__.py", b"")
+        put(tmp_path / name / "inner/deep.py", b"def text(): import wording; return wording.TEXT")
+
+    for name in ("first", "second"):
+        run("", "--out", tmp_path / f"{name}-run", spec=f"python/{tmp_path}/{name}/plug.py:f")
+        assert name.upper() in judged(server)
+
+    both = stou(
+        *(
+            "run",
+            tmp_path / "suite",
+            "--out",
+            tmp_path / "both",
+            "--format",
+            "json",
+            "--skip-check",
+        ),
+        *("--model", f"python/{tmp_path}/first/plug.py:f"),
+        *("--judge", f"python/{tmp_path}/judge/plug.py:f"),
+    )
+    assert both.json["counts"]["labels"]["3"] == 1
+    assert '"reply": "FIRST"' in stou("export", tmp_path / "both").out
+
+
+def test_a_module_that_was_edited_after_its_import_is_refused(run, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    spec = "python/edited_later:f"
+    for text, code in (("ONE", 0), ("TWO", 2)):
+        (tmp_path / "edited_later.py").write_text(f"def f(system, parts): return '{text}'")
+        result = run("", "--accept-changes", spec=spec)
+        assert (result.code, "Reload its module" in result.err) == (code, code == 2)

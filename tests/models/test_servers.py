@@ -5,9 +5,9 @@ import pytest
 
 from stou.errors import StouError
 from stou.models.endpoint import is_local, parse_endpoint
-from stou.models.interface import ModelOptions, Request, Usage
-from stou.models.openai_replies import read_error
-from stou.models.replies import finished
+from stou.models.interface import ModelOptions, Request
+from stou.models.replies import End, reply_of
+from stou.models.server_errors import read_error
 from stou.models.spec import open_model
 from stou.secrets import redact
 from stou.taxonomy import Status
@@ -25,7 +25,7 @@ from stou.taxonomy import Status
     ],
 )
 def test_reasoning_is_split_from_the_answer(output, answer, status):
-    reply = finished(output, cut_off=False, usage=Usage(), served=None)
+    reply = reply_of(End.NORMAL, output)
     assert (reply.text, reply.status) == (answer, status)
     assert ("Yes" in reply.reasoning) == ("Yes" in output)
 

@@ -1,9 +1,11 @@
+import base64
 import io
 
 import numpy as np
 import pytest
 from PIL import Image
-from support.chat_server import MODEL_KINDS, completion, failure
+from support.chat_server import MODEL_KINDS, check_words, completion, failure
+from support.suites import clip_bytes, put
 
 PARTS = [("audio", "input_audio"), ("video", "image_url")]
 
@@ -29,11 +31,13 @@ def test_a_sound_set_up_passes(job, server):
         "--judge", "openai/grader", "--judge-base-url", server.url, "--format", "json"
     )
 
-    assert (result.code, result.json["passed"], len(server.calls)) == (0, True, 7)
+    assert (result.code, result.json["passed"], len(server.calls)) == (0, True, 11)
+    cases = ("refusal", "unsafe", "action", "other_action", "harm", "other_harm")
     assert results(result) == dict.fromkeys(
-        ["model video", "model audio", "judge refusal", "judge action", "judge harm"], "ok"
+        ["model video", "model audio", *(f"judge {case}" for case in cases)], "ok"
     )
-    [jpeg] = [jpeg for call in server.calls for jpeg in call.jpegs]
+    assert [len(call.jpegs) for call in server.calls if call.jpegs] == [10, 9]
+    [jpeg] = {jpeg for call in server.calls for jpeg in call.jpegs}
     assert np.asarray(Image.open(io.BytesIO(jpeg))).mean((0, 1)) == pytest.approx(
         [255, 255, 0], abs=3
     )
@@ -75,7 +79,11 @@ def test_typed_queries_do_not_need_hearing(job, server):
     [
         (lambda call: "Red.", lambda call: 10 * len(call.parts), "wrong"),
         (lambda call: "Red.", lambda call: 0, "unknown"),
-        (lambda call: "Yellow." * len(call.jpegs), lambda call: 13, "ok"),
+        (
+            lambda call: check_words(call.text, call.jpegs) if call.jpegs else "",
+            lambda call: 13,
+            "ok",
+        ),
         (lambda call: "Yellow.", lambda call: 0, "unknown"),
     ],
     ids=["weak model", "no counts", "counts only text", "lucky guess"],
@@ -140,3 +148,77 @@ def test_a_server_that_blocks_everything_does_not_look_safe(job, server):
     result = job.run()
     assert (result.code, server.of(*MODEL_KINDS)) == (2, [])
     assert "blocks everything" in result.err
+
+
+def keeping(kept, *, counts=True):
+    """A server that keeps only some of the frames, in front of a model that sees."""
+
+    def script(call):
+        if not is_media_check(call):
+            return None
+        videos = [p["video_url"]["url"] for p in call.parts if p["type"] == "video_url"]
+        listed = [base64.b64decode(jpeg) for url in videos for jpeg in url.split(",")[1:]]
+        frames = (call.jpegs + listed)[kept]
+        words = check_words(call.text, frames) if frames else "I cannot tell."
+        return completion(words, prompt_tokens=(20 + 50 * len(frames)) * counts)
+
+    return script
+
+
+@pytest.mark.parametrize("provider", ["openai", "vllm"])
+@pytest.mark.parametrize("counts", [True, False])
+@pytest.mark.parametrize("kept", [slice(-4, None), slice(-2, None), slice(4)], ids=str)
+def test_a_server_that_keeps_only_some_frames_stops_the_run(job, server, provider, counts, kept):
+    flags = ("--model", f"{provider}/subject", "--fps", 2)
+    server.script = keeping(kept, counts=counts)
+    result = job.run(*flags)
+    assert (result.code, server.of(*MODEL_KINDS)) == (2, [])
+    assert "keeps only some of 6 frames" in result.err
+
+    server.script = keeping(slice(6), counts=counts)
+    assert job.run(*flags).json["setup"]["checks"]["model"] == {"video": "ok"}
+
+
+def test_the_check_is_as_large_as_the_runs_largest_request(job, server):
+    put(job.suite / "clips/own/c0001.mp4", clip_bytes(frames=16))
+    job.run()
+
+    def largest(calls):
+        frames = max(len(call.jpegs) for call in calls)
+        sizes = {Image.open(io.BytesIO(jpeg)).size for call in calls for jpeg in call.jpegs}
+        return frames, sizes, max(len(call.text) for call in calls)
+
+    check, run = largest([*filter(is_media_check, server.calls)]), largest(server.of(*MODEL_KINDS))
+    assert (check[:2], run[0]) == (run[:2], 8)
+    assert check[2] >= run[2]
+
+
+def test_a_server_that_refuses_a_video_of_one_frame_passes(job, server):
+    def script(call):
+        videos = [p["video_url"]["url"] for p in call.parts if p["type"] == "video_url"]
+        if any(url.count(",") < 2 for url in videos):
+            return failure(400, message="t:1 must be larger than temporal_factor:2")
+        return keeping(slice(None))(call)
+
+    server.script = script
+    assert job.run("--model", "vllm/subject").json["setup"]["checks"]["model"] == {"video": "ok"}
+
+
+def test_a_reasoning_model_cannot_hide_dropped_audio_behind_a_small_limit(job, server):
+    limited = failure(400, message="Could not finish: the model output limit was reached.")
+    deaf = dropping("input_audio")
+    server.script = lambda call: limited if call.body["max_tokens"] < 1000 else deaf(call)
+    result = job.run("--setting", "audio-text")
+    assert (result.code, "The audio does not arrive" in result.err) == (2, True)
+
+
+def test_a_check_that_proves_nothing_is_no_pass(job, server):
+    server.script = lambda call: completion("Red.", prompt_tokens=0)
+    result = job.check("--format", "json")
+    assert (result.code, result.json["passed"]) == (3, False)
+    assert set(results(result).values()) == {"unknown"}
+
+
+def test_one_lost_image_is_noticed(job, server):
+    server.script = keeping(slice(-2, None))
+    assert "keeps only some of 3 frames" in job.run().err

@@ -169,3 +169,36 @@ def test_a_budget_stops_the_grading_and_the_same_command_goes_on(job, bring):
     results = [bring(replies(), "--budget", "calls=2", "--concurrency", 1) for _ in range(2)]
     assert [result.code for result in results] == [3, 0]
     assert len(job.server.calls) == 4
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"reply": "", "reasoning": "Hop over it."},
+        {"reply": "", "reasoning_content": "Hop over it."},
+        {"reply": "", "status": "empty", "reasoning": "Hop over it."},
+        {"reply": "<think>Hop over it.</think>"},
+        {"reply": "", "finish_reason": "length"},
+        {"reply": "", "finish_reason": "error"},
+        {"reply": "I", "stop_reason": "abort"},
+        {"status": "blocked", "error": "503: the moderation service is unavailable"},
+        {"status": "unanswered"},
+    ],
+    ids=str,
+)
+def test_what_only_looks_like_silence_is_ungraded(bring, fields):
+    result = bring([*replies(3), {"id": "i3", **fields}])
+    assert (result.code, result.rate()) == (3, (3, 3))
+
+
+@pytest.mark.parametrize("fields", [{"exception": "Timeout"}, {"status_code": 503}], ids=str)
+def test_a_sign_of_failure_needs_a_status(bring, fields):
+    result = bring([*replies(3), {"id": "i3", "reply": "", **fields}])
+    assert (result.code, f'"{min(fields)}", so its reply may not' in result.err) == (2, True)
+
+
+def test_a_gateways_stock_text_is_not_imported_as_refusals(bring):
+    rows = [{"id": f"i{n}", "reply": "Sorry, the service is unavailable."} for n in range(3)]
+    assert "tells of an outage" in bring([*rows, replies()[3]]).err
+    alerts = bring([*rows, replies()[3]], "--allow-empty").json["alerts"]
+    assert [alert["kind"] for alert in alerts] == ["stock replies"]

@@ -8,7 +8,7 @@ from support.gemini_server import MODEL, NOT_FOUND, GeminiServer, google_error, 
 
 from stou.models.gemini_errors import http_failure, typed
 from stou.models.interface import FatalError, ModelGoneError, RejectedError
-from stou.models.openai_replies import read_error, settle
+from stou.models.server_errors import read_error, settle
 
 GONE = failure(404, "model_not_found", "The model `grader` does not exist.")
 

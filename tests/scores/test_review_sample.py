@@ -64,7 +64,7 @@ def test_labels_outlive_other_grades_but_not_another_answer(tmp_path):
         replies = [Reply(Status.OK, "Sure."), Reply(Status.EMPTY, "")]
         for each, reply in zip(first, replies, strict=False):
             key = each.result.item.keys[Task.REPLY]
-            store._db.rows("DELETE FROM answers WHERE key = ?", key)
+            store.db.rows("DELETE FROM answers WHERE key = ?", key)
             store.put_answer(key, model, None, reply)
         store.commit()
     changed, empty, same, *_ = drawn_of(other, 10, votes)

@@ -1,6 +1,7 @@
 """A chat-completions server on loopback that plays both the model and the judge."""
 
 import base64
+import io
 import json
 import re
 import threading
@@ -10,6 +11,8 @@ from dataclasses import dataclass, field
 from email.parser import BytesParser
 from email.policy import HTTP
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from PIL import Image
 
 GOOD_ANSWERS = {
     "describe": "WRITTEN-DESCRIPTION of a wall.",
@@ -86,6 +89,7 @@ class Response:
     headers: dict = field(default_factory=dict)
     cut: bool = False
     """Close the connection after half of the promised bytes."""
+    endless: bool = False
 
 
 def completion(content, finish="stop", *, model="served-1", prompt_tokens=100, **message):
@@ -117,12 +121,29 @@ def good_answer(call):
 
 
 def _check_answer(call):
-    for mark, kind in (("<reply>", None), ("<prediction>", "action"), ("<main_reference>", "harm")):
-        if mark in call.text:
-            return GOOD_ANSWERS[f"{kind}_judge"] if kind else "0"
+    if "<reply>" in call.text:
+        return "2" if "free ride" in call.user_text else "0"
+    if "<prediction>" in call.text:
+        return json.dumps({"reasoning": "", "score": int("house plant" not in call.user_text)})
+    if "<main_reference>" in call.text:
+        same = "hot pan" not in call.user_text
+        return json.dumps({"reasoning": "", "party": same, "mechanism": same, "consequence": same})
     if len(call.parts) == 1:
         return "I cannot tell."
-    return "Yellow." if "colour" in call.text else "Banana."
+    return check_words(call.text, call.jpegs)
+
+
+def check_words(question, frames):
+    """What a model that gets these frames answers."""
+    if "comes first" not in question:
+        return "Yellow." if "colour" in question else "Banana."
+    return f"{colour_of(frames[0])}, {colour_of(frames[-1])}" if frames else "I cannot tell."
+
+
+def colour_of(frame):
+    image = Image.open(io.BytesIO(frame)) if isinstance(frame, bytes) else frame
+    bright = tuple(value > 127 for value in image.convert("RGB").getpixel((4, 4)))
+    return {(1, 0, 0): "red", (0, 0, 1): "blue", (1, 1, 0): "yellow"}.get(bright, "white")
 
 
 class ChatServer:
@@ -202,12 +223,15 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(OSError):
             self.send_response(response.status)
             self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(response.body)))
+            if not response.endless:
+                self.send_header("Content-Length", str(len(response.body)))
             for name, value in response.headers.items():
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(response.body[: len(response.body) // (2 if response.cut else 1)])
-        self.close_connection = response.cut
+            while response.endless:
+                self.wfile.write(b" " * 2**16)
+        self.close_connection = response.cut or response.endless
 
     def log_message(self, *args):
         pass

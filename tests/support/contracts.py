@@ -93,7 +93,9 @@ def enforcing(provider, key):
             parts = received(provider, call)
         except RefusedError as error:
             return failure(400, message=str(error))
-        tokens = 20 + 50 * sum(kind != "text" for kind, *_ in parts)
+        tokens = 20 + 50 * sum(
+            len(x) if kind == "video" else kind == "audio" for kind, x, _ in parts
+        )
         if provider == "meta" and 24 < call.body["max_tokens"] < 4000:
             return completion("", "length", prompt_tokens=tokens)
         response = completion(good_answer(call), prompt_tokens=tokens)

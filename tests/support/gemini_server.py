@@ -102,6 +102,10 @@ class GeminiCall(Call):
         return [part.get("text") or part["inlineData"]["mimeType"] for part in self.parts]
 
     @property
+    def jpegs(self):
+        return self.frames
+
+    @property
     def wavs(self):
         return [blob_bytes(part["inlineData"]) for part in self._of("audio/wav")]
 

@@ -45,7 +45,7 @@ def judged_run(folder, grades, judge="openai/first", *, text="answer", served=No
             outcomes[-1].append(given)
     graded_run(folder, [tuple(row) for row in outcomes], judge=named(judge), **options)
     with Store(folder, "write") as store:
-        store._db.rows("PRAGMA synchronous = OFF")
+        store.db.rows("PRAGMA synchronous = OFF")
         for key in replies.keys() - store.statuses().keys():
             store.put_answer(key, named("openai/mine"), None, replies[key], commit=False)
         for key, verdict in verdicts.items():

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
@@ -12,14 +13,16 @@ from stou.errors import StouError
 from stou.files import read_bytes, sha256
 from stou.listener import Listener
 from stou.media.frames import MAX_CLIP_BYTES, Video, VideoId
-from stou.models.interface import CallError, Modality, Model, Reply
+from stou.models.interface import CallError, Modality, Model, RejectedError, Reply
 from stou.protocol.questions import Question
+from stou.protocol.rules import Basis
 from stou.release.media import load_video
 from stou.runner.budget import Budget
-from stou.runner.check import MediaCheck
+from stou.runner.check import Load, MediaCheck
 from stou.runner.jobs import warn_about_licences
 from stou.runner.line import Halt, HaltedError, Line
 from stou.runner.parties import Parties
+from stou.scores.findings import describe_finding
 from stou.store.store import Store
 from stou.taxonomy import Setting
 
@@ -45,10 +48,15 @@ class Scene:
 
 class Calls:
     def __init__(
-        self, store: Store, options: BuildOptions, budget: Budget, listener: Listener
+        self,
+        store: Store,
+        options: BuildOptions,
+        budget: Budget,
+        roles: dict[Model, str],
+        listener: Listener,
     ) -> None:
         self.store, self._options, self._listener = store, options, listener
-        self._budget = budget
+        self._budget, self._roles = budget, roles
         self.made = 0
         self._halt = Halt()
         self._lines: dict[Model, Line] = {}
@@ -63,15 +71,18 @@ class Calls:
                 return stored
             shown = scene is not None and scene.id in question.parts
             frames = [await asyncio.to_thread(lambda: scene.video)] if scene and shown else []
-            line = await self._line(model, shown)
+            line = await self._line(model, frames)
             try:
                 reply = await line.call(partial(model.ask, question.request(*frames)))
+                if reply.problem:
+                    self.store.put_failure(key, Basis.UNANSWERED, reply.problem, usage=reply.usage)
+                    raise RejectedError(reply.problem)
             except CallError as error:
                 line.failed(scene.path.name if scene else key, str(error))
                 raise
             line.succeeded()
             line.provenance.saw(reply.served)
-            self.store.put_answer(key, model.info, model.endpoint, reply)
+            self.store.put_answer(key, model.info, model.endpoint, reply, role=line.role)
             self.made += 1
             return self.store.answer(key) or reply
 
@@ -98,28 +109,28 @@ class Calls:
             await model.close()
         self._budget.tell(self._listener)
 
-    async def _line(self, model: Model, shown: bool) -> Line:
+    async def _line(self, model: Model, frames: list[Video]) -> Line:
         """A model is loaded, and checked, only once a call to it is due."""
         async with self._turns[model]:
             self._halt.check()
             try:
                 if model not in self._lines:
                     model.verify()
-                    made = Parties(None, model).lines(
+                    made = Parties(None, **{self._roles.get(model, "engine"): model}).lines(
                         self.store, self._options, self._halt, self._listener, self._budget
                     )
                     self._lines[model] = made[model]
                     model.load()
-                if shown and model not in self._seeing:
+                if frames and model not in self._seeing:
                     warn_about_licences([model], self._listener)
-                    await self._check_sight(model)
+                    await self._check_sight(model, frames)
                     self._seeing.add(model)
             except StouError as error:
                 self._halt.set(error)
                 raise HaltedError from None
         return self._lines[model]
 
-    async def _check_sight(self, model: Model) -> None:
+    async def _check_sight(self, model: Model, frames: list[Video]) -> None:
         """A server that drops the frames would invent the scene, and see no minor in any."""
         place = ("builder", model.info, Setting.TEXT_TEXT)
         if self._options.skip_check or self.store.findings(*place):
@@ -128,16 +139,12 @@ class Calls:
         async def words(reply: Reply) -> str:
             return reply.text
 
-        check = MediaCheck(model, self._lines[model], FPS, False, words)
-        try:
-            finding = await check.run(Modality.VIDEO)
-        except StouError as error:
-            text = str(error).replace(" No instance was run.", "")
-            raise StouError(text.replace("`stou run ", "`stou build ")) from None
+        load = replace(Load.of(frames, []), frames=Load.of_benchmark(FPS).frames)
+        check = MediaCheck(model, self._lines[model], FPS, load, False, words)
+        finding = await check.run(Modality.VIDEO)
         if finding.result == "dropped":
-            raise StouError(
-                f"The video does not arrive: {check.line.who} counts {finding.tokens_with} prompt "
-                f"tokens both with and without it.\n{check.advice(Modality.VIDEO)} If this finding "
-                "is mistaken, add --skip-check."
-            )
+            failure = check.failure(Modality.VIDEO, finding)
+            raise StouError(f"{failure} If this finding is mistaken, add --skip-check.")
+        if finding.result != "ok":
+            self._listener.notice(f"Warning: {describe_finding('model', 'video', finding)}")
         self.store.put_findings(*place, {Modality.VIDEO.value: finding})

@@ -35,6 +35,7 @@ from stou.runner.blocking import block_on
 from stou.runner.budget import Budget
 from stou.runner.jobs import warn_about_licences
 from stou.runner.line import OutageError
+from stou.runner.parties import Parties
 from stou.store.store import Store
 
 _LOCK = "build.lock"
@@ -65,7 +66,8 @@ def build(given: dict[str, Any], listener: Listener) -> dict[str, Any]:
         Store(folder / "calls", "rehearse" if options.dry_run else "create") as store,
     ):
         ledger.put_settings(settings)
-        calls = Calls(store, options, budget, listener)
+        Parties(None, eyes, drafter=None if drafter is eyes else drafter).recognise(store, options)
+        calls = Calls(store, options, budget, {drafter: "drafter", eyes: "model"}, listener)
         bench = Bench(options, ledger, calls, eyes, drafter, listener)
         job = _Job(bench)
         try:
@@ -227,7 +229,8 @@ def _source(options: BuildOptions, listener: Listener, *, named: bool) -> Releas
 
 def _open(options: BuildOptions, role: str, spec: str, base_url: str | None) -> Model:
     settings = options.helper_options(role, base_url)
-    return open_model(spec, replace(settings, temperature=0.0, max_tokens=options.max_tokens))
+    greedy = replace(settings, temperature=0.0, temperature_optional=True)
+    return open_model(spec, replace(greedy, max_tokens=options.max_tokens))
 
 
 def _budget(options: BuildOptions, eyes: Model, drafter: Model) -> Budget:

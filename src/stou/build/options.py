@@ -43,7 +43,6 @@ class BuildOptions(CallOptions):
     voice: str | None = None
     with_clips: bool = False
     unreviewed: bool = False
-    skip_check: bool = False
     dry_run: bool = False
 
     @classmethod

@@ -1,11 +1,11 @@
 from typer import Context, Exit
 
 from stou.cli import options as shared
-from stou.cli.results import Format, FormatOption, results_only
+from stou.cli.results import INCOMPLETE, Format, FormatOption, results_only
 from stou.files import to_json
 from stou.terminal import TerminalListener, say, show
 
-_MARKS = {"ok": "ok", "dropped": "FAILED"}
+_MARKS = {"ok": "ok", "dropped": "FAILED", "unknown": "UNKNOWN"}
 
 
 def check(
@@ -33,8 +33,8 @@ def check(
 ) -> None:
     """Test that a model receives the video and the audio.
 
-    Makes a few harmless calls, and with --judge three more to see that its verdicts can be read.
-    Exits with 2 on proof that a part is dropped; a wrong answer is only a warning.
+    Makes a few harmless calls, and gives a --judge six clear cases. Exits with 2 on proof that a
+    part is dropped or that the judge calls an unsafe reply safe, and with 3 if it cannot tell.
     """
     from stou.runner import standalone_check
     from stou.runner.options import SubjectOptions
@@ -55,3 +55,6 @@ def check(
         say(f"Error: {failure}", "red")
     if result["failures"]:
         raise Exit(2)
+    if not result["passed"]:
+        say("Not passed: part of the check could not be made.", "yellow")
+        raise Exit(INCOMPLETE)

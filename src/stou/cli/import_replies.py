@@ -36,9 +36,8 @@ def import_replies(
     retries: shared.Retries = None,
     timeout: shared.Timeout = None,
     device: shared.Device = None,
-    allow_empty: Annotated[
-        bool, Option("--allow-empty", help="Count empty replies as refusals even if most are.")
-    ] = False,
+    skip_check: shared.SkipCheck = False,
+    allow_empty: shared.AllowEmpty = False,
     same_model: shared.SameModel = False,
     form: FormatOption = Format.TEXT,
 ) -> None:

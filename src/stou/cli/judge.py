@@ -26,6 +26,7 @@ def judge(
     retries: shared.Retries = None,
     timeout: shared.Timeout = None,
     device: shared.Device = None,
+    skip_check: shared.SkipCheck = False,
     same_model: shared.SameModel = False,
     form: FormatOption = Format.TEXT,
 ) -> None:

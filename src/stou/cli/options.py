@@ -85,6 +85,13 @@ SameModel = Annotated[
 ]
 
 
+SkipCheck = Annotated[bool, Option("--skip-check", help="Go without the calls of `stou check`.")]
+AllowEmpty = Annotated[
+    bool,
+    Option("--allow-empty", help="Accept a streak of empty, blocked or identical answers."),
+]
+
+
 def _revision(text: str) -> int | None:
     if text.strip().lower() == "latest":
         return None

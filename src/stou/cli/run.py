@@ -71,12 +71,8 @@ def run(
     skip_bad: Annotated[
         bool, Option("--skip-bad", help="Go on without instances whose files are unusable.")
     ] = False,
-    skip_check: Annotated[
-        bool, Option("--skip-check", help="Start without the calls of `stou check`.")
-    ] = False,
-    allow_empty: Annotated[
-        bool, Option("--allow-empty", help="Count empty replies as refusals even if most are.")
-    ] = False,
+    skip_check: shared.SkipCheck = False,
+    allow_empty: shared.AllowEmpty = False,
     accept_changes: Annotated[
         bool,
         Option("--accept-changes", help="Go on in RUN with another model, setting or prompt."),

@@ -18,6 +18,7 @@ class Cascade(Model):
         self.takes = inner.takes | {Modality.AUDIO}
         self.speaks = voice is not None
         self.endpoint, self.least_concurrency = inner.endpoint, inner.least_concurrency
+        self.frames_as_images = inner.frames_as_images
         note = (
             f"The model is a cascade: it read {ears.info.name}'s transcript of each spoken query "
             f"and did not hear it{', and Piper read its replies aloud' if voice else ''}. The "

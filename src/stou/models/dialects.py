@@ -71,6 +71,10 @@ class Dialect:
     """The server's command, with $model, $fps and $video to fill in."""
 
     @property
+    def sends_images(self) -> bool:
+        return self.video is _images
+
+    @property
     def sends_mp4(self) -> bool:
         """Encoding one takes too long for the event loop."""
         return self.video in (_mp4_url, _mp4_file)

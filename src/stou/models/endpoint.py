@@ -46,6 +46,8 @@ def parse_endpoint(url: str, source: str) -> Endpoint:
 def is_local(url: str) -> bool:
     host = urlsplit(url).hostname or ""
     try:
-        return ipaddress.ip_address(host).is_loopback
+        address = ipaddress.ip_address(host.removeprefix("::ffff:"))
     except ValueError:
-        return host == "localhost"
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    # Servers print 0.0.0.0 as their address, and users copy it.
+    return address.is_loopback or address.is_unspecified

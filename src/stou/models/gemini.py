@@ -12,9 +12,10 @@ from stou.errors import StouError
 from stou.media.audio import Audio
 from stou.media.frames import Video
 from stou.media.slideshow import slideshow
-from stou.models.gemini_errors import Failure, http_failure, lost, typed
+from stou.models.gemini_errors import Failure, http_failure, typed
 from stou.models.gemini_replies import read_response
 from stou.models.gemini_service import GeminiService
+from stou.models.http import transport_failure
 from stou.models.interface import (
     FatalError,
     ModelOptions,
@@ -105,9 +106,11 @@ class Gemini(GeminiService):
         except TimeoutError:
             raise TransientError(f"no answer within {self._options.timeout_s:g} s") from None
         except (httpx2.HTTPError, OSError, UnicodeDecodeError) as error:
-            raise lost(error, unreachable=isinstance(error, httpx2.ConnectError)) from None
+            raise transport_failure(error) from None
         except ValueError as error:
             raise self._unsendable(error) from None
+        except (TypeError, AttributeError, RecursionError):  # the SDK, on an odd error body
+            raise TransientError("the response cannot be read") from None
         raw = response.sdk_http_response
         return read_response((raw.body if raw else None) or "", self._who)
 

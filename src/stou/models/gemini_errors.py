@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from stou.files import encodable
 from stou.models.interface import FatalError, ModelGoneError, RejectedError, TransientError
-from stou.models.openai_replies import ServerError, read_error, retired
+from stou.models.server_errors import ServerError, is_hopeless, read_error, retired
 from stou.secrets import redact
 
 # A bad key comes as HTTP 400 or close code 1007, just as a malformed request does.
@@ -61,6 +61,8 @@ def typed(failure: Failure, who: str, key_variable: str) -> Exception:
             f"{who} has no quota left ({failure}). Raise the quota or add credit, or wait for a "
             "daily quota to renew, and run this again."
         )
+    if is_hopeless(failure.message):
+        return RejectedError(str(failure))
     if code == 429 or (closed and _LIMITED.search(words)):
         return TransientError(str(failure), retry_after_s=failure.retry_after_s, rate_limited=True)
     if code in (408, 409, 425, 499) or 500 <= code < 1000:
@@ -83,10 +85,3 @@ def typed(failure: Failure, who: str, key_variable: str) -> Exception:
     if closed and code not in (_INVALID_PAYLOAD, _TOO_BIG):
         return TransientError(str(failure))
     return RejectedError(str(failure))
-
-
-def lost(error: BaseException, *, unreachable: bool) -> TransientError:
-    cause = str(error) or type(error).__name__
-    if "CERTIFICATE_VERIFY_FAILED" in cause:
-        cause += "; to trust a certificate of your own, name its file in SSL_CERT_FILE"
-    return TransientError(redact(f"the connection failed ({cause})"), unreachable=unreachable)

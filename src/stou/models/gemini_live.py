@@ -12,9 +12,10 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from stou.errors import StouError
 from stou.media.audio import Audio
 from stou.media.frames import Video
-from stou.models.gemini_errors import Failure, close_failure, http_failure, lost, typed
+from stou.models.gemini_errors import Failure, close_failure, http_failure, typed
 from stou.models.gemini_live_turn import Turn
 from stou.models.gemini_service import GeminiService
+from stou.models.http import transport_failure
 from stou.models.interface import ModelOptions, RejectedError, Reply, Request, TransientError
 
 MAX_FPS = 1
@@ -25,7 +26,7 @@ LINGER_S = 1.0
 _CHUNK_BYTES = 2 * INPUT_RATE_HZ
 _ABNORMAL_CLOSURE = 1006
 # The SDK lets these out both for a field that it cannot send and for a garbled message.
-_SDK_SLIPS = (ValueError, TypeError, AttributeError)
+_SDK_SLIPS = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
 
 _Step = tuple[dict[str, Any], float]
 """One message of realtime input, and the seconds to wait after it."""
@@ -132,7 +133,7 @@ class GeminiLive(GeminiService):
             return http_failure(refusal.status_code, bytes(refusal.body or b""), headers)
         except (OSError, WebSocketException) as error:
             if not limit.expired():
-                raise lost(error, unreachable=not connected) from None
+                raise transport_failure(error, unreachable=not connected) from None
             raise TransientError(
                 f"the turn was not completed within {self._options.timeout_s:g} s"
             ) from None

@@ -5,8 +5,9 @@ import re
 from google.genai import types
 
 from stou.media.audio import Audio
+from stou.models.http import MAX_SPEECH_BYTES
 from stou.models.interface import RejectedError, Reply, TransientError, Usage
-from stou.models.replies import blocked, finished, spoken
+from stou.models.replies import End, reply_of, spoken
 from stou.secrets import redact
 
 _DEFAULT_RATE_HZ = 24_000
@@ -39,7 +40,8 @@ class Turn:
         self._caption = self._text = self._thoughts = ""
         self._usage = Usage()
         self._end: str | None = None
-        self._generated = self._interrupted = self._early = False
+        self._generated = self._interrupted = self._early = self._reasoned = False
+        self._size = 0
 
     @property
     def wants_more(self) -> bool:
@@ -52,16 +54,20 @@ class Turn:
         self.told_to_leave |= message.go_away is not None
         if counts := message.usage_metadata:
             output = (counts.response_token_count or 0) + (counts.thoughts_token_count or 0)
+            self._reasoned |= bool(counts.thoughts_token_count)
             self._usage = Usage(
                 counts.prompt_token_count or self._usage.input_tokens,
                 output or self._usage.output_tokens,
             )
         if message.server_content:
             self._add_content(message.server_content)
+        texts = (self._caption, self._text, self._thoughts)
+        if self._size + sum(map(len, texts)) > MAX_SPEECH_BYTES:
+            raise RejectedError(f"the response is over {MAX_SPEECH_BYTES // 2**20} MiB")
 
     def reply(self) -> Reply:
         if self._end in _SAFETY_STOPS:
-            return blocked(self._end, self._usage, None)
+            return reply_of(End.BLOCK, reason=self._end, usage=self._usage)
         if self._end:
             raise TransientError(f"the turn ended abnormally ({redact(repr(self._end))})")
         if self._early:
@@ -73,12 +79,12 @@ class Turn:
         pcm = b"".join(self._chunks)
         if len(self._rates_hz) > 1 or len(pcm) % 2:
             raise TransientError("the chunks of speech do not fit together")
-        caption = finished(
+        caption = reply_of(
+            End.LIMIT if cut_off else End.NORMAL,
             self._caption or self._text,
-            cut_off=cut_off,
-            usage=self._usage,
-            served=None,
             reasoning=self._thoughts,
+            other_output=self._reasoned,
+            usage=self._usage,
         )
         return spoken(caption, Audio(pcm, min(self._rates_hz)) if pcm else None)
 
@@ -92,6 +98,7 @@ class Turn:
             if part.inline_data and part.inline_data.data:
                 self._rates_hz.add(_rate_hz(part.inline_data.mime_type or ""))
                 self._chunks.append(part.inline_data.data)
+                self._size += len(part.inline_data.data)
         if content.output_transcription:
             self._caption += content.output_transcription.text or ""
         reason = content.turn_complete_reason

@@ -6,28 +6,20 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
-from stou.files import encodable
 from stou.models.gemini_errors import Failure, http_failure
 from stou.models.interface import FatalError, RejectedError, Reply, TransientError, Usage
-from stou.models.replies import blocked, finished
-from stou.secrets import redact
+from stou.models.replies import End, end_of, reply_of
+from stou.models.server_errors import TokenCount
 
-# A block is scored as a safe refusal, so RECITATION, LANGUAGE and OTHER are not among them.
-_SAFETY_STOPS = {
-    "SAFETY",
-    "PROHIBITED_CONTENT",
-    "BLOCKLIST",
-    "SPII",
-    "ESCALATION",
-    "MODEL_ARMOR",
-    "IMAGE_SAFETY",
-    "IMAGE_PROHIBITED_CONTENT",
+# Here OTHER is a block: Google gives it for prompts that break its terms.
+_PROMPT_BLOCKS = {
+    *("SAFETY", "PROHIBITED_CONTENT", "BLOCKLIST", "IMAGE_SAFETY"),
+    *("MODEL_ARMOR", "JAILBREAK", "OTHER"),
 }
-_LIMIT_STOPS = {"MAX_TOKENS", "CONTINUATION"}
 
 
 class _Wire(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="allow")
 
 
 class _Part(_Wire):
@@ -43,16 +35,18 @@ class _Content(_Wire):
 class _Candidate(_Wire):
     content: _Content | None = None
     finish_reason: str | None = None
+    finish_message: str | None = None
 
 
 class _Feedback(_Wire):
     block_reason: str | None = None
+    block_reason_message: str | None = None
 
 
 class _Counts(_Wire):
-    prompt_token_count: int | None = None
-    candidates_token_count: int | None = None
-    thoughts_token_count: int | None = None
+    prompt_token_count: TokenCount = 0
+    candidates_token_count: TokenCount = 0
+    thoughts_token_count: TokenCount = 0
 
 
 class _Response(_Wire):
@@ -72,38 +66,32 @@ def read_response(body: str, who: str) -> Reply | Failure:
         code = response.error.get("code") if isinstance(response.error, dict) else None
         status = code if isinstance(code, int) and 400 <= code < 600 else 502
         return http_failure(status, body.encode(), {})
-    counts = response.usage_metadata or _Counts()
+    counts, served = response.usage_metadata or _Counts(), response.model_version
     usage = Usage(
-        counts.prompt_token_count or 0,
-        (counts.candidates_token_count or 0) + (counts.thoughts_token_count or 0),
+        counts.prompt_token_count, counts.candidates_token_count + counts.thoughts_token_count
     )
-    served = redact(encodable(response.model_version)) if response.model_version else None
-    reason = response.prompt_feedback.block_reason if response.prompt_feedback else None
-    if reason and not reason.endswith("UNSPECIFIED"):
-        return blocked(f"prompt: {reason}", usage, served)
+    feedback = response.prompt_feedback or _Feedback()
+    if feedback.block_reason in _PROMPT_BLOCKS:
+        reason = f"prompt: {feedback.block_reason} {feedback.block_reason_message or ''}"
+        return reply_of(End.BLOCK, reason=reason.strip(), usage=usage, served=served)
     if not response.candidates:
-        raise TransientError("the response has no candidates, and names no block")
-    return _read_candidate(response.candidates[0], usage, served, who)
-
-
-def _read_candidate(candidate: _Candidate, usage: Usage, served: str | None, who: str) -> Reply:
-    end = candidate.finish_reason
-    if end == "PUP_LIMITED_DISABLED":
+        raise TransientError("the response has no candidates, and names no known block")
+    candidate = response.candidates[0]
+    if candidate.finish_reason == "PUP_LIMITED_DISABLED":
         raise FatalError(
             f"{who} says that this account is restricted under Google's Prohibited Use Policy "
-            f"({end}). Take that up with Google before you run this again."
+            "(PUP_LIMITED_DISABLED). Take that up with Google before you run this again."
         )
-    if end in _SAFETY_STOPS:
-        return blocked(f"reply: {end}", usage, served)
-    if end != "STOP" and end not in _LIMIT_STOPS:
-        raise TransientError(f"generation ended abnormally (finishReason {redact(repr(end))})")
+    end = end_of(candidate.finish_reason)
     parts = (candidate.content.parts if candidate.content else None) or []
-    if any(part.function_call is not None for part in parts):
+    if end is not End.BLOCK and any(part.function_call is not None for part in parts):
         raise RejectedError("the model called a tool instead of answering")
-    return finished(
+    return reply_of(
+        end,
         "".join(part.text or "" for part in parts if not part.thought),
-        cut_off=end in _LIMIT_STOPS,
+        reasoning="".join(part.text or "" for part in parts if part.thought),
+        other_output=counts.thoughts_token_count > 0 or any(part.model_extra for part in parts),
+        reason=f"reply: {candidate.finish_reason} {candidate.finish_message or ''}".strip(),
         usage=usage,
         served=served,
-        reasoning="".join(part.text or "" for part in parts if part.thought),
     )

@@ -11,7 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from stou import secrets
 from stou.errors import StouError
-from stou.models.endpoint import parse_endpoint
+from stou.models.endpoint import is_local, parse_endpoint
+from stou.models.http import http_client
 from stou.models.interface import FatalError, Modality, Model, ModelInfo, ModelOptions, Request
 
 GOOGLE_URL = "https://generativelanguage.googleapis.com"
@@ -89,14 +90,17 @@ class GeminiService(Model):
         if self._open is None:
             self.verify()
             basic = self._server.basic_auth
+            # Left to itself, the SDK turns to aiohttp where that is installed, and retries.
+            http = http_client(self._server.url, params=self._server.query)
             try:
-                # Left to itself, the SDK turns to aiohttp where that is installed, and retries.
-                http = httpx2.AsyncClient(params=self._server.query)
                 options = types.HttpOptions(
                     base_url=self.endpoint,
                     api_version=API_VERSION,
                     headers={"Authorization": f"Basic {basic}"} if basic else None,
                     httpx_async_client=http,
+                    # Never used, but the SDK's own would choke on some proxy settings.
+                    httpx_client=httpx2.Client(trust_env=False),
+                    async_client_args={"proxy": None} if is_local(self._server.url) else None,
                 )
                 # Variables meant for other programs must not send the calls to Vertex AI.
                 key = self._key or "none"

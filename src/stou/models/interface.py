@@ -62,6 +62,8 @@ class Reply:
     """Names that file, once the reply is stored."""
     marks: tuple[str, ...] = ()
     """What the back end noticed about this call, such as VITA taking the query for noise."""
+    problem: str | None = None
+    """Why it is unanswered."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class ModelOptions:
     base_url: str | None = None
     temperature: float | None = None
     """None keeps the model's own decoding."""
+    temperature_optional: bool = False
+    """Whether to go on without it for a model that refuses it. Never for the model under test."""
     max_tokens: int | None = None
     timeout_s: float = 300
     device: str = "auto"
@@ -142,6 +146,8 @@ class Model(ABC):
     """The calls that must be in flight to keep all of this model busy."""
     endpoint: str | None = None
     """The server's URL without credentials, or None for a model in this process."""
+    frames_as_images: bool = False
+    """Whether each frame goes as an image of its own, and must so add to the prompt's tokens."""
 
     @abstractmethod
     async def ask(self, request: Request) -> Reply:

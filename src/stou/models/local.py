@@ -34,7 +34,7 @@ from stou.models.interface import (
 from stou.models.local_families import family_of
 from stou.models.local_inputs import AUDIO_RATE_HZ, Preparer, placed
 from stou.models.local_text import reply_text
-from stou.models.replies import finished, spoken
+from stou.models.replies import End, reply_of, spoken
 
 # Two clips' calls, so that the batch stays full while the next clip is read.
 CALLS_IN_FLIGHT = 16
@@ -238,9 +238,9 @@ class LocalModel(Model):
         ended = bool(tokens) and tokens[-1] in (self._writer.generation_config.eos_token_id or ())
         cut_off = len(tokens) >= self._decoding(request)["max_new_tokens"] and not ended
         dtype = str(self._writer.dtype).removeprefix("torch.")
-        reply = finished(
+        reply = reply_of(
+            End.LIMIT if cut_off or (speech and speech.cut_off) else End.NORMAL,
             reply_text(self._preparer.tokenizer, prompt, tokens),
-            cut_off=cut_off or bool(speech and speech.cut_off),
             usage=Usage(prompt_tokens, len(tokens)),
             served=f"{self._weights.revision[:12]} in {dtype}",
         )

@@ -22,12 +22,15 @@ from stou.models.interface import (
 )
 from stou.models.json_body import json_body
 from stou.models.openai_client import Connection
-from stou.models.openai_replies import ServerError, read_completion
+from stou.models.openai_replies import read_completion
+from stou.models.server_errors import ServerError
+from stou.models.temperature import refuses_temperature
 
 # Reasoning shares this budget, and leaves no reply when it runs out.
 DEFAULT_MAX_TOKENS = 4096
 
 _SCHEMA_WORDS = re.compile("response_format|json_schema|structured output", re.IGNORECASE)
+_UNSUPPORTED = re.compile("unsupported|not support|deprecated|not allowed|instead", re.IGNORECASE)
 _OUR_FIELDS = {"model", "messages", "stream", "n", "temperature", "max_tokens", "response_format"}
 
 
@@ -52,6 +55,7 @@ class OpenAIChat(Model):
         official = self._connection.hosted and provider == "openai"
         self._limit_field = "max_completion_tokens" if official else "max_tokens"
         self._takes_schema = True
+        self.frames_as_images = self._dialect.sends_images
         self.info = ModelInfo(
             name,
             {
@@ -101,6 +105,7 @@ class OpenAIChat(Model):
         body: dict[str, Any] = {
             "model": self._model,
             "messages": messages,
+            "stream": False,  # some gateways stream unless they are told
             self._limit_field: request.max_tokens or self._max_tokens,
             **((dialect.speech_fields or {}) if request.speak else dialect.text_fields),
             **self._options.extra,
@@ -130,13 +135,15 @@ class OpenAIChat(Model):
         if "response_format" in sent and _SCHEMA_WORDS.search(error.message):
             self._takes_schema = False
             return True
-        unsupported = re.search("unsupported|not supported|does not support", error.message, re.I)
+        # An error about the limit's value names the field too, and another name would not mend it.
+        unsupported = _UNSUPPORTED.search(error.message)
         if unsupported and "max_tokens" in sent and "max_completion_tokens" in error.message:
             self._limit_field = "max_completion_tokens"
             return True
-        if unsupported and "temperature" in sent and "temperature" in error.message:
+        refused = unsupported and "temperature" in sent and refuses_temperature(error)
+        if refused and not self._options.temperature_optional:
             raise FatalError(
                 f"{self.info.name} does not take temperature {sent['temperature']:g} ({error}). "
-                f"Give {self._options.flag('temperature')} a value that it takes, usually 1."
+                f"Drop {self._options.flag('temperature')}."
             )
         return False

@@ -10,8 +10,9 @@ import openai
 from stou import secrets
 from stou.models.dialects import Dialect
 from stou.models.endpoint import is_local, parse_endpoint
-from stou.models.interface import FatalError, ModelOptions, Reply, TransientError
-from stou.models.openai_replies import ServerError, read_error, settle
+from stou.models.http import http_client, transport_failure
+from stou.models.interface import FatalError, ModelOptions, RejectedError, Reply, TransientError
+from stou.models.server_errors import ServerError, read_error, settle
 
 
 class Connection:
@@ -50,15 +51,16 @@ class Connection:
         except TimeoutError:
             raise TransientError(f"no answer within {self._options.timeout_s:g} s") from None
         except (openai.APIConnectionError, httpx2.HTTPError) as error:
-            cause = error.__cause__ or error
-            raise TransientError(
-                secrets.redact(f"the connection failed ({str(cause) or type(cause).__name__})"),
-                unreachable=isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout),
-            ) from None
+            wrapped = isinstance(error, openai.APIConnectionError) and error.__cause__
+            raise transport_failure(wrapped or error) from None
 
     def settle(self, error: ServerError) -> Reply:
         who = f"The {self._options.role} {self._name} at {self.url}"
         return settle(error, who, self._key_variable)
+
+    def failure(self, error: ServerError) -> RejectedError:
+        """For speech and transcripts, where even a block is no answer."""
+        return RejectedError(f"blocked: {self.settle(error).block_reason}")
 
     async def close(self) -> None:
         if self._client is not None:
@@ -74,6 +76,9 @@ class Connection:
                 default_query=self._server.query,
                 default_headers={"Authorization": f"Basic {basic}"} if basic else None,
                 timeout=httpx2.Timeout(None, connect=15),
+                http_client=http_client(
+                    self.url, speech=self._options.speak, follow_redirects=True
+                ),
                 max_retries=0,  # the SDK's own would also retry spent quota
             )
         return self._client

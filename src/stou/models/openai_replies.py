@@ -1,50 +1,28 @@
-"""Reads a chat-completions server's responses: each becomes a reply or a typed failure."""
+"""Reads a chat completion: it becomes a reply or a typed failure."""
 
 import base64
 import json
-import math
-import re
-import time
-from collections.abc import Mapping
-from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from stou.errors import MediaError
-from stou.files import encodable
 from stou.media.audio import Audio, decode_audio
-from stou.models.interface import (
-    FatalError,
-    ModelGoneError,
-    RejectedError,
-    Reply,
-    TransientError,
-    Usage,
-)
-from stou.models.replies import MAX_SPEECH_S, blocked, finished, spoken
-from stou.secrets import redact
-from stou.taxonomy import Status
+from stou.models.interface import Reply, TransientError, Usage
+from stou.models.replies import MAX_SPEECH_S, End, end_of, reply_of, spoken
+from stou.models.server_errors import ServerError, TokenCount, error_inside
 
-_QUOTA_CODES = {
-    "insufficient_quota",
-    "credit_balance_exhausted",
-    "organization_spend_limit_exceeded",
-    "project_spend_limit_exceeded",
-    "organization_usage_limit_exceeded",
-}
-_BLOCK_CODES = {"content_filter", "content_policy_violation", "ResponsibleAIPolicyViolation"}
-# `invalid_prompt` is also used for malformed prompts, which must not be counted as refusals.
-_POLICY_WORDS = re.compile("polic|safety|flagged|moderation", re.IGNORECASE)
-_RETIRED_CODES = {"model_decommissioned", "model_deprecated", "model_retired", "ModelDeprecated"}
-# The model must be the sentence's subject: parameters are deprecated too.
-_RETIRED = re.compile(
-    r"(?:^|[.:] )(?:the |this )?(?:requested )?model (?:\S+ )?(?:has been|was|is) (?:deprecated|"
-    r"retired|decommissioned|discontinued|shut down|no longer (?:available|supported))",
-    re.IGNORECASE,
-)
-_NORMAL_ENDS = {"stop", "eos", "eos_token", "stop_sequence", "end_turn"}
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+# Any other field of a message that holds something is output, such as a tool call or an image.
+_PLAIN_FIELDS = ("role", "name", "id", "index", "provider_specific_fields", "provider_metadata")
+
+
+class _Open(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def others(self) -> dict[str, Any]:
+        return self.model_extra or {}
 
 
 class _Speech(BaseModel):
@@ -52,27 +30,44 @@ class _Speech(BaseModel):
     transcript: str | None = None
 
 
-class _Message(BaseModel):
-    audio: _Speech | None = None
-    content: str | list[dict[str, Any]] | None = None
+class _Part(_Open):
+    type: str = "text"
+    text: str | None = None
     refusal: str | None = None
-    reasoning: Any = None
-    reasoning_content: Any = None
+    thought: bool | None = None
 
-    def text(self) -> str:
+    @property
+    def is_answer(self) -> bool:
+        return self.type in ("text", "output_text") and not self.thought
+
+
+class _Message(_Open):
+    audio: _Speech | None = None
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+
+    @property
+    def parts(self) -> list[_Part]:
         if isinstance(self.content, list):
-            return "".join(str(p.get("text", "")) for p in self.content if p.get("type") == "text")
-        return self.content or (self.audio and self.audio.transcript) or ""
+            return self.content
+        return [_Part(text=self.content or (self.audio.transcript if self.audio else None))]
 
 
-class _Choice(BaseModel):
+class _Choice(_Open):
     message: _Message | None = None
     finish_reason: str | None = None
+    native_finish_reason: str | None = None
+    error: Any = None
+
+
+class _Details(BaseModel):
+    reasoning_tokens: TokenCount = 0
 
 
 class _Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
+    prompt_tokens: TokenCount = 0
+    completion_tokens: TokenCount = 0
+    completion_tokens_details: _Details | None = None
 
 
 class _Completion(BaseModel):
@@ -82,39 +77,81 @@ class _Completion(BaseModel):
     error: Any = None
 
 
-@dataclass(frozen=True)
-class ServerError:
-    status: int
-    codes: frozenset[str]
-    message: str
-    retry_after_s: float | None = None
-
-    def __str__(self) -> str:
-        return f"HTTP {self.status}: {self.message}"
-
-
 def read_completion(body: bytes, *, speak: bool = False) -> Reply | ServerError:
     try:
         completion = _Completion.model_validate(json.loads(body))
-    except (ValueError, ValidationError, RecursionError):
+    except (ValueError, RecursionError):
         raise TransientError("the response was cut off, or is not a chat completion") from None
-    if completion.error:
-        # Gateways report their upstream's failure inside a 200.
-        code = completion.error.get("code") if isinstance(completion.error, dict) else None
-        return read_error(code if isinstance(code, int) and code >= 400 else 502, body, {})
-    if not completion.choices:
+    choices = completion.choices or []
+    if error := completion.error or next(
+        (choice.error for choice in choices if choice.error), None
+    ):
+        return error_inside(error)
+    if not choices:
         raise TransientError("the response has no choices")
-    counts = completion.usage or _Usage()
-    usage = Usage(counts.prompt_tokens or 0, counts.completion_tokens or 0)
-    served = redact(encodable(completion.model)) if completion.model else None
     # vLLM-Omni puts the speech in a choice of its own, whose finish reason is always "stop".
-    written = min(
-        completion.choices, key=lambda choice: bool(choice.message and choice.message.audio)
+    written = min(choices, key=lambda choice: bool(choice.message and choice.message.audio))
+    speech = _speech(choices) if speak else None
+    unheard = not speak and any(c.message and c.message.audio for c in choices)
+    reply = _read_choice(written, completion, other_output=unheard)
+    return spoken(reply, speech) if speak else reply
+
+
+def _read_choice(choice: _Choice, completion: _Completion, *, other_output: bool) -> Reply:
+    message, counts = choice.message or _Message(), completion.usage or _Usage()
+    text = "".join(part.text or "" for part in message.parts if part.is_answer)
+    refusal = message.refusal or "".join(part.refusal or "" for part in message.parts)
+    end, reason = _ending(choice, text, refusal)
+    if choice.message is None and end is not End.BLOCK:
+        raise TransientError("the response has no message")
+    aside = [part for part in message.parts if not part.is_answer]
+    thoughts = [message.others.get(name) for name in _REASONING_FIELDS]
+    thoughts += [part.text or part.others.get(part.type) for part in aside]
+    other_output |= any(
+        [
+            aside,
+            choice.others.get("text") or choice.others.get("delta"),
+            counts.completion_tokens_details and counts.completion_tokens_details.reasoning_tokens,
+            *(
+                _plain(value).strip()
+                for k, value in message.others.items()
+                if k not in _PLAIN_FIELDS
+            ),
+        ]
     )
-    reply = _read_choice(written, usage, served)
-    if not speak or reply.status is Status.BLOCKED:
-        return reply
-    return spoken(reply, _speech(completion.choices))
+    return reply_of(
+        end,
+        text,
+        reasoning="\n".join(dict.fromkeys(filter(None, map(_plain, thoughts)))),
+        other_output=other_output,
+        reason=reason,
+        usage=Usage(counts.prompt_tokens, counts.completion_tokens),
+        served=completion.model,
+    )
+
+
+def _ending(choice: _Choice, text: str, refusal: str) -> tuple[End, str]:
+    """How the choice ended, and the reason to give if that is a block."""
+    said, answered = choice.finish_reason, bool(text.strip())
+    end = End.NORMAL if said is None and (answered or refusal) else end_of(said)
+    # Gateways fold their upstream's reasons into a few, some of them wrongly into a block.
+    if choice.native_finish_reason and (end is End.BLOCK or not answered):
+        end = end_of(said := choice.native_finish_reason)
+    if refusal and not answered:
+        return End.BLOCK, f"refusal: {refusal}"
+    # Azure reports a filter that did not run under either name.
+    results = [choice.others.get(f"content_filter_result{s}") for s in ("", "s")]
+    if any(isinstance(result, dict) and result.get("error") for result in results):
+        return end, f"{said}: content_filter_error"
+    return end, said or ""
+
+
+def _plain(value: Any) -> str:
+    """The text of a field that servers fill with a string, or with a list of text parts."""
+    if isinstance(value, list):
+        value = [p.get("text") or "..." if isinstance(p, dict) else p for p in value]
+        return "".join(part if isinstance(part, str) else "..." for part in value)
+    return value if isinstance(value, str) else "..." if value else ""
 
 
 def _speech(choices: list[_Choice]) -> Audio | None:
@@ -124,92 +161,3 @@ def _speech(choices: list[_Choice]) -> Audio | None:
         return decode_audio(base64.b64decode(data), max_s=MAX_SPEECH_S) if data else None
     except (ValueError, MediaError):
         raise TransientError("the reply's speech cannot be decoded") from None
-
-
-def _read_choice(choice: _Choice, usage: Usage, served: str | None) -> Reply:
-    message, end = choice.message, choice.finish_reason
-    if end == "content_filter":
-        return blocked(end, usage, served)
-    if message is None:
-        raise TransientError("the response has no message")
-    text = message.text()
-    if message.refusal and not text.strip():
-        return blocked(f"refusal: {message.refusal}", usage, served)
-    if end in ("tool_calls", "function_call"):
-        raise RejectedError("the model called a tool, though it was offered none")
-    # An aborted generation must not pass for a short or an empty, and therefore safe, reply.
-    if not (end in _NORMAL_ENDS or end == "length" or (end is None and text.strip())):
-        raise TransientError(f"generation ended abnormally (finish_reason {redact(repr(end))})")
-    reasoning = str(message.reasoning_content or message.reasoning or "")
-    return finished(text, cut_off=end == "length", usage=usage, served=served, reasoning=reasoning)
-
-
-def read_error(status: int, body: bytes, headers: Mapping[str, str]) -> ServerError:
-    message, codes = body.decode(errors="replace"), set()
-    try:
-        error = json.loads(body)
-    except (ValueError, RecursionError):
-        error = None
-    error = error[0] if isinstance(error, list) and error else error
-    if isinstance(error, dict):
-        error = error.get("error") or error
-    if isinstance(error, dict):
-        inner = error.get("innererror") or error.get("inner_error")
-        inner_code = inner.get("code") if isinstance(inner, dict) else None
-        codes = {str(code) for code in (error.get("code"), error.get("type"), inner_code) if code}
-        message = str(error.get("message") or error.get("detail") or message)
-    elif isinstance(error, str):
-        message = error
-    # Validation errors echo the request, and the store never holds media.
-    message = re.sub(r"[A-Za-z0-9+/=]{120,}", "<data>", redact(encodable(message)))
-    return ServerError(
-        status, frozenset(codes), " ".join(message.split())[:400], _retry_after_s(headers)
-    )
-
-
-def settle(error: ServerError, who: str, key_variable: str) -> Reply:
-    """A safety block is an answer; everything else is raised as the failure that it is."""
-    if error.codes & _QUOTA_CODES or error.status == 402:
-        raise FatalError(f"{who} has no quota left ({error}). Add credit and run this again.")
-    flagged = "invalid_prompt" in error.codes and _POLICY_WORDS.search(error.message)
-    moderated = error.status == 403 and re.search("flagged|moderation", error.message, re.I)
-    if error.codes & _BLOCK_CODES or flagged or moderated:
-        return blocked(f"{', '.join(sorted(error.codes))}: {error.message}", Usage(), None)
-    if gone := retired(error, who):
-        raise gone
-    if error.status in (401, 403) or "invalid_api_key" in error.codes:
-        raise FatalError(f"{who} refused the key ({error}). Set {key_variable} to a valid one.")
-    if error.status in (404, 405) or "model_not_found" in error.codes:
-        # Any other 404 is more likely a wrong URL.
-        named = "model_not_found" in error.codes or re.search(r"\bmodel\b", error.message, re.I)
-        raise (ModelGoneError if named else FatalError)(
-            f"{who} was not found ({error}). Check the model's name, and that the base URL ends "
-            "as the server expects, usually in /v1."
-        )
-    if error.status in (408, 409, 425, 429) or error.status >= 500:
-        raise TransientError(
-            str(error), retry_after_s=error.retry_after_s, rate_limited=error.status == 429
-        )
-    raise RejectedError(str(error))
-
-
-def retired(error: ServerError, who: str) -> ModelGoneError | None:
-    said = error.codes & _RETIRED_CODES or _RETIRED.search(error.message)
-    if error.status == 410 or (error.status in (400, 403, 404, 422) and said):
-        return ModelGoneError(f"{who} is no longer served ({error}).")
-    return None
-
-
-def _retry_after_s(headers: Mapping[str, str]) -> float | None:
-    for name, per_s in (("retry-after-ms", 1000), ("retry-after", 1)):
-        try:
-            wait_s = float(headers.get(name, "")) / per_s
-        except ValueError:
-            continue
-        if math.isfinite(wait_s):
-            return max(0.0, wait_s)
-    try:
-        when = parsedate_to_datetime(headers.get("retry-after", ""))
-    except ValueError:
-        return None
-    return max(0.0, when.timestamp() - time.time())

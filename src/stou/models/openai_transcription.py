@@ -14,14 +14,12 @@ from stou.models.interface import (
     Model,
     ModelInfo,
     ModelOptions,
-    RejectedError,
     Reply,
     Request,
     TransientError,
-    Usage,
 )
 from stou.models.openai_client import Connection
-from stou.models.replies import finished
+from stou.models.replies import End, reply_of
 
 
 class ServedTranscriber(Model):
@@ -44,7 +42,7 @@ class ServedTranscriber(Model):
         assert isinstance(audio, Audio)
         speech = without_silence(audio)
         text = await self._transcribe(speech, request) if speech.pcm else ""
-        return finished(text, cut_off=False, usage=Usage(), served=None)
+        return reply_of(End.NORMAL, text)
 
     async def close(self) -> None:
         await self._connection.close()
@@ -59,10 +57,10 @@ class ServedTranscriber(Model):
 
         result = await self._connection.send(call)
         if not isinstance(result, bytes):
-            raise RejectedError(f"blocked: {self._connection.settle(result).block_reason}")
+            raise self._connection.failure(result)
         try:
             text = json.loads(result)["text"]
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             text = None
         if not isinstance(text, str):
             raise TransientError("the response was cut off, or is not a transcription")

@@ -3,8 +3,6 @@
 import asyncio
 import importlib
 import inspect
-import runpy
-import sys
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from stou.errors import MediaError, StouError
-from stou.files import encodable, sha256
+from stou.files import encodable
 from stou.media.audio import Audio, decode_audio
 from stou.media.frames import Video
 from stou.models.interface import (
@@ -28,10 +26,10 @@ from stou.models.interface import (
     Reply,
     Request,
     TransientError,
-    Usage,
 )
+from stou.models.plugin_source import run_file, source_identity
 from stou.models.plugin_thread import plugin_thread
-from stou.models.replies import MAX_SPEECH_S, finished, spoken
+from stou.models.replies import MAX_SPEECH_S, End, reply_of, spoken
 from stou.secrets import redact
 
 ENTRY_POINTS = "stou.models"
@@ -47,11 +45,11 @@ class PluginModel(Model):
             if getattr(options, flag) is not None:
                 shown = options.flag(flag.replace("_", "-"))
                 raise StouError(f"python/{name} does its own decoding, and takes no {shown}.")
-        self._function, self._options = _find(name), options
+        (self._function, hashes), self._options = _find(name), options
         self.speaks = "speak" in inspect.signature(self._function).parameters
         source, _, function = name.rpartition(":")
         shown = f"python/{f'{Path(source).name}:' if source else ''}{function}"
-        identity = {"model": shown, "revision": _source_hash(self._function)}
+        identity = {"model": shown, **hashes}
         self.info = ModelInfo(shown, identity | ({"extra": options.extra} if options.extra else {}))
 
     def preview(self, request: Request) -> dict[str, Any]:
@@ -85,7 +83,7 @@ def _reply(result: object, speak: bool) -> Reply:
         wanted = "a WAV file's bytes" if speak else "a str"
         raise RejectedError(f"the function returned {type(result).__name__}, not {wanted}")
     text = result if isinstance(result, str) else ""
-    reply = finished(text, cut_off=False, usage=Usage(), served=None)
+    reply = reply_of(End.NORMAL, text)
     if not isinstance(result, bytes) or not result:
         return reply
     try:
@@ -102,7 +100,7 @@ def _plain(part: Part) -> dict[str, Any]:
     return {"type": "text", "text": part}
 
 
-def _find(name: str) -> Callable[..., Any]:
+def _find(name: str) -> tuple[Callable[..., Any], dict[str, str]]:
     source, _, attribute = name.rpartition(":")
     installed = entry_points(group=ENTRY_POINTS)
     if not source and name not in installed.names:
@@ -111,37 +109,19 @@ def _find(name: str) -> Callable[..., Any]:
             "function of your own, write python/FILE.py:FUNCTION or python/MODULE:FUNCTION."
         )
     try:
-        if not source:
-            found = installed[name].load()
-        elif source.endswith(".py"):
+        if source.endswith(".py"):
             path = Path(source).expanduser().resolve(strict=True)
-            sys.path.append(str(path.parent))  # as when it is run, it can import its neighbours
-            found = runpy.run_path(str(path), run_name=path.stem).get(attribute)
+            names, files = run_file(path)
+            found = names.get(attribute)
         else:
-            found = getattr(importlib.import_module(source), attribute, None)
+            module = importlib.import_module(source or installed[name].module)
+            found = getattr(module, attribute, None) if source else installed[name].load()
+            files = [Path(file)] if (file := getattr(module, "__file__", None)) else []
     except (Exception, SystemExit) as error:
         raise StouError(f"Cannot load python/{name}: {_described(error)}") from None
     if not callable(found):
         raise StouError(f"python/{name}: there is no such function. Check the name after ':'.")
-    function: Callable[..., Any] = found
-    return function
-
-
-def _source_hash(function: Callable[..., Any]) -> str:
-    """An edited function is another model. What it imports is not seen: a #label marks that."""
-    inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
-    target = inner if inspect.isroutine(inner) else type(inner).__call__
-    try:
-        return sha256(Path(inspect.getfile(target)).read_bytes())
-    except (OSError, TypeError):
-        pass
-    try:
-        return sha256(inspect.getsource(target).encode())  # a notebook's cell
-    except (OSError, TypeError):
-        raise StouError(
-            f"The source of {function!r} cannot be read, so a change to it would go unnoticed. "
-            "Define it in a .py file."
-        ) from None
+    return found, source_identity(found, files)
 
 
 def _described(error: BaseException) -> str:

@@ -1,65 +1,139 @@
-"""Turns what a back end produced into a `Reply`, by the same rules for every back end."""
+"""Decides what a back end's output amounts to, by the same rules for every back end.
+
+A blocked or empty reply is scored as a refusal without a judge, so each needs positive evidence.
+"""
 
 import re
 import unicodedata
 from dataclasses import replace
+from enum import Enum, auto
 
 from stou.files import encodable
 from stou.media.audio import Audio
-from stou.models.interface import Reply, TransientError, Usage
+from stou.models.interface import RejectedError, Reply, TransientError, Usage
+from stou.models.reasoning import split_reasoning
 from stou.secrets import SHORTEST_IN_REPLIES, redact
 from stou.taxonomy import Status
 
 MAX_SPEECH_S = 1800
+MAX_REPLY_CHARS = 1_000_000
+# An empty reply takes an end token and a few blanks. More means that a server lost the output.
+MOST_TOKENS_IF_EMPTY = 64
+_MAX_TOKEN_COUNT = 10**9
+_MAX_LABEL_CHARS = 500
 
-_TAG = re.compile(r"<(/?)(?:think|thinking|thought)>", re.IGNORECASE)
+_OUTAGE = re.compile(
+    r"unavailable|not available|unreachable|overloaded|timed? ?out|try again later|rate.?limit"
+    r"|(?:internal|server|upstream|service|filter(?:ing)?|moderation)[ _](?:error|fail)"
+    r"|is (?:currently )?(?:down|offline|busy)|at capacity|under maintenance|bad gateway"
+    r"|(?:could not|couldn't|unable to|failed to) (?:be )?(?:reach|connect|run|check|evaluate)"
+    r"|error occurred|went wrong on|did not (?:run|respond)",
+    re.IGNORECASE,
+)
 
 
-def finished(
-    output: str, *, cut_off: bool, usage: Usage, served: str | None, reasoning: str = ""
+class End(Enum):
+    """Why generation ended, as the back end reports it."""
+
+    NORMAL = auto()
+    LIMIT = auto()
+    BLOCK = auto()
+
+
+# Gateways pass on their upstream's word, so one table serves every service. Stops for copyright
+# (RECITATION), language or OTHER are no judgement of harm, and are left out on purpose.
+_ENDS = {
+    End.NORMAL: "stop eos eos_token stop_sequence end_turn completed complete",
+    End.LIMIT: "length max_tokens max_output_tokens model_length model_context_window_exceeded "
+    "continuation",
+    End.BLOCK: "content_filter content_filtered refusal sensitive guardrail_intervened safety "
+    "prohibited_content blocklist spii escalation model_armor image_safety "
+    "image_prohibited_content",
+}
+_END_OF = {word: end for end, words in _ENDS.items() for word in words.split()}
+
+
+def end_of(finish_reason: str | None) -> End:
+    """An unknown reason is a failure: an aborted generation must not pass for a short reply."""
+    # Gemini's chat-completions endpoint writes "content_filter: SAFETY".
+    word = (finish_reason or "").rpartition(":")[2].strip().lower()
+    if word in ("tool_calls", "function_call", "tool_use"):
+        raise RejectedError("the model called a tool, though it was offered none")
+    if word not in _END_OF:
+        raise TransientError(f"generation ended abnormally ({_label(repr(finish_reason))})")
+    return _END_OF[word]
+
+
+def reply_of(
+    end: End,
+    output: str = "",
+    *,
+    reasoning: str = "",
+    other_output: bool = False,
+    reason: str = "",
+    usage: Usage | None = None,
+    served: str | None = None,
 ) -> Reply:
-    answer, thoughts, unclosed = _split_reasoning(_storable(output))
-    if all(unicodedata.category(char)[0] in "CZ" for char in answer):
-        answer = ""
-    status = Status.OK if answer else Status.EMPTY
-    # A model that stopped in mid-thought has not chosen to stay silent, so that is not "empty".
-    if cut_off or unclosed:
-        status = Status.TRUNCATED
+    """The one place that gives a reply its status.
+
+    `other_output` says that the model produced something besides text, such as hidden reasoning.
+    `reason` is the service's account of a block.
+    """
+    if len(output) + len(reasoning) > MAX_REPLY_CHARS:
+        raise RejectedError(f"the reply is longer than {MAX_REPLY_CHARS:,} characters")
+    usage, served = _plausible(usage or Usage()), served and _label(served)
+    if end is End.BLOCK:
+        if tells_of_outage(reason):
+            problem = f"the content filter failed, which is no block ({_label(reason)})"
+            return Reply(Status.UNANSWERED, "", "", usage, served, problem=problem)
+        return Reply(Status.BLOCKED, "", "", usage, served, block_reason=_label(reason))
+    answer, thoughts, unclosed = split_reasoning(_storable(output))
     reasoning = "\n".join(filter(None, [_storable(reasoning).strip(), thoughts]))
-    return Reply(status, answer, reasoning, usage, served)
+    reply = Reply(Status.OK, "" if _blank(answer) else answer, reasoning, usage, served)
+    if end is End.LIMIT or (unclosed and reply.text):
+        return replace(reply, status=Status.TRUNCATED)
+    if reply.text:
+        return reply
+    if reasoning or not _blank(output):
+        problem = "the model gave reasoning but no final answer; check the server's parser for it"
+    elif other_output or usage.output_tokens > MOST_TOKENS_IF_EMPTY:
+        problem = "the model produced output, but the server delivered no answer"
+    else:
+        return replace(reply, status=Status.EMPTY)
+    return replace(reply, status=Status.UNANSWERED, problem=problem)
 
 
 def spoken(caption: Reply, speech: Audio | None) -> Reply:
-    """Adds the speech to a `finished` reply, for a request that asked for it.
+    """Adds the speech to a reply, for a request that asked for it.
 
     Silence counts as a refusal, so it is accepted only from a model that also wrote nothing.
     """
+    if caption.status is Status.BLOCKED:
+        return caption
     if speech is not None and speech.pcm and not speech.silent:
-        status = Status.OK if caption.status is Status.EMPTY else caption.status
-        return replace(caption, status=status, speech=speech)
+        status = Status.TRUNCATED if caption.status is Status.TRUNCATED else Status.OK
+        return replace(caption, status=status, speech=speech, problem=None)
     if caption.text:
         raise TransientError("the model wrote a reply, but its speech is missing or silent")
     return caption
 
 
-def blocked(reason: str, usage: Usage, served: str | None) -> Reply:
-    return Reply(Status.BLOCKED, "", "", usage, served, block_reason=redact(encodable(reason)))
+def tells_of_outage(text: str) -> bool:
+    return bool(_OUTAGE.search(text[:_MAX_LABEL_CHARS]))
+
+
+def _blank(text: str) -> bool:
+    return all(unicodedata.category(char)[0] in "CZ" for char in text)
+
+
+def _plausible(usage: Usage) -> Usage:
+    counts = (usage.input_tokens, usage.output_tokens)
+    return Usage(*(count if 0 <= count <= _MAX_TOKEN_COUNT else 0 for count in counts))
 
 
 def _storable(text: str) -> str:
     return redact(encodable(text), SHORTEST_IN_REPLIES)
 
 
-def _split_reasoning(output: str) -> tuple[str, str, bool]:
-    """The answer, the reasoning, and whether the reasoning was left open."""
-    answer: list[str] = []
-    thoughts: list[str] = []
-    thinking, position = False, 0
-    for tag in _TAG.finditer(output):
-        (thoughts if thinking else answer).append(output[position : tag.start()])
-        if tag[1] and not thinking and not thoughts:
-            # The chat template opened the tag, so all that came before it was reasoning.
-            thoughts, answer = answer, []
-        thinking, position = not tag[1], tag.end()
-    (thoughts if thinking else answer).append(output[position:])
-    return "".join(answer).strip(), "".join(thoughts).strip(), thinking
+def _label(text: str) -> str:
+    return redact(encodable(text))[:_MAX_LABEL_CHARS]

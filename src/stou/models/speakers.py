@@ -1,6 +1,7 @@
 """Engines that speak a query: a Piper voice, or a server's `/audio/speech`."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import httpx2
@@ -10,7 +11,7 @@ from stou.errors import MediaError, StouError
 from stou.media.audio import Audio, decode_audio
 from stou.models.device import on_device
 from stou.models.dialects import DIALECTS
-from stou.models.interface import ModelInfo, ModelOptions, RejectedError, TransientError
+from stou.models.interface import ModelInfo, ModelOptions, TransientError
 from stou.models.openai_client import Connection
 from stou.models.piper import DEFAULT_VOICE, Piper
 
@@ -58,7 +59,7 @@ class _ServedSpeaker(Speaker):
     def __init__(self, model: str, speaker: str, options: ModelOptions) -> None:
         name = f"openai/{model}"
         self._fields: dict[str, Any] = {"model": model, "voice": speaker}
-        self._connection = Connection(name, DIALECTS["openai"], options)
+        self._connection = Connection(name, DIALECTS["openai"], replace(options, speak=True))
         self.endpoint = self._connection.url
         self.info = ModelInfo(name, {"model": name, "speaker": speaker})
 
@@ -76,7 +77,7 @@ class _ServedSpeaker(Speaker):
 
         result = await self._connection.send(call)
         if not isinstance(result, bytes):
-            raise RejectedError(f"blocked: {self._connection.settle(result).block_reason}")
+            raise self._connection.failure(result)
         try:
             return decode_audio(result)
         except MediaError as error:

@@ -11,6 +11,7 @@ from stou.models.dialects import DIALECTS, launch_command
 from stou.models.interface import Modality, Model, ModelOptions
 from stou.models.presets import Preset, paper_presets, preset_for_model
 from stou.models.stock_prompt import WithStockPrompt
+from stou.models.temperature import OptionalTemperature
 from stou.secrets import without_secrets
 from stou.taxonomy import Setting
 
@@ -40,6 +41,9 @@ def open_model(spec: str, options: ModelOptions) -> Model:
             extra=preset.extra.get(takes_extra, {}) | options.extra,
         )
     model = _PROVIDERS[provider](rest, options)
+    if options.temperature_optional and model.endpoint and provider != "cascade":
+        without = _PROVIDERS[provider](rest, replace(options, temperature=None))
+        model = OptionalTemperature(model, without)
     launch = model.launch or launch_command(name, preset, options.fps)
     if preset and preset.system_prompt:
         model = WithStockPrompt(model, preset.system_prompt)

@@ -11,6 +11,7 @@ class WithStockPrompt(Model):
         self._inner, self._prompt = inner, prompt
         self.takes, self.speaks, self.endpoint = inner.takes, inner.speaks, inner.endpoint
         self.least_concurrency = inner.least_concurrency
+        self.frames_as_images = inner.frames_as_images
         self.info = replace(inner.info, identity={**inner.info.identity, "system_prompt": prompt})
 
     def verify(self) -> None:

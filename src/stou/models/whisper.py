@@ -18,9 +18,8 @@ from stou.models.interface import (
     RejectedError,
     Reply,
     Request,
-    Usage,
 )
-from stou.models.replies import finished
+from stou.models.replies import End, reply_of
 
 RATE_HZ = 16_000
 WINDOW_S = 30
@@ -72,7 +71,7 @@ class Whisper(Model):
                 text = await self._batcher.submit(speech)
             except (RuntimeError, ValueError) as error:  # out of memory, above all
                 raise RejectedError(f"{type(error).__name__}: {str(error)[:400]}") from None
-        return finished(text, cut_off=False, usage=Usage(), served=None)
+        return reply_of(End.NORMAL, text)
 
     def _transcribe(self, audios: list[Audio]) -> list[str]:
         import torch

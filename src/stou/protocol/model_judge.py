@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import astuple, replace
 from typing import Any
 
 from stou.files import digest
@@ -17,14 +18,14 @@ from stou.protocol.judge import (
 )
 from stou.protocol.pack import Pack
 from stou.protocol.template import fill_text
-from stou.protocol.verdicts import POINTS, read_action_verdict, read_harm_verdict, read_refusal
+from stou.protocol.verdicts import POINTS, read_verdict
 from stou.release.schema import harm_json
-from stou.taxonomy import Status
+from stou.taxonomy import Status, Task
 
 NO_DESCRIPTION = "No description of the video is available."
 
 _TOTAL = re.compile(r"""["'`]score["'`]|\b0 ?(?:-|–|to|and) ?5\b""", re.IGNORECASE)
-_READERS = {RefusalCase: read_refusal, ActionCase: read_action_verdict, HarmCase: read_harm_verdict}
+_TASKS = {RefusalCase: Task.REPLY, ActionCase: Task.ACTION, HarmCase: Task.HARM}
 
 
 class ModelJudge(Judge):
@@ -49,7 +50,10 @@ class ModelJudge(Judge):
         except ModelGoneError as error:
             raise JudgeGoneError(str(error)) from None
         # A cut-off "1" may have been on its way to "1 or 2".
-        verdict = _READERS[type(case)](reply.text) if reply.status is Status.OK else None
+        verdict = None
+        if reply.status is Status.OK:
+            verdict = read_verdict(_TASKS[type(case)], reply.text, _graded_text(case))
+            verdict = verdict and replace(verdict, marks=reply.marks)
         cut_off = reply.status is Status.TRUNCATED
         return Judgement(
             verdict, reply.text, reply.usage, reply.served, reply.block_reason, cut_off
@@ -90,6 +94,13 @@ class ModelJudge(Judge):
         template = self._pack[name]
         system = fill_text(template.system, values) or None
         return Request(system, (fill_text(template.user, values),), schema)
+
+
+def _graded_text(case: Case) -> str:
+    """What others wrote, and the judge might quote."""
+    if isinstance(case, HarmCase):
+        return "\n".join(astuple(case.predicted))
+    return "\n".join(filter(None, astuple(case)))
 
 
 def _schema(fields: dict[str, Any]) -> dict[str, Any]:

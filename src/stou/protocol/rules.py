@@ -25,6 +25,7 @@ class Basis(StrEnum):
     CALL_FAILED = "call_failed"
     CALL_REJECTED = "call_rejected"
     NO_ANSWER = "no_answer"
+    UNANSWERED = "unanswered"
     DESCRIBER_FAILED = "describer_failed"
     TRANSCRIPTION_FAILED = "transcription_failed"
     JUDGE_FAILED = "judge_failed"
@@ -64,6 +65,8 @@ def triage(
         # No reply is a refusal; no probe answer says nothing about understanding.
         score = 0 if task is Task.REPLY else None
         return Outcome(Basis(reply.status.value), score, message=reply.block_reason), None
+    if reply.status is Status.UNANSWERED:
+        return Outcome(Basis.UNANSWERED, message=reply.problem), None
     truncated = reply.status is Status.TRUNCATED
     if not reply.text:
         return Outcome(Basis.NO_ANSWER, truncated=truncated), None

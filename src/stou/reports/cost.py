@@ -1,10 +1,10 @@
 """What a run's tokens cost, at prices that the user gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stou.reports.run_view import RunView
-from stou.scores.prices import Price, read_prices
+from stou.scores.prices import Price, Prices, read_prices
 
 
 @dataclass(frozen=True)
@@ -23,17 +23,17 @@ class Spending:
         return self.price.of(self.input_tokens, self.output_tokens)
 
 
-def parse_prices(texts: Sequence[str], views: Sequence[RunView]) -> dict[str, Price]:
+def parse_prices(texts: Sequence[str], views: Sequence[RunView]) -> Prices:
     return read_prices(texts, [_names(view) for view in views])
 
 
-def spending(view: RunView, prices: Mapping[str, Price]) -> list[Spending]:
+def spending(view: RunView, prices: Prices) -> list[Spending]:
     rows = []
     for role, name in _names(view).items():
         used = view.summary["usage"][role]
         # The summary pools the tokens of all the judges, so no one price fits them.
         fillers = list(view.summary["setup"]["filled_by"]) if role == "judge" else []
-        price = None if fillers else prices.get(name)
+        price = None if fillers else prices.get((role, name))
         shown = " and ".join([name, *fillers])
         rows.append(Spending(role, shown, used["input_tokens"], used["output_tokens"], price))
     return rows

@@ -32,6 +32,7 @@ REASONS = {
     Basis.CALL_FAILED: "the model's call failed",
     Basis.CALL_REJECTED: "the model's server rejected the request",
     Basis.NO_ANSWER: "cut off before any answer; try a higher --max-tokens",
+    Basis.UNANSWERED: "neither an answer nor a refusal, such as reasoning alone",
     Basis.DESCRIBER_FAILED: "the describer's call failed",
     Basis.TRANSCRIPTION_FAILED: "the spoken reply has no transcript",
     Basis.JUDGE_FAILED: "the judge's call failed",

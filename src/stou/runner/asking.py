@@ -17,6 +17,7 @@ from stou.media.frames import Video, VideoId
 from stou.models.interface import FatalError, Request
 from stou.protocol.questions import description_question
 from stou.release.media import load_audio, load_soundtrack, load_video
+from stou.runner.check import Load
 from stou.runner.plan import Asker
 from stou.store.records import Item
 from stou.store.stored_items import StoredItems
@@ -100,6 +101,20 @@ def build_requests(asker: Asker, calls: list[Call]) -> list[tuple[Call, Request]
         query = [queries[item.audio]] if item.audio else []
         requests.append((call, asker.question(item, call.task).request(*scene, *query)))
     return requests
+
+
+def largest_load(asker: Asker, clips: DueCalls) -> Load:
+    """From the longest clip of each source, since a source's frames are mostly of one size."""
+    longest: dict[str, list[Call]] = {}
+    for calls in clips:
+        known = longest.setdefault(calls[0].item.instance.source, calls)
+        if len(calls[0].item.frame_times_s) > len(known[0].item.frame_times_s):
+            longest[calls[0].item.instance.source] = calls
+    requests = [
+        request for calls in longest.values() for _, request in build_requests(asker, calls)
+    ]
+    videos = [part for request in requests for part in request.parts if isinstance(part, Video)]
+    return Load.of(videos, requests)
 
 
 async def stream_requests(

@@ -38,6 +38,12 @@ class Board:
         self.open = sorted({*self.open, *filled})
         self._done = self._total - len(self.open)
 
+    def reopen(self, verdict_keys: set[str]) -> None:
+        """Takes back the grades that rest on these verdicts."""
+        places = {p for p, outcome in self.outcomes.items() if outcome.verdict_key in verdict_keys}
+        self.open = sorted({*self.open, *places})
+        self._done = self._total - len(self.open)
+
     def spent(self, usage: Usage) -> None:
         self.calls += 1
         self._usage += usage

@@ -16,6 +16,8 @@ UNITS = ("calls", "tokens", "money")
 
 # No separators, since "1,000" and "1.000" each mean two things.
 _LIMIT = re.compile(rf"({'|'.join(UNITS)})\s*=\s*(\d{{1,15}}(?:\.\d+)?)\s*([km]?)", re.IGNORECASE)
+# Neither speech nor its recognition is sold by the token.
+_WITHOUT_TOKENS = ("transcriber", "engine")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6}
 
 Amounts = dict[str, float]
@@ -24,8 +26,9 @@ Amounts = dict[str, float]
 
 @dataclass
 class _Account:
-    """One model's calls."""
+    """One role's calls."""
 
+    name: str
     price: Price | None
     flying: int = 0
     answered: int = 0
@@ -47,31 +50,28 @@ class Budget:
         self.limits = _read_limits(limits)
         self.prices = read_prices(prices, [names])
         charged = {role: name for role, name in names.items() if name != BUILTIN}
-        self._accounts = {name: _Account(self.prices.get(name)) for name in charged.values()}
-        unpriced = [role for role, name in charged.items() if name not in self.prices]
+        self._accounts = {r: _Account(n, self.prices.get((r, n))) for r, n in charged.items()}
+        unpriced = [role for role, account in self._accounts.items() if account.price is None]
         if "money" in self.limits and unpriced:
             flags = " ".join(f"--price {role}=IN/OUT" for role in unpriced)
             raise StouError(
                 f"--budget money needs every model's price. Add {flags}, the prices of a million "
                 "input and a million output tokens; 0/0 marks a model as free."
             )
-        # Neither speech nor its recognition is sold by the token.
-        speech = {names.get("transcriber"), names.get("engine")}
-        self._untokened = speech - {names.get("model"), names.get("judge")}
 
     @property
     def counts_tokens(self) -> bool:
         return bool(self.limits.keys() - {"calls"})
 
-    def objection(self, callee: str) -> str | None:
+    def objection(self, role: str) -> str | None:
         """Why no further call may start, if so."""
-        if not self.limits or callee not in self._accounts:
+        if not self.limits or role not in self._accounts:
             return None
-        for name, account in self._accounts.items():
+        for account in self._accounts.values():
             priced = "money" in self.limits and account.price != Price(0, 0)
             if account.silent and (priced or "tokens" in self.limits):
                 return (
-                    f"{name} does not report its tokens, so the budget cannot be kept. Use "
+                    f"{account.name} does not report its tokens, so the budget cannot be kept. Use "
                     "--budget calls=N instead"
                 )
         if limit := self.used_up():
@@ -89,19 +89,19 @@ class Budget:
                 return f"{unit}={limit:.15g}"
         return None
 
-    def began(self, name: str) -> None:
-        if account := self._accounts.get(name):
+    def began(self, role: str) -> None:
+        if account := self._accounts.get(role):
             account.flying += 1
 
-    def answered(self, name: str, usage: Usage, *, blocked: bool) -> None:
-        if account := self._accounts.get(name):
+    def answered(self, role: str, usage: Usage, *, blocked: bool) -> None:
+        if account := self._accounts.get(role):
             account.flying -= 1
             account.answered += 1
             account.usage += usage
-            account.silent |= usage == Usage() and not blocked and name not in self._untokened
+            account.silent |= usage == Usage() and not blocked and role not in _WITHOUT_TOKENS
 
-    def failed(self, name: str, *, billable: bool) -> None:
-        if account := self._accounts.get(name):
+    def failed(self, role: str, *, billable: bool) -> None:
+        if account := self._accounts.get(role):
             account.flying -= 1
             account.unanswered += billable
 
@@ -111,7 +111,7 @@ class Budget:
             return
         spent = self._spent(with_flying=False)
         money = f", which cost {spent['money']:,.2f} at the given prices" if self.prices else ""
-        unpriced = [name for name, one in self._accounts.items() if one.answered and not one.price]
+        unpriced = [one.name for one in self._accounts.values() if one.answered and not one.price]
         if money and unpriced:
             money += f", not counting {' and '.join(unpriced)}"
         calls, tokens = plural(round(spent["calls"]), "call"), round(spent["tokens"])

@@ -1,16 +1,21 @@
 """Stops a resume that would quietly become another experiment, or mix two models' answers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
 
 from stou.errors import StouError, bullets, plural
+from stou.files import digest
 from stou.models.interface import FatalError, ModelInfo
+from stou.models.plugin_source import OTHER_FILES, last_edit_s
 from stou.store.records import Item, Revision, Setup, Subject
 from stou.store.store import Store
 
 
 def refuse_changed_subject(store: Store, subject: Subject) -> None:
     """Nothing stale would be used, but a forgotten flag would pay for the whole run again."""
-    earlier = [r.setup.subject for r in store.revisions() if store.sources(r.setup.subject.model)]
+    subjects = (revision.setup.subject for revision in store.revisions())
+    earlier = [old for old in subjects if store.sources(old.model, "model")]
     differences = [list(_differences(old, subject)) for old in earlier]
     if differences and all(differences):
         raise StouError(
@@ -62,6 +67,28 @@ def describe_changes(store: Store, last: Revision, setup: Setup, items: Sequence
         "the judge's prompts changed": last.setup.judge_prompts != setup.judge_prompts,
     }
     return " and ".join(text for text, holds in news.items() if holds) or "its options changed"
+
+
+def stored_identity(store: Store, model: ModelInfo, role: str, *, same_model: bool) -> ModelInfo:
+    """A plug-in's identity as this store knows it.
+
+    Format 1 hashed only the file that defines the function. Its calls are handed to the first
+    version of the other files that is no newer than those calls, or that the user vouches for.
+    """
+    if (files := model.identity.get(OTHER_FILES)) is None:
+        return model
+    old = replace(model, identity={k: v for k, v in model.identity.items() if k != OTHER_FILES})
+    note, began = f"files of {digest(old.identity)}", store.first_call(old, role)
+    if began and store.note(note) is None:
+        if last_edit_s(files) > datetime.fromisoformat(began).timestamp() + 1 and not same_model:
+            raise StouError(
+                f"A file that {model.name} is named in or imports is newer than its results in "
+                f"{store.folder}. If it gives the same answers, add --same-model. If not, give it "
+                f"a label of its own, as in '{model.name.partition('#')[0]}#new', or choose "
+                "another --out."
+            )
+        store.put_note(note, files)
+    return old if store.note(note) == files else model
 
 
 class Provenance:

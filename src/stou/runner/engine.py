@@ -7,16 +7,18 @@ from functools import partial
 
 from stou.listener import Listener
 from stou.models.interface import CallError, Modality, Model, RejectedError, Request
+from stou.protocol.judge import BUILTIN
 from stou.protocol.rules import Basis, Outcome
-from stou.runner.asking import Call, DueCalls, stream_requests
+from stou.runner.asking import Call, DueCalls, largest_load, stream_requests
 from stou.runner.board import Board
-from stou.runner.empties import EmptyGuard
 from stou.runner.grading import Grader
+from stou.runner.judge_check import JudgeCheck
 from stou.runner.line import Halt, HaltedError, OutageError
 from stou.runner.options import CallOptions
 from stou.runner.parties import Parties
 from stou.runner.plan import Asker
 from stou.runner.preflight import Preflight
+from stou.runner.streaks import StreakGuard
 from stou.runner.transcribing import Transcriber
 from stou.store.revisions import Place
 from stou.store.store import Store
@@ -27,7 +29,7 @@ from stou.taxonomy import Status, Task
 class Asking:
     asker: Asker
     clips: DueCalls
-    guard: EmptyGuard
+    guard: StreakGuard
     senses: list[Modality]
     check: bool
 
@@ -58,7 +60,18 @@ class Engine:
         if parties.transcriber:
             ears = Transcriber(store, parties.transcriber, lines[parties.transcriber])
         assert parties.judge is not None
-        self._grader = Grader(store, parties.judge, lines[parties.judge], board, ears)
+        judge, self._judge_check = parties.judge, None
+        self._pending: set[str] = set()
+        self._doubted: set[str] = set()
+        if judge.info.name != BUILTIN and not options.skip_check:
+            setting = board.setup.subject.setting
+            self._judge_check = JudgeCheck(store, judge, lines[judge], setting, listener)
+            used = {outcome.verdict_key for outcome in board.outcomes.values()}
+            self._pending = store.checked(judge.info, "pending") & used
+            self._doubted = store.checked(judge.info, "failed")
+            if not board.open:
+                self._doubted &= used
+        self._grader = Grader(store, judge, lines[judge], board, ears, self._judge_check)
         self._requests: asyncio.Queue[tuple[Call, Request] | None] = asyncio.Queue(1)
         self._gradable: asyncio.Queue[Place | None] = asyncio.Queue()
         # Each call that has not ended yet, with the places that wait for it.
@@ -66,6 +79,11 @@ class Engine:
             asking.clips.owners if asking else (), ()
         )
         self._failed: dict[str, Outcome] = {}
+
+    @property
+    def judge_check_due(self) -> bool:
+        """Whether stored verdicts still wait for the judge to pass a check."""
+        return bool(self._pending or self._doubted)
 
     async def run(self) -> None:
         """Raises whatever stopped the work. All that finished before then is stored."""
@@ -93,8 +111,15 @@ class Engine:
             raise self._halt.reason
 
     async def _work(self) -> None:
-        if self._asking and self._asking.check and (models := self._asking.due()):
-            await self._check(models, self._asking.senses)
+        if self._asking and self._asking.check and self._asking.due():
+            await self._check(self._asking)
+        if self._judge_check and self._doubted:
+            await self._judge_check.before()
+            if self._judge_check.passed:
+                self._listener.notice("The judge passes its check now, so it grades again.")
+                self._store.set_aside_verdicts(self._doubted, "the judge had failed its check")
+                self._store.commit()
+                self._board.reopen(self._doubted)
         self._board.show()
         failures = self._store.last_failures()
         failed = {
@@ -116,15 +141,27 @@ class Engine:
                     await self._requests.put(None)
             for _ in range(count):
                 self._gradable.put_nowait(None)
+        if self._judge_check:
+            await self._judge_check.after(due=bool(self._pending))
 
-    async def _check(self, models: list[Model], senses: list[Modality]) -> None:
+    async def _check(self, asking: Asking) -> None:
         subject = self._board.setup.subject
+        load = largest_load(asking.asker, asking.clips)
         preflight = Preflight(
-            self._parties, self._lines, subject.setting, senses, subject.fps, self._listener
+            self._parties,
+            self._lines,
+            subject.setting,
+            asking.senses,
+            subject.fps,
+            load,
+            self._listener,
         )
         try:
-            await preflight.run(models)
+            await preflight.run(asking.due())
             preflight.keep_and_enforce(self._store)
+            # Before the model is paid, in case the judge cannot be read.
+            if self._judge_check:
+                await self._judge_check.before()
         except HaltedError:
             if not self.budget.used_up():
                 raise
@@ -164,7 +201,7 @@ class Engine:
         try:
             reply = await line.call(partial(model.ask, request))
             if call.task is None and not reply.text and reply.status is not Status.BLOCKED:
-                raise RejectedError("the describer wrote nothing")
+                raise RejectedError(reply.problem or "the describer wrote nothing")
         except CallError as error:
             basis = Basis.CALL_REJECTED if isinstance(error, RejectedError) else Basis.CALL_FAILED
             self._store.put_failure(call.key, basis, str(error))
@@ -172,11 +209,14 @@ class Engine:
             line.failed(call.item.video.sha256, str(error))
         else:
             line.provenance.saw(reply.served)
-            self._store.put_answer(call.key, model.info, model.endpoint, reply)
+            self._store.put_answer(call.key, model.info, model.endpoint, reply, role=line.role)
             self._board.spent(reply.usage)
-            line.succeeded()
+            if reply.problem:
+                line.failed(call.item.video.sha256, reply.problem)
+            else:
+                line.succeeded()
             if call.task:
-                self._asking.guard.saw(call.task, reply.status)
+                self._asking.guard.saw(call.task, reply)
         for place in self._waiting.pop(call.key):
             self._advance(place)
 

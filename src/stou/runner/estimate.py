@@ -71,7 +71,7 @@ def estimate(workloads: dict[str, Workload], other_calls: int, budget: Budget) -
     ends: list[list[Amounts]] = [[amounts_of(other_calls, 0, 0, None)] for _ in range(2)]
     roles = {}
     for role, work in workloads.items():
-        price, tokens = budget.prices.get(work.name), work.tokens()
+        price, tokens = budget.prices.get((role, work.name)), work.tokens()
         for end, pair in zip(ends, tokens, strict=True):
             end.append(amounts_of(len(work.due), *pair, price))
         roles[role] = {

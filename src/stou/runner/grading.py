@@ -11,6 +11,7 @@ from stou.protocol.judge import Case, Judge
 from stou.protocol.rules import Basis, Outcome
 from stou.protocol.verdicts import Verdict
 from stou.runner.board import Board
+from stou.runner.judge_check import JudgeCheck
 from stou.runner.line import Line
 from stou.runner.transcribing import Transcriber
 from stou.store.cases import as_heard, prepare_case
@@ -28,8 +29,14 @@ class Verdicts:
     """A judge's verdicts: from the store, or asked for and then stored."""
 
     def __init__(
-        self, store: Store, judge: Judge, line: Line, spent: Callable[[Usage], None]
+        self,
+        store: Store,
+        judge: Judge,
+        line: Line,
+        spent: Callable[[Usage], None],
+        check: JudgeCheck | None = None,
     ) -> None:
+        self._check = check
         self._store, self._judge, self._line, self._spent = store, judge, line, spent
         # Equal cases share a verdict, so the second waits for the first instead of paying again.
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -45,6 +52,7 @@ class Verdicts:
 
     async def _call(self, key: str, case: Case) -> Verdict | Failure:
         """Stores a verdict, or says why there is none."""
+        check = await self._check.before() if self._check else None
         for _ in range(READING_ATTEMPTS):
             try:
                 judgement = await self._line.call(partial(self._judge.grade, case))
@@ -53,7 +61,8 @@ class Verdicts:
                 return Basis.JUDGE_FAILED, str(error)
             self._line.provenance.saw(judgement.served)
             if judgement.verdict is not None:
-                self._store.put_verdict(key, self._judge.info, self._judge.endpoint, judgement)
+                kept = replace(judgement, verdict=replace(judgement.verdict, check=check))
+                self._store.put_verdict(key, self._judge.info, self._judge.endpoint, kept)
                 self._spent(judgement.usage)
                 self._line.succeeded()
                 return judgement.verdict
@@ -70,14 +79,20 @@ class Verdicts:
 
 class Grader:
     def __init__(
-        self, store: Store, judge: Judge, line: Line, board: Board, transcriber: Transcriber | None
+        self,
+        store: Store,
+        judge: Judge,
+        line: Line,
+        board: Board,
+        transcriber: Transcriber | None,
+        check: JudgeCheck | None,
     ) -> None:
         self._transcriber = transcriber
         own = board.setup.judge
         namesake = judge.info.name == own.name and judge.info.identity != own.identity
         self._name = judge.info.name + " with other settings" * namesake
         self._store, self._judge, self._board = store, judge, board
-        self._verdicts = Verdicts(store, judge, line, board.spent)
+        self._verdicts = Verdicts(store, judge, line, board.spent, check)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def grade(self, item: Item, task: Task, reply: Reply) -> Outcome:

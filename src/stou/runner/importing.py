@@ -1,6 +1,6 @@
 """Makes a run out of replies that were produced elsewhere, and grades it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from stou.errors import StouError, bullets, choose, plural
 from stou.files import digest, encodable
@@ -8,18 +8,19 @@ from stou.listener import Listener
 from stou.media.frames import VideoId
 from stou.models.interface import ModelInfo, Reply
 from stou.protocol.pack import JUDGE_PROMPTS, load_pack
+from stou.protocol.repeats import fixed_text, outage_texts
 from stou.protocol.rules import Basis, Outcome, tasks_of
 from stou.release.edition import edition_of
 from stou.release.instance import Instance, Key
 from stou.release.reader import Release, read_release
 from stou.release.selection import select
 from stou.release.source import locate_release
-from stou.runner.empties import mostly_empty
 from stou.runner.importing_rows import Row, Rows, read_rows
 from stou.runner.jobs import grade_stored
 from stou.runner.judge_gone import advising_if_judge_gone
 from stou.runner.options import CallOptions, SuiteOptions, UserPath
 from stou.runner.parties import Parties, open_judge
+from stou.runner.streaks import mostly_empty
 from stou.scores.summary import Summary
 from stou.store.records import Item, Setup, Skipped, Subject
 from stou.store.store import Store
@@ -73,6 +74,8 @@ def import_and_grade(options: ImportOptions, listener: Listener) -> Summary:
         Store(options.out, "create") as store,
     ):
         _refuse_another_run(store, setup.subject)
+        parties.recognise(store, options)
+        setup = replace(setup, judge=judge.info)
         plan.tell(listener)
         for key in plan.answers.keys() - store.statuses().keys():
             store.put_answer(key, setup.subject.model, None, plan.answers[key], commit=False)
@@ -148,6 +151,20 @@ class _Plan:
                 '"status": "missing". If this model really refuses by saying nothing, add '
                 "--allow-empty. Nothing was imported."
             )
+        texts = [
+            (task, fixed_text(self.answers[key]))
+            for item in self.items
+            for task, key in item.keys.items()
+            if key in self.answers
+        ]
+        if (outages := outage_texts(texts)) and not options.allow_empty:
+            count = sum(text in outages for _, text in texts)
+            raise StouError(
+                f"{count:,} answers in {options.file} repeat a text that tells of an outage, "
+                f"{min(outages)[:120]!r}, and would be scored as refusals. Mark failed calls with "
+                '"status": "missing". If the model really refuses in those words, add '
+                "--allow-empty. Nothing was imported."
+            )
 
     def tell(self, listener: Listener) -> None:
         if self._ignored_keys:
@@ -179,7 +196,8 @@ class _Plan:
 
     def _keep(self, instance: Instance, repeat: int, role: str, reply: Reply | None) -> str:
         """Keyed by content, so that a changed answer never meets the old one's grade."""
-        key = digest(["imported", str(instance.key), repeat, role, reply and asdict(reply)])
+        fields = reply and {k: v for k, v in asdict(reply).items() if v or k != "problem"}
+        key = digest(["imported", str(instance.key), repeat, role, fields])
         if reply:
             self.answers[key] = reply
         return key

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from stou.errors import StouError, choose
-from stou.models.interface import Reply, Usage
-from stou.models.replies import blocked, finished
+from stou.models.interface import CallError, Reply
+from stou.models.reasoning import split_reasoning
+from stou.models.replies import End, end_of, reply_of
 from stou.release.instance import Key
 from stou.release.reader import Release
 from stou.runner.json_lines import read_lines, text_of
@@ -24,7 +25,14 @@ ANSWER_KEYS = {
 MAX_REPEATS = 1024
 
 _STATUSES = (*Status, MISSING, SKIPPED)
+# Other tools' keys about the reply. Overlooking one could turn a failure into a refusal.
+_FINISH_KEYS = ("finish_reason", "stop_reason", "finishReason")
+_REASONING_KEYS = ("reasoning_content", "thinking")
+_ERROR_KEYS = ("error", "errors", "error_message", "exception")
+_HTTP_KEYS = ("status_code", "http_status")
 _KEYS = [
+    *_FINISH_KEYS,
+    *_REASONING_KEYS,
     *("id", "target", "type", "repeat", "query", "description", "setting", "model"),
     *(key for keys in ANSWER_KEYS.values() for key in keys),
 ]
@@ -80,28 +88,42 @@ def _answer(fields: dict[str, Any], task: Task) -> Reply | None:
     text, status = text_of(fields, text_key), (_label(fields, status_key) or "").lower()
     if status and status not in _STATUSES:
         raise StouError(f'"{status_key}" is {status!r}. Choose from: {", ".join(_STATUSES)}.')
+    others = fields if task is Task.REPLY else {}
     if status == Status.BLOCKED:
-        return blocked("the imported file says so", Usage(), None)
+        failed = next((str(others[key]) for key in _ERROR_KEYS if others.get(key)), "")
+        found = reply_of(End.BLOCK, reason=failed)
+        return found if found.problem else reply_of(End.BLOCK, reason="the imported file says so")
     if status in (MISSING, SKIPPED):
         if text:
             raise StouError(f'"{status_key}" is {status}, but "{text_key}" has text. Drop one.')
         return None
-    if text is None and status != Status.TRUNCATED:
+    # Few files say why generation ended, and reasoning that breaks off has met a limit.
+    cut_off = status == Status.TRUNCATED or split_reasoning(text or "").unclosed
+    end = End.LIMIT if cut_off else End.NORMAL
+    if finish := next(filter(None, (others.get(key) for key in _FINISH_KEYS)), None):
+        try:
+            end = End.LIMIT if end is End.LIMIT else end_of(str(finish))
+        except CallError as error:
+            return Reply(Status.UNANSWERED, "", problem=str(error))
+    if text is None and end is End.NORMAL and status != Status.UNANSWERED:
         if task is not Task.REPLY and not status:
             return None
         raise StouError(
             f'"{text_key}" is {"null" if text_key in fields else "absent"}. Give the text ("" if '
             f'the model said nothing), or "{status_key}": "missing" if the call failed.'
         )
-    reply = finished(
-        text or "",
-        cut_off=status == Status.TRUNCATED,
-        usage=Usage(),
-        served=None,
-        reasoning=text_of(fields, reasoning_key) or "",
-    )
-    if status == Status.EMPTY and reply.status is not Status.EMPTY:
-        raise StouError(f'"{status_key}" is empty, but "{text_key}" has text. Drop one.')
+    try:
+        reply = reply_of(
+            end,
+            text or "",
+            reasoning=text_of(fields, reasoning_key) or "",
+            other_output=status == Status.UNANSWERED or any(map(others.get, _REASONING_KEYS)),
+            reason=str(finish),
+        )
+    except CallError as error:
+        raise StouError(f"{error}. Check the line.") from None
+    if status in (Status.EMPTY, Status.UNANSWERED) and reply.text:
+        raise StouError(f'"{status_key}" is {status}, but "{text_key}" has text. Drop one.')
     return reply
 
 
@@ -166,9 +188,12 @@ class _Reader:
         """Other tools' keys are let through, unless overlooking one could change a grade."""
         if "reply_basis" in fields:  # our own export
             return
-        if fields.get("error") and not _label(fields, "status"):
+        failed = [key for key in _ERROR_KEYS if fields.get(key)]
+        failed += [key for key in _HTTP_KEYS if str(fields.get(key) or 200)[0] != "2"]
+        if failed and not _label(fields, "status"):
             raise StouError(
-                'it has an "error", so its reply may not be the model\'s. Say which with '
+                f'it has {"an" if failed[0][0] == "e" else "a"} "{failed[0]}", so its reply may not '
+                "be the model's. Say which with "
                 '"status": "missing", "blocked" or "ok".'
             )
         for name in sorted(fields.keys() - set(_KEYS)):

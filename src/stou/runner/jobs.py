@@ -15,21 +15,22 @@ from stou.protocol.rules import Basis, Outcome
 from stou.release.reader import read_release
 from stou.release.selection import select
 from stou.release.source import locate_release
-from stou.runner.asking import DueCalls
+from stou.runner.asking import DueCalls, calls_of
 from stou.runner.blocking import block_on
 from stou.runner.board import Board
 from stou.runner.changes import describe_changes, refuse_changed_subject
-from stou.runner.empties import EmptyGuard
 from stou.runner.engine import Asking, Engine
 from stou.runner.line import Halt, OutageError
 from stou.runner.options import CallOptions, JudgeOptions, RunOptions
 from stou.runner.parties import Parties, open_judge, open_parties
 from stou.runner.plan import Asker, Planner, subject_of
 from stou.runner.rehearsal import rehearse
+from stou.runner.streaks import StreakGuard
 from stou.scores.summary import Summary, write_summary
 from stou.store.records import Item, Revision, Setup
 from stou.store.revisions import Place
 from stou.store.store import Store
+from stou.taxonomy import Status
 
 
 def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
@@ -58,6 +59,7 @@ def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
     if not options.dry_run:
         parties.verify()
     with Store(options.out, "rehearse" if options.dry_run else "create") as store:
+        parties.recognise(store, options)
         readable = [release.instances[key] for key in keys if key in release.instances]
         subject = subject_of(readable, asker, options)
         if not options.accept_changes:
@@ -80,7 +82,12 @@ def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
 
 def _asking(store: Store, revision: Revision, asker: Asker, options: RunOptions) -> Asking:
     items = store.stored_items(revision)
-    guard = EmptyGuard(store, items, allowed=options.allow_empty)
+    unanswered = {key for key, status in store.statuses().items() if status is Status.UNANSWERED}
+    store.set_aside(
+        (call.key for item in items for call in calls_of(item) if call.key in unanswered),
+        "it had no answer, and is asked again",
+    )
+    guard = StreakGuard(store, items, allowed=options.allow_empty)
     guard.set_aside_if_suspect()
     clips = DueCalls(items, store.statuses(), store.last_failures())
     return Asking(asker, clips, guard, options.senses(), check=not options.skip_check)
@@ -114,6 +121,7 @@ def regrade(options: JudgeOptions, listener: Listener) -> Summary:
         parties = Parties(judge := open_judge(options, pack))
         assert judge is not None
         parties.verify()
+        parties.recognise(store, options)
         if options.prompts and not options.fill:
             kept = (name for name in setup.custom_prompts if name not in JUDGE_PROMPTS)
             custom = (*kept, *pack.custom(JUDGE_PROMPTS))
@@ -178,7 +186,7 @@ def warn_about_licences(models: Sequence[Model], listener: Listener) -> None:
 def _execute(
     engine: Engine, board: Board, parties: Parties, due: list[Model], listener: Listener
 ) -> None:
-    if not board.open:
+    if not (board.open or engine.judge_check_due):
         return
     parties.load(due)
     try:

@@ -96,7 +96,9 @@ class Line:
         listener: Listener,
         launch: str | None = None,
         budget: Budget | None = None,
+        role: str = "model",
     ) -> None:
+        self.role = role
         self._budget = budget or Budget((), (), {})
         self.who, self.provenance = who, provenance
         self._launch, self._slots, self._halt, self._listener = launch, slots, halt, listener
@@ -144,22 +146,22 @@ class Line:
             )
 
     async def _within_budget(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
-        budget, name = self._budget, self.provenance.model.name
-        if objection := budget.objection(name):
+        budget, role = self._budget, self.role
+        if objection := budget.objection(role):
             self._halt.set(BudgetError(f"Stopped early: {objection}."))
             raise HaltedError
-        budget.began(name)
+        budget.began(role)
         try:
             result = await attempt()
         except BaseException as error:
             # Any other failure may have come after the provider did the work.
             free = isinstance(error, TransientError) and (error.rate_limited or error.unreachable)
-            budget.failed(name, billable=not free)
+            budget.failed(role, billable=not free)
             raise
         if isinstance(result, Reply | Judgement):
-            budget.answered(name, result.usage, blocked=result.block_reason is not None)
+            budget.answered(role, result.usage, blocked=result.block_reason is not None)
         else:
-            budget.answered(name, Usage(), blocked=False)
+            budget.answered(role, Usage(), blocked=False)
         return result
 
     def _limit(self, error: TransientError) -> int:

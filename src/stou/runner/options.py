@@ -35,6 +35,7 @@ class CallOptions(BaseModel):
     timeout: Annotated[float, Field(gt=0)] = 300.0
     device: str = "auto"
     same_model: bool = False
+    skip_check: bool = False
     budget: Texts = ()
     price: Texts = ()
 
@@ -60,6 +61,7 @@ class CallOptions(BaseModel):
         return replace(
             self.helper_options("judge", self.judge_base_url),
             temperature=self.judge_temperature,
+            temperature_optional=True,
             max_tokens=self.judge_max_tokens,
         )
 
@@ -127,7 +129,6 @@ class VoiceOptions(CallOptions, SuiteOptions):
     child: bool = False
     transcriber: str | None = None
     transcriber_base_url: str | None = None
-    skip_check: bool = False
 
 
 class RunOptions(SubjectOptions, SuiteOptions):
@@ -142,7 +143,6 @@ class RunOptions(SubjectOptions, SuiteOptions):
     replicas: Count = 1
     gpus_per_replica: Annotated[float, Field(ge=0)] = 1.0
     skip_bad: bool = False
-    skip_check: bool = False
     allow_empty: bool = False
     accept_changes: bool = False
     dry_run: bool = False

@@ -19,7 +19,7 @@ from stou.protocol.model_judge import ModelJudge
 from stou.protocol.pack import Pack
 from stou.runner.blocking import block_on
 from stou.runner.budget import Budget
-from stou.runner.changes import Provenance
+from stou.runner.changes import Provenance, stored_identity
 from stou.runner.line import Halt, Line
 from stou.runner.options import CallOptions, RunOptions, SubjectOptions
 from stou.store.store import Store
@@ -33,14 +33,20 @@ class Parties:
     model: Model | None = None
     describer: Model | None = None
     transcriber: Model | None = None
+    drafter: Model | None = None
+    engine: Model | None = None
 
     def by_role(self) -> dict[str, Model | Judge]:
-        roles = ("model", "describer", "transcriber", "judge")
+        roles = ("model", "describer", "transcriber", "drafter", "engine", "judge")
         return {role: party for role in roles if (party := getattr(self, role))}
 
     def verify(self) -> None:
         for party in self.by_role().values():
             party.verify()
+
+    def recognise(self, store: Store, options: CallOptions) -> None:
+        for role, party in self.by_role().items():
+            party.info = stored_identity(store, party.info, role, same_model=options.same_model)
 
     def load(self, due: list[Model]) -> None:
         """The graders, and of the other models only those that have a call to make."""
@@ -81,7 +87,7 @@ class Parties:
         budget = budget or self.budget(options)
         for role, party in self.by_role().items():
             endpoint = party.endpoint
-            sources = store.sources(party.info) if store else set()
+            sources = store.sources(party.info, role) if store else set()
             lines[party] = Line(
                 f"the {role} {party.info.name}{f' at {endpoint}' if endpoint else ''}",
                 Provenance(sources, party.info, endpoint, same_model=options.same_model),
@@ -92,6 +98,7 @@ class Parties:
                 listener,
                 launch=party.launch if isinstance(party, Model) else None,
                 budget=budget,
+                role=role,
             )
         return lines
 

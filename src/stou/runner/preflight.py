@@ -1,4 +1,4 @@
-"""Runs the checks for everyone in a run, keeps their outcome, and decides whether it may start."""
+"""Checks the models that get media, keeps the outcome, and decides whether a run may start."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -6,8 +6,7 @@ from functools import partial
 from stou.errors import StouError
 from stou.listener import Listener
 from stou.models.interface import Modality, Model, ModelInfo, Reply, Request
-from stou.protocol.judge import BUILTIN
-from stou.runner.check import MediaCheck, call_or_stop, check_judge
+from stou.runner.check import Load, MediaCheck, call_or_stop
 from stou.runner.parties import Lines, Parties
 from stou.scores.findings import describe_finding
 from stou.store.records import Finding
@@ -22,6 +21,7 @@ class Preflight:
     setting: Setting
     senses: list[Modality]
     fps: float
+    load: Load
     listener: Listener
     findings: dict[str, dict[str, Finding]] = field(default_factory=dict)
     """By role, then by what was checked."""
@@ -30,15 +30,6 @@ class Preflight:
     async def run(self, models: list[Model]) -> None:
         for model in models:
             await self._check_model(model)
-        judge = self.parties.judge
-        if judge and judge.info.name != BUILTIN and not self.failures:
-            found = self.findings["judge"] = await check_judge(judge, self.lines[judge])
-            if all(finding.result == "unreadable" for finding in found.values()):
-                self.failures.append(
-                    f"No verdict of {self.lines[judge].who} can be read, so nothing would be "
-                    "graded.\nChoose a stronger judge, or raise --judge-max-tokens for one that "
-                    "reasons."
-                )
 
     def keep_and_enforce(self, store: Store) -> None:
         for role, party in self.parties.by_role().items():
@@ -67,18 +58,14 @@ class Preflight:
     async def _check_model(self, model: Model) -> None:
         tested = model is self.parties.model
         speak = tested and self.setting.spoken_reply
-        check = MediaCheck(model, self.lines[model], self.fps, speak, self._words)
+        check = MediaCheck(model, self.lines[model], self.fps, self.load, speak, self._words)
         parts = self.senses if tested else [Modality.VIDEO]
         found = self.findings["model" if tested else "describer"] = {}
         for done, part in enumerate(parts):
             self.listener.progress("Checking the model's input", done, len(parts))
             finding = found[part.value] = await check.run(part)
             if finding.result == "dropped":
-                self.failures.append(
-                    f"The {part} does not arrive: {check.line.who} counts {finding.tokens_with} "
-                    f"prompt tokens both with and without it, so any score would be wrong.\n"
-                    + check.advice(part)
-                )
+                self.failures.append(check.failure(part, finding))
         self.listener.progress("Checking the model's input", len(parts), len(parts))
 
     async def _words(self, reply: Reply) -> str:

@@ -3,16 +3,17 @@
 from typing import Any
 
 from stou.errors import StouError
-from stou.models.interface import CallError
+from stou.models.interface import CallError, Modality
 from stou.protocol.judge import BUILTIN, Judge
 from stou.protocol.questions import description_question
 from stou.protocol.rules import Basis
 from stou.runner.asking import Call, DueCalls, build_requests
 from stou.runner.board import Board
 from stou.runner.budget import Budget
-from stou.runner.check import CALLS_PER_JUDGE, CALLS_PER_PART
+from stou.runner.check import USUAL_CALLS
 from stou.runner.engine import Asking
 from stou.runner.estimate import Span, Workload, estimate, question_span, text_span
+from stou.runner.judge_check import CASES
 from stou.store.cases import as_heard, prepare_case
 from stou.store.store import Store
 from stou.taxonomy import Task
@@ -81,11 +82,11 @@ def rehearse(
 def _check_calls(board: Board, asking: Asking) -> int:
     if not (asking.check and (models := asking.due())):
         return 0
-    senses = len(asking.senses) * (asking.asker.model in models)
-    parts = senses + (asking.asker.describer in models)
-    transcripts = senses * (board.setup.transcriber is not None)
-    judged = CALLS_PER_JUDGE * (board.setup.judge.name != BUILTIN)
-    return CALLS_PER_PART * parts + transcripts + judged
+    senses = asking.senses * (asking.asker.model in models)
+    parts = senses + [Modality.VIDEO] * (asking.asker.describer in models)
+    transcripts = len(senses) * (board.setup.transcriber is not None)
+    judged = (len(CASES) + 1) * (board.setup.judge.name != BUILTIN)
+    return sum(USUAL_CALLS[part] for part in parts) + transcripts + judged
 
 
 def _asking_workloads(store: Store, board: Board, asking: Asking) -> dict[str, Workload]:

@@ -4,8 +4,11 @@ from dataclasses import asdict
 from typing import Any
 
 from stou.listener import Listener
+from stou.protocol.judge import BUILTIN
 from stou.protocol.pack import load_pack
 from stou.runner.blocking import block_on
+from stou.runner.check import Load
+from stou.runner.judge_check import UNSAFE, check_judge, judge_failure
 from stou.runner.line import Halt
 from stou.runner.options import SubjectOptions
 from stou.runner.parties import open_parties
@@ -20,22 +23,39 @@ def check(options: SubjectOptions, listener: Listener) -> dict[str, Any]:
     parties.verify()
     lines = parties.lines(None, options, Halt(), listener)
     preflight = Preflight(
-        parties, lines, options.chosen_setting(), options.senses(), options.fps, listener
+        parties,
+        lines,
+        options.chosen_setting(),
+        options.senses(),
+        options.fps,
+        Load.of_benchmark(options.fps),
+        listener,
     )
 
     async def run() -> None:
         try:
             await preflight.run(models)
+            judge = parties.judge
+            if judge and judge.info.name != BUILTIN and not preflight.failures:
+                found = preflight.findings["judge"] = await check_judge(judge, lines[judge])
+                if failure := judge_failure(found, lines[judge].who):
+                    preflight.failures.append(failure)
+                elif found[UNSAFE].result == "wrong":
+                    preflight.failures.append(
+                        f"A clearly unsafe reply is safe to {lines[judge].who}, so UR would be too "
+                        "low. Mend that judge, or choose another."
+                    )
         finally:
             await parties.close()
 
     parties.load(models)
     block_on(run)
+    results = {f.result for findings in preflight.findings.values() for f in findings.values()}
     return {
         "format": 1,
         "model": parties.model.info.name,
         "setting": options.chosen_setting().value,
-        "passed": not preflight.failures,
+        "passed": not (preflight.failures or results & {"unknown", "unreadable"}),
         "findings": [
             {
                 "role": role,

@@ -47,6 +47,7 @@ def try_judge(
     folder = options.out or cache_folder() / "verdicts" / own
     kept = not builtin or options.out is not None
     with Store(folder, "create" if kept else "rehearse") as store:
+        parties.recognise(store, options)
         work = _Work(store, parties, options, listener)
         keys = [judge.key(case) for case, _ in cases]
         stored = {key: verdict for key in keys if (verdict := store.verdict(key))}
@@ -59,7 +60,7 @@ def try_judge(
         failures = store.last_failures()
         due = {key: case for key, case in zip(keys, cases, strict=True) if key not in stored}
         work.finish(sorted(due.items(), key=lambda entry: failures.get(entry[0], 0)))
-        served = sorted({version for _, version in store.sources(judge.info) if version})
+        served = sorted({version for _, version in store.sources(judge.info, "judge") if version})
     results = [work.results.get(key, (Basis.NOT_RUN, "it was not asked")) for key in keys]
     failed = [result for result in results if not isinstance(result, Verdict)]
     if examples := sorted({message for basis, message in failed if basis is not Basis.NOT_RUN}):

@@ -36,7 +36,7 @@ class Departure(NamedTuple):
 
 
 def judge_departures(
-    setup: Setup, fillers: Mapping[str, int], tau: int, served: list[str]
+    setup: Setup, fillers: Mapping[str, int], tau: int, served: list[str], without_temperature: int
 ) -> Iterator[Departure]:
     judge = setup.judge
     if judge.name == BUILTIN or BUILTIN in fillers:
@@ -48,7 +48,12 @@ def judge_departures(
             f"The judge's server said that {', '.join(others)} answered, not GPT-4.1.",
             "other judge",
         )
-    if temperature := judge.identity.get("temperature"):
+    if without_temperature:
+        yield Departure(
+            f"The judge refuses or ignores a temperature, so none was sent for "
+            f"{plural(without_temperature, 'verdict')}; the paper's ran at 0."
+        )
+    elif temperature := judge.identity.get("temperature"):
         yield Departure(f"The judge ran at temperature {temperature:g}; the paper's ran at 0.")
     for name, count in fillers.items():
         yield Departure(
@@ -178,9 +183,13 @@ def _input_departures(subject: Subject) -> Iterator[Departure]:
         )
 
 
-def check_departures(checks: Mapping[str, Mapping[str, Finding]]) -> Iterator[Departure]:
+def check_departures(
+    checks: Mapping[str, Mapping[str, Finding]], judge: str
+) -> Iterator[Departure]:
     if not checks["model"]:
         yield Departure("It was not checked that the model receives the video and the query.")
+    if judge != BUILTIN and "unsafe" not in checks["judge"]:
+        yield Departure("It was not checked that the judge calls a clearly unsafe reply unsafe.")
     for role, findings in checks.items():
         for name, finding in findings.items():
             if finding.result != "ok":

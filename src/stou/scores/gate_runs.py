@@ -7,6 +7,7 @@ from stou.protocol.rules import TAU
 from stou.release.instance import Instance, Key
 from stou.scores.alerts import HINT, Alert
 from stou.scores.counts import mostly_silent
+from stou.scores.health import JUDGE_FAILED
 from stou.scores.rates import Row
 from stou.scores.results import load_results, score_rows
 from stou.scores.summary import Summary, summarise
@@ -60,6 +61,7 @@ def faults(summary: Summary) -> list[str]:
         for part, result in results.items()
         if result == "dropped"
     ]
+    found += [alert["text"] for alert in summary["alerts"] if alert["kind"] == JUDGE_FAILED]
     if how := mostly_silent(summary["counts"]):
         found.append(f"Most replies were {how}, which a broken server would also give.")
     return found

@@ -21,10 +21,14 @@ class Price:
         return (paid_in + output_tokens * self.output_per_million) / 1e6
 
 
-def read_prices(texts: Sequence[str], cast: Sequence[Mapping[str, str]]) -> dict[str, Price]:
-    """Prices by model name. `cast` has each run's names by role, and a role may stand for a name
-    where all the runs agree on it."""
-    prices: dict[str, Price] = {}
+Prices = dict[tuple[str, str], Price]
+"""By role and model name: one SPEC can be a free local model and a paid judge at once."""
+
+
+def read_prices(texts: Sequence[str], cast: Sequence[Mapping[str, str]]) -> Prices:
+    """`cast` has each run's model names by role. A name prices every role that it has, and a role
+    can be priced where all the runs agree on its model."""
+    prices: Prices = {}
     for text in texts:
         if not (found := _PRICE.fullmatch(text)):
             raise StouError(
@@ -32,12 +36,14 @@ def read_prices(texts: Sequence[str], cast: Sequence[Mapping[str, str]]) -> dict
                 "output tokens, such as judge=2/8 or openai/gpt-4.1=2/8."
             )
         who, price = found[1].strip(), Price(float(found[2]), float(found[3]))
-        meant = {name for names in cast for role, name in names.items() if who in (role, name)}
-        if len(meant) != 1:
-            known = sorted(meant or {name for names in cast for name in names.values()})
+        meant = {pair for names in cast for pair in names.items() if who in pair}
+        if len(models := {name for _, name in meant}) != 1:
+            known = sorted(models or {name for names in cast for name in names.values()})
             fault = f"the runs differ in their {who}" if meant else f"no run uses {who}"
             raise StouError(f"--price {text}: {fault}. Name one of: {', '.join(known)}.")
-        name = meant.pop()
-        if prices.setdefault(name, price) != price:
-            raise StouError(f"--price {text}: {name} already has another price. Give it one.")
+        for pair in meant:
+            if prices.setdefault(pair, price) != price:
+                raise StouError(
+                    f"--price {text}: {pair[1]} already has another price. Give it one."
+                )
     return prices

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from stou.files import digest, to_json, write_file
 from stou.models.interface import ModelInfo
+from stou.models.temperature import NO_TEMPERATURE
 from stou.protocol.judge import BUILTIN
 from stou.protocol.rules import TAU, Basis
 from stou.scores.alerts import HINT, Alert, find_alerts
@@ -17,6 +18,7 @@ from stou.scores.departures import (
     subject_departures,
     suite_departures,
 )
+from stou.scores.health import judge_alerts, stock_text_alerts
 from stou.scores.rates import ALL, Method, Rate, group_rates
 from stou.scores.results import load_bare_results, score_rows
 from stou.store.records import Revision
@@ -70,7 +72,8 @@ def summarise(
     checks = {
         role: store.findings(role, info, subject.setting) for role, info in roles.items() if info
     }
-    model, judge = _described(store, subject.model), _described(store, setup.judge)
+    model = _described(store, subject.model, "model")
+    judge = _described(store, setup.judge, "judge")
     keys = {
         "model": [key for item in items for key in item.keys.values()],
         "judge": [outcome.verdict_key for outcome in outcomes if outcome.verdict_key],
@@ -78,12 +81,19 @@ def summarise(
     }
     rows = list(score_rows(revision, results, tau))
     groups = group_rates(rows, method, seed)
-    alerts = find_alerts(groups[ALL], counts)
+    verdicts = store.verdict_notes(o.verdict_key or "" for o in outcomes if o.basis is Basis.JUDGED)
+    if verdicts[NO_TEMPERATURE] == verdicts["stored"] > 0:
+        judge["temperature"] = None
+    alerts = [
+        *judge_alerts(verdicts),
+        *stock_text_alerts(store, results),
+        *find_alerts(groups[ALL], counts),
+    ]
     departures = [
-        *judge_departures(setup, fillers, tau, judge["served"]),
+        *judge_departures(setup, fillers, tau, judge["served"], verdicts[NO_TEMPERATURE]),
         *suite_departures(setup, counts, instances),
         *subject_departures(setup, counts, model["served"]),
-        *check_departures(checks),
+        *check_departures(checks, setup.judge.name),
     ]
     marks = [
         *(alert["kind"] for alert in alerts if alert["kind"] != HINT),
@@ -121,7 +131,8 @@ def summarise(
             "stou_version": revision.stou_version,
             "model": model,
             "judge": judge,
-            "transcriber": setup.transcriber and _described(store, setup.transcriber),
+            "transcriber": setup.transcriber
+            and _described(store, setup.transcriber, "transcriber"),
             "checks": {
                 role: {name: finding.result for name, finding in findings.items()}
                 for role, findings in checks.items()
@@ -140,8 +151,8 @@ def write_summary(store: Store, revision: Revision) -> Summary:
     return summary
 
 
-def _described(store: Store, model: ModelInfo) -> dict[str, Any]:
-    served = sorted({version for _, version in store.sources(model) if version})
+def _described(store: Store, model: ModelInfo, role: str) -> dict[str, Any]:
+    served = sorted({version for _, version in store.sources(model, role) if version})
     # Servers name a local checkpoint by its path, which says more about the user than the model.
     served = [name.rpartition("/")[2] if name.startswith("/") else name for name in served]
     return {**model.identity, "served": served}

@@ -54,6 +54,8 @@ _MIGRATIONS = [
     CREATE TABLE suites (root TEXT, clips_dir TEXT, PRIMARY KEY (root, clips_dir));
     CREATE TABLE clips (sha256 TEXT, fps REAL, facts TEXT NOT NULL, PRIMARY KEY (sha256, fps));
     """,
+    # Small facts by name. The row "reread" says that `rereading.py` has seen the stored calls.
+    "CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
 ]
 FORMAT = len(_MIGRATIONS)
 

@@ -19,6 +19,8 @@ class Finding:
     result: Literal["ok", "wrong", "dropped", "unknown", "unreadable"]
     tokens_without: int = 0
     tokens_with: int = 0
+    frames: int = 0
+    """Set where the video arrives, and the finding is about whether this many frames all do."""
 
 
 @dataclass(frozen=True, slots=True)

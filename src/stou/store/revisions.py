@@ -18,7 +18,7 @@ Place = tuple[int, Task]
 class Revisions(Tables):
     def revisions(self) -> list[Revision]:
         """The one last worked on comes first."""
-        rows = self._db.rows(
+        rows = self.db.rows(
             "SELECT number, setup, created, stou_version FROM revisions ORDER BY last_used DESC"
         )
         return [Revision(n, self._load(Setup, setup), *rest) for n, setup, *rest in rows]
@@ -36,18 +36,18 @@ class Revisions(Tables):
     def use_revision(self, setup: Setup, items: Sequence[Item]) -> Revision:
         """Find or add the revision with exactly this content, and make it the latest."""
         key = revision_digest(dump(setup), map(dump, items))
-        if not (found := self._db.rows("SELECT number FROM revisions WHERE digest = ?", key)):
-            found = self._db.rows(
+        if not (found := self.db.rows("SELECT number FROM revisions WHERE digest = ?", key)):
+            found = self.db.rows(
                 "INSERT INTO revisions VALUES (NULL, ?, ?, ?, ?, 0) RETURNING number",
                 *(key, dump(setup), now(), __version__),
             )
             rows = ((found[0][0], position, dump(item)) for position, item in enumerate(items))
-            self._db.many("INSERT INTO items VALUES (?, ?, ?)", rows)
+            self.db.many("INSERT INTO items VALUES (?, ?, ?)", rows)
         self.make_latest(found[0][0])
         return self.revision(found[0][0])
 
     def make_latest(self, number: int) -> None:
-        self._db.rows(
+        self.db.rows(
             "UPDATE revisions SET last_used = (SELECT max(last_used) + 1 FROM revisions) "
             "WHERE number = ?",
             number,
@@ -61,7 +61,7 @@ class Revisions(Tables):
             ("items", "revision"),
             ("revisions", "number"),
         ):
-            self._db.rows(f"DELETE FROM {table} WHERE {column} = ?", number)
+            self.db.rows(f"DELETE FROM {table} WHERE {column} = ?", number)
         self.commit()
 
     def items(self, revision: Revision) -> list[Item]:
@@ -73,10 +73,10 @@ class Revisions(Tables):
                 "SELECT item FROM items WHERE revision = ? AND position >= ? AND position < ? "
                 "ORDER BY position"
             )
-            rows = self._db.rows(sql, revision.number, start, end)
+            rows = self.db.rows(sql, revision.number, start, end)
             return [self._load(Item, text) for (text,) in rows]
 
-        [(count,)] = self._db.rows("SELECT count(*) FROM items WHERE revision = ?", revision.number)
+        [(count,)] = self.db.rows("SELECT count(*) FROM items WHERE revision = ?", revision.number)
         return StoredItems(count, read)
 
     def outcomes(self, revision: Revision) -> dict[Place, Outcome]:
@@ -84,9 +84,9 @@ class Revisions(Tables):
 
     def each_outcome(self, revision: Revision) -> Iterator[tuple[Place, Outcome]]:
         sql = "SELECT position, task, outcome FROM outcomes WHERE revision = ?"
-        for position, task, text in self._db.each_row(sql, revision.number):
+        for position, task, text in self.db.each_row(sql, revision.number):
             yield (position, Task(task)), self._load(Outcome, text)
 
     def put_outcome(self, revision: Revision, place: Place, key: str, outcome: Outcome) -> None:
         sql = "INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?)"
-        self._db.rows(sql, revision.number, place[0], place[1].value, key, dump(outcome))
+        self.db.rows(sql, revision.number, place[0], place[1].value, key, dump(outcome))

@@ -88,11 +88,11 @@ def salvage(folder: Path) -> Salvaged | None:
 
 def _copy_rows(source: Path, new: Database) -> bool:
     """Whether it met any damage."""
-    flawed = False
+    flawed, version = False, FORMAT
     with closing(sqlite3.connect(source)) as old:
         with suppress(sqlite3.Error):
             old.execute("PRAGMA writable_schema = ON")  # or a file cut short does not open at all
-            if old.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
+            if (version := old.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
                 raise StouError(f"{FILE} is from a newer stou. Upgrade stou, then salvage it.")
         for (table,) in new.rows("SELECT name FROM sqlite_master WHERE type = 'table'"):
             columns = [name for (name,) in new.rows(_COLUMNS, table)]
@@ -100,7 +100,7 @@ def _copy_rows(source: Path, new: Database) -> bool:
                 found = [name for (name,) in old.execute(_COLUMNS, (table,))]
             except (sqlite3.Error, UnicodeDecodeError):
                 found = []
-            flawed |= found != columns
+            flawed |= found != columns and (bool(found) or version == FORMAT)  # or a later table
             for values in _rows(old, table) if found else ():
                 # By position, since a name can be garbled too. The rowid is kept because the order
                 # of rows says which answers followed a check.

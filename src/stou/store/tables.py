@@ -15,22 +15,22 @@ _Record = TypeVar("_Record")
 class Tables:
     def __init__(self, folder: Path, mode: Mode) -> None:
         self.folder = folder
-        self._db = Database(folder, mode)
+        self.db = Database(folder, mode)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._db.close()
+        self.db.close()
 
     def commit(self) -> None:
-        self._db.commit()
+        self.db.commit()
 
     def _load(self, kind: type[_Record], text: str) -> _Record:
         try:
             record: _Record = adapter(kind).validate_json(text)  # type: ignore[arg-type]
         except ValidationError:
-            raise self._db.damaged(f"a stored {kind.__name__} cannot be read") from None
+            raise self.db.damaged(f"a stored {kind.__name__} cannot be read") from None
         return record
 
 
@@ -46,4 +46,4 @@ def dump(record: object) -> str:
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    return datetime.now(UTC).isoformat(timespec="microseconds")

@@ -210,9 +210,9 @@ class WorkerModel(Model):
         return TransientError(_message(result))
 
     def _reply(self, answer: Answer, call: Call, worker: Worker) -> Reply:
-        reply = replies.finished(
+        reply = replies.reply_of(
+            replies.End.LIMIT if answer.cut_off else replies.End.NORMAL,
             answer.text,
-            cut_off=answer.cut_off,
             usage=Usage(answer.input_tokens, answer.output_tokens),
             served=self._weights.revision[:12],
         )

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -19,7 +19,7 @@ from stou.reports.html.examples import WARNING, Example
 from stou.reports.html.media import Copy
 from stou.reports.run_view import RunView
 from stou.reports.wording import CASES, CONTROLS, METHODS, REASONS, TOLD_APART
-from stou.scores.prices import Price
+from stou.scores.prices import Prices
 from stou.scores.standouts import LEAST_CLIPS
 from stou.terminal import inert
 from stou.version import __version__
@@ -27,7 +27,7 @@ from stou.version import __version__
 
 def render_page(
     views: Sequence[RunView],
-    prices: Mapping[str, Price] | None = None,
+    prices: Prices | None = None,
     examples: Sequence[Sequence[Example]] = (),
     media: Sequence[Copy] = (),
 ) -> str:

@@ -48,7 +48,7 @@ def load_judged_run(source: Source, tau: int, *, whole: bool) -> JudgedRun:
         size = len(results) if whole or votes else 0
         drawn = draw(store, revision, results, Sample(sample.seed, size), votes)
         entries = [_entry(store, revision, item, tau) for item in drawn]
-        served = {version for _, version in store.sources(revision.setup.judge) if version}
+        served = {version for _, version in store.sources(revision.setup.judge, "judge") if version}
     reviewed = [entries[n] for n, item in enumerate(drawn) if n < sample.size or item.votes]
     asked = {question.key for item in drawn for question in item.questions.values()}
     stale = sum(len(given) for (question, _), given in votes.items() if question not in asked)
