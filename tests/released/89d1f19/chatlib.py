@@ -1,0 +1,2 @@
+def chat(system, parts, prompt):
+    return f"{prompt} {len(system)}"

@@ -1,0 +1,5 @@
+from functools import partial
+
+import chatlib
+
+assistant = partial(chatlib.chat, prompt="ONE")
