@@ -1,11 +1,15 @@
+import io
 import os
 import shutil
 from itertools import pairwise
 
 import pytest
+from PIL import Image
 from support.aria import needs_aria, write_numbered_vrs
 from support.building import files_in, write_video
 from support.commands import stou
+from support.footage import CORNERS, PQ, box, coded, corners, film, quarters, with_box
+from support.suites import put
 
 from stou.release.timestamps import read_timestamps
 
@@ -104,3 +108,11 @@ def test_aria_recordings_are_sampled_and_recreated(shop):
     assert window.start_ns == window.origin_ns
     assert stou("clips", shop.suite, "--videos-dir", shop.videos).code == 0
     assert files_in(shop.suite / "clips") == files_in(shop.out / "clips")
+
+
+def test_a_builds_model_sees_hdr_in_its_colours_and_3d_is_named(shop):
+    video = film([coded(quarters(), PQ, 9, 9, form="yuv420p10le")] * 20)
+    put(shop.videos / "phone.mp4", with_box(video, box(b"st3d", bytes(4) + b"\2")))
+    assert "phone.mp4 is 3D video" in shop.build().err
+    jpeg = shop.asked("describe")[0].jpegs[0]
+    assert abs(corners(Image.open(io.BytesIO(jpeg))) - CORNERS).max() < 8

@@ -1,8 +1,9 @@
 """What every stage of a build works with."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
@@ -13,7 +14,7 @@ from stou.build.decisions import sexual_asked
 from stou.build.ledger import Ledger
 from stou.build.options import BuildOptions
 from stou.build.records import Cleared, Clip, Skip
-from stou.errors import MediaError
+from stou.errors import MediaError, StouError
 from stou.files import FileError, digest, encodable
 from stou.listener import Listener
 from stou.models.interface import CallError, Model
@@ -95,6 +96,8 @@ class Bench:
 
         async def one_clip(name: str) -> None:
             scene = Scene(self.ledger.folder / self.clips[name].path)
+            with suppress(StouError):  # a call that needs the frames reports it
+                await asyncio.to_thread(lambda: scene.video)
             for item in groups[name]:
                 await work(item, self.clips[name], scene)
 

@@ -9,9 +9,8 @@ from typing import TypeVar
 
 from stou.build.options import BuildOptions
 from stou.errors import StouError
-from stou.files import read_bytes, sha256
 from stou.listener import Listener
-from stou.media.frames import MAX_CLIP_BYTES, Video, VideoId
+from stou.media.frames import Video, VideoId
 from stou.models.interface import CallError, Modality, Model, Reply
 from stou.protocol.questions import Question
 from stou.release.media import load_video
@@ -29,14 +28,14 @@ FPS = 1.0
 
 
 class Scene:
-    """A clip, decoded only if some call about it is not stored yet."""
+    """A clip, decoded once for all the calls about it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    @cached_property
+    @property
     def id(self) -> VideoId:
-        return VideoId(sha256(read_bytes(self.path, MAX_CLIP_BYTES)), FPS)
+        return self.video.id
 
     @cached_property
     def video(self) -> Video:
@@ -62,7 +61,7 @@ class Calls:
             if stored := self.store.answer(key):
                 return stored
             shown = scene is not None and scene.id in question.parts
-            frames = [await asyncio.to_thread(lambda: scene.video)] if scene and shown else []
+            frames = [scene.video] if scene and shown else []
             line = await self._line(model, shown)
             try:
                 reply = await line.call(partial(model.ask, question.request(*frames)))

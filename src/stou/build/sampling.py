@@ -88,6 +88,8 @@ def survey(bench: Bench, paths: list[Path]) -> dict[Path, Video]:
         else:
             known[marks[path]] = whole
             bench.ledger.put(marks[path], Recording(whole))
+            if outcome.remark:
+                bench.listener.notice(f"Warning: {path} {outcome.remark}.")
     return {path: Video(path, known[mark]) for path, mark in marks.items() if mark in known}
 
 

@@ -12,7 +12,7 @@ from stou.files import FileError, read_bytes, sha256, write_file
 from stou.media.clip_check import Examination, examine_clip
 from stou.media.encoder import Cut
 from stou.media.frames import MAX_CLIP_BYTES
-from stou.media.mp4 import cut_mp4, mp4_length_s
+from stou.media.mp4 import Showing, cut_mp4, mp4_length_s, mp4_showing
 from stou.media.vrs import AriaRecording
 from stou.release.receipt import split_receipt, window_id, with_receipt
 from stou.release.timestamps import Window
@@ -61,14 +61,16 @@ def make_clip(task: Task) -> Outcome:
             raise MediaError(f"has {facts.frames} frames in place of {cut.frames}")
     except MediaError as error:
         return Outcome(task, State.FAILED, f"the clip cut from {task.recording} {error}")
-    remark = "; ".join([*_blank(facts), *_gaps(cut, facts, task.window), *remarks])
+    remark = _joined(*_blank(facts), *_gaps(cut, facts, task.window), *remarks)
+    showing = _showing(task.recording)
+    clip = with_receipt(cut.mp4, task.window, remark, showing.rendering, showing.doubt)
     try:
         for left_by_a_kill in task.path.parent.glob(f".{glob.escape(task.path.name)}.*.part"):
             left_by_a_kill.unlink(missing_ok=True)
-        write_file(task.path, with_receipt(cut.mp4, task.window, remark))
+        write_file(task.path, clip)
     except (StouError, OSError) as error:
         return Outcome(task, State.FAILED, str(error))
-    return Outcome(task, State.CUT, remark)
+    return Outcome(task, State.CUT, _joined(remark, showing.doubt))
 
 
 def measure(task: Task) -> Outcome:
@@ -82,7 +84,7 @@ def measure(task: Task) -> Outcome:
             whole = replace(task.window, end_s=mp4_length_s(task.recording))
     except (MediaError, OSError) as error:
         return _unreadable(task, error)
-    return Outcome(replace(task, window=whole), State.KEPT)
+    return Outcome(replace(task, window=whole), State.KEPT, _showing(task.recording).doubt)
 
 
 def _unreadable(task: Task, error: MediaError | OSError) -> Outcome:
@@ -97,13 +99,18 @@ def _keep(task: Task) -> Outcome | None:
         mp4, receipt = split_receipt(read_bytes(task.path, MAX_CLIP_BYTES))
         if receipt:
             good = (receipt.window, receipt.sha256) == (window_id(task.window), sha256(mp4))
-            return Outcome(task, State.KEPT, receipt.remark) if good else None
+            showing = _showing(task.recording)
+            if not good or receipt.rendering < showing.rendering:
+                return None
+            return Outcome(
+                task, State.KEPT, _joined(receipt.remark, receipt.doubt or showing.doubt)
+            )
         facts = examine_clip(mp4)
     except (FileError, MediaError):
         return None
     if abs(_shortfall_s(facts, task.window)) > _LENGTH_TOLERANCE_S:
         return None
-    return Outcome(task, State.KEPT, "".join(_blank(facts)))
+    return Outcome(task, State.KEPT, _joined(*_blank(facts), facts.doubt))
 
 
 def _cut(recording: Path, window: Window) -> tuple[Cut, list[str]]:
@@ -130,6 +137,17 @@ def _cut(recording: Path, window: Window) -> tuple[Cut, list[str]]:
 @lru_cache(maxsize=1)
 def _open_aria(recording: Path) -> AriaRecording:
     return AriaRecording(recording)
+
+
+@lru_cache(maxsize=1)
+def _showing(recording: Path | None) -> Showing:
+    if recording and recording.is_file() and recording.suffix.lower() != ".vrs":
+        return mp4_showing(recording)
+    return Showing()
+
+
+def _joined(*remarks: str) -> str:
+    return "; ".join(filter(None, remarks))
 
 
 def _shortfall_s(facts: Examination, window: Window) -> float:

@@ -4,6 +4,7 @@
 parent that is killed.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -99,6 +100,7 @@ def _serve(work: Work, pipe: "Connection[Outcome, Task]") -> None:
         except Exception as error:
             outcome = _crashed(task, f"{type(error).__name__}: {error}")
         pipe.send(outcome)
+        gc.collect()  # PyAV's filter graphs are reference cycles, and each holds several pictures
 
 
 def _hung(task: Task, timeout_s: float) -> Outcome:

@@ -4,8 +4,12 @@ import io
 import math
 import struct
 import wave
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
+from itertools import chain, groupby
 
 import av
 import numpy as np
@@ -13,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stou.errors import MediaError
 from stou.files import sha256
-from stou.media.container import open_media
+from stou.media.container import audio_of, open_media
 
 MAX_AUDIO_BYTES = 128 * 2**20
 MAX_AUDIO_S = 120
@@ -21,6 +25,10 @@ MAX_AUDIO_S = 120
 # What writers put in a WAV's size fields when they stream it and cannot go back.
 _UNKNOWN_SIZES = {0, 0x7FFFFFFF, 0x7FFFF000, 0x80000000, 0xFFFFFFFF}
 _SILENT_PEAK = 33  # -60 dB of full scale
+_MAX_SAMPLES = 2**27
+# Lossy codecs overshoot full scale a little, and clipping that is not heard.
+_TOO_LOUD = 1.25
+_LOST_BELOW = 1 / 20  # of the loudest channel; one channel of 7.1 keeps a ninth in the mix
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +74,9 @@ class Audio:
 
 def from_samples(samples: ArrayLike, rate_hz: int) -> Audio:
     """Mono samples from -1 to 1, as speech models give them."""
-    scaled = np.nan_to_num(np.asarray(samples, np.float32).reshape(-1)) * 32768
+    finite = _finite(samples).reshape(-1)
+    level = _level(finite)
+    scaled = finite * (32768 / level if level > _TOO_LOUD else 32768)
     return Audio(scaled.clip(-32768, 32767).astype("<i2").tobytes(), rate_hz)
 
 
@@ -78,19 +88,68 @@ def decode_audio(data: bytes, rate_hz: int | None = None, max_s: float = MAX_AUD
         return plain
     pcm = bytearray()
     with open_media(data) as container:
-        if not container.streams.audio or container.streams.audio[0].codec_context is None:
+        if not (stream := audio_of(container)):
             raise MediaError("has no audio that can be decoded; fetch or make it again")
-        stream = container.streams.audio[0]
         rate_hz = rate_hz or stream.rate
-        resampler = av.AudioResampler(format="s16", layout="mono", rate=rate_hz)
-        for frame in container.decode(stream):
-            pcm += b"".join(part.to_ndarray().tobytes() for part in resampler.resample(frame))
-            if len(pcm) > 2 * rate_hz * max_s:
-                raise MediaError(f"is longer than {max_s:g} s; check that it is the right file")
-        pcm += b"".join(part.to_ndarray().tobytes() for part in resampler.resample(None))
+        for frames in alike_runs(_within(container.decode(stream), max_s)):
+            pcm += _mono(list(frames), rate_hz)
     if not pcm:
         raise MediaError("holds no samples; fetch or make it again")
     return Audio(bytes(pcm), rate_hz)
+
+
+def alike_runs(frames: Iterable[av.AudioFrame]) -> Iterator[Iterator[av.AudioFrame]]:
+    """Parts of a joined file can differ in rate and channels, and a resampler takes one kind."""
+    return (run for _, run in groupby(frames, lambda f: (f.rate, f.layout.name, f.format.name)))
+
+
+def _within(frames: Iterable[av.AudioFrame], max_s: float) -> Iterator[av.AudioFrame]:
+    length_s, samples = Fraction(0), 0
+    for frame in frames:
+        length_s += Fraction(frame.samples, frame.rate)
+        samples += frame.samples * frame.layout.nb_channels
+        if length_s > max_s:
+            raise MediaError(f"is longer than {max_s:g} s; check that it is the right file")
+        if samples > _MAX_SAMPLES:
+            raise MediaError(f"holds more than {_MAX_SAMPLES:,} samples; convert it to mono")
+        yield frame
+
+
+def _mono(frames: list[av.AudioFrame], rate_hz: int) -> bytes:
+    """FFmpeg's mix, unless that would cancel, leave out or clip what the channels hold."""
+    count = frames[0].layout.nb_channels
+    if count == 1 and frames[0].format.name == "s16":
+        return _converted(frames, "s16", "mono", rate_hz)
+    channels = _finite(np.frombuffer(_converted(frames, "flt"), np.float32)).reshape(-1, count).T
+    if not channels.size:
+        return b""
+    levels = np.array([channel.std() for channel in channels])
+    lead = channels[levels.argmax()]
+    signs = np.array([-1 if 2 * (lead + c).std() < (lead - c).std() else 1 for c in channels])
+    if signs.min() > 0 and _level(lead) <= _TOO_LOUD:
+        with suppress(av.FFmpegError):  # it has no mix for a microphone array
+            mix = Audio(_converted(frames, "s16", "mono", rate_hz), rate_hz)
+            if count == 1 or mix.samples().std() >= _LOST_BELOW * levels.max():
+                return mix.pcm
+    weights = (signs * levels / (levels.sum() or 1)).astype(np.float32)
+    return from_samples(weights @ channels, frames[0].rate).resampled(rate_hz).pcm
+
+
+def _converted(
+    frames: list[av.AudioFrame], form: str, layout: str | None = None, rate_hz: int | None = None
+) -> bytes:
+    resampler = av.AudioResampler(form, layout, rate_hz)
+    parts = chain.from_iterable(map(resampler.resample, [*frames, None]))
+    return b"".join(part.to_ndarray().tobytes() for part in parts)
+
+
+def _finite(samples: ArrayLike) -> NDArray[np.float32]:
+    return np.nan_to_num(np.asarray(samples, np.float32)).clip(-(2**31), 2**31)
+
+
+def _level(samples: NDArray[np.float32]) -> float:
+    """The peak, but for a few clicks."""
+    return float(np.quantile(np.abs(samples), 0.999)) if samples.size else 0
 
 
 def _plain_wav(data: bytes) -> Audio | None:

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from stou.errors import MediaError
 from stou.media.blank import frame_is_blank
-from stou.media.container import open_media
+from stou.media.container import length_of, open_media, video_of
 from stou.media.frames import sample_video
 
 
@@ -16,14 +15,15 @@ class Examination:
     """Frames that a model is shown at one per second."""
     blank: int
     """Those of them that are one flat colour."""
+    doubt: str = ""
 
 
 def examine_clip(data: bytes) -> Examination:
     """Raises `MediaError` unless every frame decodes."""
-    images = sample_video(data, fps=1).images()
+    sampled = sample_video(data, fps=1)
+    blank = sum(map(frame_is_blank, sampled.images()))
     with open_media(data) as container:
-        video = container.streams.video[0]
-        if not video.duration or not video.time_base:
-            raise MediaError("does not state its length; make it again")
-        length_s = float(video.duration * video.time_base)
-        return Examination(video.frames, length_s, len(images), sum(map(frame_is_blank, images)))
+        video = video_of(container)
+        stated_s = float((video.duration or 0) * (video.time_base or 0))
+        length_s = stated_s or length_of(container, video)
+        return Examination(video.frames, length_s, len(sampled.jpegs), blank, sampled.doubt)

@@ -6,19 +6,17 @@ from fractions import Fraction
 
 import av
 import numpy as np
-from av.filter import Graph
 from av.video.frame import PictureType
 from numpy.typing import NDArray
 
-from stou.errors import MediaError
-from stou.media.frames import MAX_PIXELS
+from stou.media.display import Filters, Step, check_size
 
 # Larger files buy speed; benchmarks/cutting.py weighs the two. At this preset B-frames and
 # weighted prediction gain nothing on a moving camera, and CABAC slows every later decode too.
 _X264 = {"preset": "superfast", "crf": "22", "x264-params": "bframes=0:weightp=0:cabac=0"}
 _AAC = {"aac_coder": "fast", "b": "128k"}
 _COLOUR_TAGS = ("color_range", "colorspace", "color_primaries", "color_trc")
-_TURNS: dict[int, list[tuple[str, str | None]]] = {
+_TURNS: dict[int, list[Step]] = {
     0: [],
     90: [("transpose", "cclock")],
     180: [("hflip", None), ("vflip", None)],
@@ -51,8 +49,8 @@ class ClipEncoder:
         self._audio = None
         if audio_rate_hz:
             self._audio = self._container.add_stream("aac", audio_rate_hz, options=dict(_AAC))
-        self._graph: Graph | None = None
-        self._shape: tuple[object, ...] = ()
+        self._filters = Filters()
+        self._fitting: list[Step] = []
         self._last: tuple[av.VideoFrame, av.VideoFrame] | None = None
         self._repeats = self._most_repeats = 0
 
@@ -63,13 +61,14 @@ class ClipEncoder:
             self._repeats += 1
             self._most_repeats = max(self._most_repeats, self._repeats)
         else:
-            frame = self._convert(picture, round(rotation / 90) * 90 % 360)
+            frame = self._filters.apply(picture, self._steps(picture, rotation % 360))
             self._last, self._repeats = (picture, frame), 0
         if self.frames == 0:
             self._video.width, self._video.height = frame.width, frame.height
             self._video.pix_fmt = frame.format.name
             for tag in _COLOUR_TAGS:
                 setattr(self._video.codec_context, tag, getattr(frame, tag))
+            self._fitting = _fitting(frame)
         frame.pts, frame.time_base = self.frames, 1 / self._fps
         frame.pict_type = PictureType.NONE  # or x264 would obey the source's frame types
         self._container.mux(self._video.encode(frame))
@@ -85,36 +84,27 @@ class ClipEncoder:
         self._container.close()
         return Cut(self._buffer.getvalue(), self.frames, float(self._most_repeats / self._fps))
 
-    def _convert(self, picture: av.VideoFrame, rotation: int) -> av.VideoFrame:
-        shape = (picture.width, picture.height, picture.format.name, rotation)
-        if self._graph is None or shape != self._shape:
-            self._graph, self._shape = self._filters(picture, rotation), shape
-        self._graph.vpush(picture)
-        return self._graph.vpull()
-
-    def _filters(self, picture: av.VideoFrame, rotation: int) -> Graph:
-        width, height = picture.width, picture.height
-        if width * height > MAX_PIXELS:
-            raise MediaError(f"is {width}x{height}, larger than 8K; scale it down")
+    def _steps(self, picture: av.VideoFrame, rotation: int) -> list[Step]:
+        check_size(picture.width, picture.height)
         # 4:2:0, which every player takes, needs even sizes. Cropping a line blurs nothing.
-        steps: list[tuple[str, str | None]] = [("crop", f"{width & ~1}:{height & ~1}:0:0")]
+        steps: list[Step] = [("crop", f"{picture.width & ~1}:{picture.height & ~1}:0:0")]
         if picture.format.is_rgb:
             steps += [("scale", "out_color_matrix=bt601:out_range=tv"), ("format", "yuv420p")]
-        steps += _TURNS[rotation]
-        formats = "yuv420p|yuvj420p"
-        if self.frames:  # Ego4D videos are joined from parts, which need not match.
-            steps.append(("scale", f"{self._video.width}:{self._video.height}"))
-            formats = str(self._video.pix_fmt)
-        graph = Graph()
-        graph.threads = 1
-        source = graph.add(
-            "buffer",
-            f"video_size={width}x{height}:pix_fmt={picture.format.name}:time_base=1/1000:"
-            f"colorspace={int(picture.colorspace)}:range={int(picture.color_range)}",
-        )
-        filters = [graph.add(*step) for step in [*steps, ("format", formats)]]
-        graph.link_nodes(source, *filters, graph.add("buffersink")).configure()
-        return graph
+        angle = f"{-rotation}*PI/180"
+        tilt = f"{angle}:bitand(rotw({angle}),-2):bitand(roth({angle}),-2)"
+        steps += _TURNS.get(rotation, [("rotate", tilt)])
+        return steps + (self._fitting or [("format", "yuv420p|yuvj420p")])
+
+
+def _fitting(first: av.VideoFrame) -> list[Step]:
+    """Ego4D videos are joined from parts, which need not match in size or in colour coding."""
+    size = f"{first.width}:{first.height}"
+    colours = f"out_color_matrix={int(first.colorspace)}:out_range={int(first.color_range)}"
+    return [
+        ("scale", f"{size}:{colours}:force_original_aspect_ratio=decrease:force_divisible_by=2"),
+        ("format", first.format.name),
+        ("pad", f"{size}:-1:-1"),
+    ]
 
 
 class SoundTrack:

@@ -12,7 +12,7 @@ import time
 import uuid
 import zlib
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -36,15 +36,20 @@ LEAST_FREE_BYTES = 10**9
 class ClipFacts:
     times_s: tuple[float, ...]
     blank: bool
+    rendering: int = 0
+    doubt: str = ""
+    sampler: int = 1
+    """The `SAMPLER_VERSION` that found these. A run's store may hold an earlier one's."""
 
 
 def cached_frames(video_id: VideoId) -> Video | None:
-    return _cache().video(video_id)
+    video = _cache().video(video_id)
+    return video if video and video.id == video_id else None
 
 
 def frames_of(data: bytes, video_id: VideoId) -> Video:
     """`video_id` must be that of `data`."""
-    return cached_frames(video_id) or _decode(data, video_id)[0]
+    return _cache().video(video_id) or _decode(data, video_id)[0]
 
 
 def facts_of(data: bytes, video_id: VideoId) -> ClipFacts:
@@ -58,7 +63,9 @@ def id_of(data: bytes, fps: float) -> VideoId:
 
 def _decode(data: bytes, video_id: VideoId) -> tuple[Video, ClipFacts]:
     video = sample_video(data, video_id.fps)
-    facts = ClipFacts(video.times_s, is_blank(video))
+    facts = ClipFacts(
+        video.times_s, is_blank(video), video.id.rendering, video.doubt, SAMPLER_VERSION
+    )
     with suppress(OSError):
         _cache().put(video, facts)
     return video, facts
@@ -75,7 +82,7 @@ class _FrameCache:
 
     def facts(self, video_id: VideoId) -> ClipFacts | None:
         header = self._read(video_id, whole=False)[0]
-        return ClipFacts(tuple(header["times_s"]), header["blank"]) if header else None
+        return _facts(header) if header else None
 
     def video(self, video_id: VideoId) -> Video | None:
         header, body = self._read(video_id, whole=True)
@@ -83,7 +90,10 @@ class _FrameCache:
             return None
         ends = [0, *accumulate(header["sizes"])]
         jpegs = tuple(body[start:end] for start, end in pairwise(ends))
-        return Video(video_id, jpegs, tuple(header["times_s"]))
+        facts = _facts(header)
+        return Video(
+            replace(video_id, rendering=facts.rendering), jpegs, facts.times_s, facts.doubt
+        )
 
     def put(self, video: Video, facts: ClipFacts) -> None:
         path, body = self._path(video.id), b"".join(video.jpegs)
@@ -158,6 +168,11 @@ _open = cache(_FrameCache)
 
 def _cache() -> _FrameCache:
     return _open(cache_folder() / "frames", _limit_bytes())
+
+
+def _facts(header: dict[str, Any]) -> ClipFacts:
+    rest = (header[name] for name in ("blank", "rendering", "doubt", "sampler"))
+    return ClipFacts(tuple(header["times_s"]), *rest)
 
 
 def _checksum(path: Path, header: bytes) -> bytes:

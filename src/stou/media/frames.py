@@ -1,25 +1,27 @@
 """The one frame sampler. Back ends receive these frames and never sample again."""
 
+import gc
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from av import VideoFrame
+import av
+from av import VideoFrame, VideoStream
 from av.container import InputContainer
-from PIL import Image
+from PIL import Image, ImageOps
 
 from stou.errors import MediaError
 from stou.files import sha256
-from stou.media.container import open_media
+from stou.media.container import open_media, video_of
+from stou.media.display import RENDERING, Display, check_size
 
 MAX_CLIP_BYTES = 512 * 2**20
 MAX_CLIP_S = 120
-MAX_PIXELS = 8192 * 4320
 JPEG_QUALITY = 90
-# Raise this with any change to the frames that a clip gives, or to which count as blank: the cache
-# keeps both.
-SAMPLER_VERSION = 1
+# Raise this with any change to the frames that a clip gives, or to what is found out about it: the
+# cache and each run keep both.
+SAMPLER_VERSION = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,13 @@ class VideoId:
 
     sha256: str
     fps: float
+    rendering: int = 0
+    """Not 0 if the frames needed correcting, so that replies to uncorrected ones are not reused."""
+
+    @property
+    def of_file(self) -> "VideoId":
+        """As far as it is known without decoding."""
+        return replace(self, rendering=0)
 
 
 @dataclass(frozen=True)
@@ -35,25 +44,43 @@ class Video:
     id: VideoId
     jpegs: tuple[bytes, ...]
     times_s: tuple[float, ...]
+    doubt: str = ""
+    """How the frames differ from what a player shows, if that cannot be mended."""
 
     def images(self) -> list[Image.Image]:
         return [Image.open(io.BytesIO(jpeg)).convert("RGB") for jpeg in self.jpegs]
 
 
 def sample_video(data: bytes, fps: float) -> Video:
-    """The upright frame nearest to each of 0, 1/fps, 2/fps... seconds, up to the last frame.
+    """What a player shows nearest to each of 0, 1/fps, 2/fps... seconds, up to the last frame.
 
     The whole clip is decoded, so damage anywhere in it is found. No frame is taken twice: a clip
     shorter than one step gives just its first frame.
     """
-    jpegs, times_s = [], []
+    video = _sample(data, fps)
+    if video.id.rendering:
+        gc.collect()  # PyAV's filter graphs are reference cycles, and each holds several pictures
+    return video
+
+
+def _sample(data: bytes, fps: float) -> Video:
+    jpegs, times_s, size = [], [], None
     with open_media(data) as container:
-        for time_s, frame in _nearest(_timed_frames(container), Fraction(str(fps))):
-            jpegs.append(encode_jpeg(upright(frame)))
+        stream = video_of(container)
+        display = Display(stream)
+        display.corrected = stream is not container.streams.video[0]
+        frames = display.deinterlaced(_decoded(container, stream, display))
+        for time_s, frame in _nearest(_timed(frames), Fraction(str(fps))):
+            image = upright(display.shown(frame))
+            size = size or image.size
+            if image.size != size:  # a player keeps its window, and models take one size per video
+                image, display.corrected = ImageOps.pad(image, size), True
+            jpegs.append(encode_jpeg(image))
             times_s.append(round(float(time_s), 3))
     if not jpegs:
         raise MediaError("holds no video frames; make it again")
-    return Video(VideoId(sha256(data), float(fps)), tuple(jpegs), tuple(times_s))
+    video_id = VideoId(sha256(data), float(fps), RENDERING if display.corrected else 0)
+    return Video(video_id, tuple(jpegs), tuple(times_s), display.doubt)
 
 
 def upright(frame: VideoFrame) -> Image.Image:
@@ -67,32 +94,43 @@ def encode_jpeg(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
-def _timed_frames(container: InputContainer) -> Iterator[tuple[Fraction, VideoFrame]]:
-    if not container.streams.video:
-        raise MediaError("has no video stream; make it again")
-    stream = container.streams.video[0]
-    if stream.codec_context is None:
-        raise MediaError("uses a video codec that cannot be decoded; convert it to H.264")
-    if stream.width * stream.height > MAX_PIXELS:
-        raise MediaError(f"is {stream.width}x{stream.height}, larger than 8K; scale it down")
+def _decoded(
+    container: InputContainer, stream: VideoStream, display: Display
+) -> Iterator[VideoFrame]:
+    check_size(stream.width, stream.height)
     if stream.duration and stream.time_base:
         _check_length(stream.duration * stream.time_base)
-    first: Fraction | None = None
-    packets = 0
-    for packet in container.demux(stream):
-        packets += packet.size > 0
-        for frame in packet.decode():
-            if not isinstance(frame, VideoFrame) or frame.pts is None or not frame.time_base:
-                raise MediaError("has frames without timestamps; convert it to MP4")
+    kind = container.format.name.partition(",")[0]
+    packets, end_s = 0, 0.0
+    for packet in container.demux():
+        if packet.pts is not None and packet.time_base:
+            end_s = max(end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.stream is not stream:
+            continue
+        if packet.size:  # AVI numbers its frames, and stores none for a repeated picture
+            packets = (packet.dts or 0) + 1 if kind == "avi" else packets + 1
+        for frame in stream.decode(packet):
             if frame.is_corrupt:
                 raise MediaError("has damaged frames; make it again")
-            time_s = frame.pts * Fraction(frame.time_base)
-            first = time_s if first is None else first
-            _check_length(time_s - first)
-            yield time_s - first, frame
-    # A file cut off between two frames decodes without complaint.
-    if packets < stream.frames:
-        raise MediaError(f"is cut off after {packets} of {stream.frames} frames; make it again")
+            yield frame
+    # A file cut off between two frames decodes without complaint. An MP4's index, unlike its count
+    # of frames, covers its fragments and leaves out what its edit list hides.
+    stated = len(stream.index_entries) if kind == "mov" else stream.frames
+    if packets < stated:
+        raise MediaError(f"is cut off after {packets} of {stated} frames; make it again")
+    if kind == "matroska" and end_s + 1 < (stated_s := (container.duration or 0) / av.time_base):
+        display.doubt = f"ends at {end_s:.1f} of its {stated_s:.1f} s, so it may be cut off"
+
+
+def _timed(frames: Iterator[VideoFrame]) -> Iterator[tuple[Fraction, VideoFrame]]:
+    first: Fraction | None = None
+    for frame in frames:
+        if frame.pts is None or not frame.time_base:
+            raise MediaError("has frames without timestamps; convert it to MP4")
+        time_s = frame.pts * Fraction(frame.time_base)
+        first = time_s if first is None else first
+        _check_length(time_s - first)
+        yield time_s - first, frame
 
 
 def _check_length(length_s: Fraction) -> None:

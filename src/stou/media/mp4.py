@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain, groupby
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 import av
@@ -12,6 +14,9 @@ import numpy as np
 from av.container import InputContainer
 
 from stou.errors import MediaError
+from stou.media.audio import alike_runs
+from stou.media.container import audio_of, length_of, video_of
+from stou.media.display import RENDERING, Display
 from stou.media.encoder import ClipEncoder, Cut, SoundTrack, Stereo
 
 MAX_OVERRUN_S = 1
@@ -25,6 +30,15 @@ _AGAIN = "download it again"
 _Timed = tuple[Fraction, av.VideoFrame]
 
 
+@dataclass(frozen=True)
+class Showing:
+    """What it takes to show a recording as a player does."""
+
+    rendering: int = 0
+    """Not 0 if it takes more than quarter turns and the first sound track."""
+    doubt: str = ""
+
+
 def cut_mp4(path: Path, start_s: float, end_s: float) -> Cut:
     """A clip at the recording's rate that starts on the frame that moviepy 2.2.1 would pick."""
     with _opened(path) as container:
@@ -34,13 +48,19 @@ def cut_mp4(path: Path, start_s: float, end_s: float) -> Cut:
 def mp4_length_s(path: Path) -> float:
     """Where its video ends, on the clock that `cut_mp4` goes by."""
     with _opened(path) as container:
-        video = _video(container)
-        if video.duration:
-            end_s = _seconds(video, (video.start_time or 0) + video.duration)
-            return float(end_s) - (container.start_time or 0) / av.time_base
-        if not container.duration:
-            raise MediaError("does not state its length; convert it to MP4")
-        return container.duration / av.time_base
+        return length_of(container, video_of(container))
+
+
+def mp4_showing(path: Path) -> Showing:
+    """Goes by the first frame. A damaged start tells nothing, and leaves later windows usable."""
+    with suppress(MediaError, OSError), _opened(path) as container:
+        video, audio = video_of(container), audio_of(container)
+        display = Display(video)
+        for frame in map(display.shown, display.deinterlaced(container.decode(video))):
+            other_sound = audio is not None and audio is not container.streams.audio[0]
+            corrected = display.corrected or frame.rotation % 90 or other_sound
+            return Showing(RENDERING if corrected else 0, display.doubt)
+    return Showing()
 
 
 @contextmanager
@@ -57,17 +77,10 @@ def _opened(path: Path) -> Iterator[InputContainer]:
         raise MediaError(f"cannot be decoded ({error.strerror}); {_AGAIN}") from None
 
 
-def _video(container: InputContainer) -> av.VideoStream:
-    video = container.streams.best("video")
-    if not isinstance(video, av.VideoStream) or video.codec_context is None:
-        raise MediaError(f"has no video that can be decoded; {_AGAIN}")
-    return video
-
-
 def _cut(container: InputContainer, start_s: Fraction, end_s: Fraction) -> Cut:
-    video = _video(container)
+    video, audio = video_of(container), audio_of(container)
     video.codec_context.thread_count = 1
-    audio = next((s for s in container.streams.audio if s.codec_context is not None), None)
+    display = Display(video)
     fps = _frame_rate(video)
     # moviepy counts from the start of the earliest stream, and rounds down to a whole frame.
     zero_s = Fraction(container.start_time or 0, av.time_base)
@@ -79,13 +92,15 @@ def _cut(container: InputContainer, start_s: Fraction, end_s: Fraction) -> Cut:
             f"{float(start_s)} to {float(end_s)} s; check that it is the whole recording"
         )
 
-    first_s, frames = _from_first(_decode_from(container, video, first_s), video, first_s, fps)
+    frames = _decode_from(container, video, display, first_s)
+    first_s, frames = _from_first(frames, video, first_s, fps)
+    shown = lru_cache(maxsize=1)(display.shown)  # the encoder knows a repeat by its identity
     count = max(1, round((end_s - start_s) * fps))
     encoder = ClipEncoder(fps, _AUDIO_RATE_HZ if audio else None)
     for frame in _on_ticks(frames, first_s, fps, count):
         if frame.is_corrupt:
             raise MediaError(f"has damaged frames after {float(start_s)} s; {_AGAIN}")
-        encoder.add(frame, frame.rotation)
+        encoder.add(shown(frame), frame.rotation)
     reached_s = first_s + encoder.frames / fps
     # A download that was cut off still declares its full length.
     cut_off = encoder.frames < count and reached_s + 3 / fps < video_end_s
@@ -107,7 +122,7 @@ def _seconds(stream: av.VideoStream | av.AudioStream, ticks: int) -> Fraction:
 
 
 def _decode_from(
-    container: InputContainer, video: av.VideoStream, time_s: Fraction
+    container: InputContainer, video: av.VideoStream, display: Display, time_s: Fraction
 ) -> Iterator[_Timed]:
     """Frames from one at or before `time_s`, if there is one."""
     beginning = video.start_time or 0
@@ -115,7 +130,8 @@ def _decode_from(
     while True:
         target = max(beginning, math.floor((time_s - back_s) / _seconds(video, 1)))
         container.seek(target, stream=video)
-        frames = ((_seconds(video, f.pts), f) for f in container.decode(video) if f.pts is not None)
+        decoded = display.deinterlaced(container.decode(video))
+        frames = ((_seconds(video, f.pts), f) for f in decoded if f.pts is not None)
         first = next(frames, None)
         if first is None:
             raise MediaError(f"is cut off before {float(time_s):.2f} s; {_AGAIN}")
@@ -161,11 +177,7 @@ def _sound(
     container: InputContainer, audio: av.AudioStream, start_s: Fraction, end_s: Fraction
 ) -> Stereo:
     track = SoundTrack(end_s - start_s, _AUDIO_RATE_HZ)
-    # The parts of an Ego4D video differ in rate and channels, and a resampler takes one kind.
-    for _, frames in groupby(
-        _audio_frames(container, audio, start_s, end_s),
-        key=lambda frame: (frame.sample_rate, frame.layout.name, frame.format.name),
-    ):
+    for frames in alike_runs(_audio_frames(container, audio, start_s, end_s)):
         resampler = av.AudioResampler("fltp", "stereo", _AUDIO_RATE_HZ)
         for frame in chain(frames, [None]):
             for block in resampler.resample(frame):

@@ -22,7 +22,7 @@ class Question:
     speak: bool = False
 
     def key(self, model: ModelInfo, repeat: int = 0) -> str:
-        parts = [part if isinstance(part, str) else asdict(part) for part in self.parts]
+        parts = [part if isinstance(part, str) else _fields(part) for part in self.parts]
         return digest([model.identity, self.system, parts, repeat, *["speak"] * self.speak])
 
     def request(self, *media: Video | Audio) -> Request:
@@ -51,6 +51,13 @@ def question(
 
 def description_question(pack: Pack, video: VideoId) -> Question:
     return _ask(pack["describe"], {"video": video})
+
+
+def _fields(media: VideoId | AudioId) -> dict[str, object]:
+    """Plain footage has no `rendering` in its key, so the calls stored for it are found."""
+    return {
+        name: value for name, value in asdict(media).items() if (name, value) != ("rendering", 0)
+    }
 
 
 def _ask(template: Template, values: dict[str, str | VideoId | AudioId]) -> Question:

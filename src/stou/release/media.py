@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,7 +14,7 @@ from stou.listener import Listener
 from stou.media.audio import MAX_AUDIO_BYTES, Audio, AudioId, decode_audio
 from stou.media.container import open_media
 from stou.media.frame_cache import ClipFacts, facts_of, frames_of, id_of
-from stou.media.frames import MAX_CLIP_BYTES, Video, VideoId
+from stou.media.frames import MAX_CLIP_BYTES, SAMPLER_VERSION, Video, VideoId
 from stou.release.instance import Instance, Key, Problem
 from stou.release.layout import Layout
 from stou.release.receipt import split_receipt, window_id
@@ -66,7 +66,10 @@ def check_media(
     voices: Mapping[Key, Voice],
     soundtrack: bool = False,
 ) -> MediaReport:
-    """Clips whose bytes are in `known` are only hashed; the others are decoded and added to it."""
+    """Clips whose bytes are in `known` are only hashed; the others are decoded and added to it.
+
+    Its keys are each `VideoId.of_file`.
+    """
     report = MediaReport()
     users: dict[tuple[str, Path], list[Key]] = {}
     locators: dict[str, Callable[[Instance], Path]] = {"clip": layout.clip}
@@ -142,10 +145,14 @@ def _examine(
         message = f"was cut for another row of {TIMESTAMPS_FILE}; make it again with `stou clips`"
         return None, Problem("mismatch", shown, message)
     video_id = id_of(data, fps)
-    if video_id not in known:
+    if video_id not in known or known[video_id].sampler != SAMPLER_VERSION:
         known[video_id] = facts_of(data, video_id)
-    blank = known[video_id].blank
-    return video_id, Problem("blank", shown, "is blank, perhaps redacted") if blank else None
+    facts = known[video_id]
+    video_id = replace(video_id, rendering=facts.rendering)
+    if facts.blank:
+        return video_id, Problem("blank", shown, "is blank, perhaps redacted")
+    doubt = facts.doubt or (receipt and receipt.doubt)
+    return video_id, Problem("display", shown, doubt) if doubt else None
 
 
 def _record(

@@ -19,11 +19,24 @@ class Receipt(BaseModel):
     window: str
     sha256: str
     remark: str
+    rendering: int = 0
+    """Not 0 if the recording needed correcting, and got it."""
+    doubt: str = ""
+    """What stays wrong. The clip itself has lost the tags that tell."""
 
 
-def with_receipt(mp4: bytes, window: Window, remark: str) -> bytes:
-    receipt = Receipt(window=window_id(window), sha256=sha256(mp4), remark=remark)
-    box = _MARK + receipt.model_dump_json().encode()
+def with_receipt(
+    mp4: bytes, window: Window, remark: str, rendering: int = 0, doubt: str = ""
+) -> bytes:
+    receipt = Receipt(
+        window=window_id(window),
+        sha256=sha256(mp4),
+        remark=remark,
+        rendering=rendering,
+        doubt=doubt,
+    )
+    # Without defaults, a plain clip that is cut again has the same hash, and its calls are reused.
+    box = _MARK + receipt.model_dump_json(exclude_defaults=True).encode()
     return mp4 + struct.pack(">I", 4 + len(box)) + box
 
 

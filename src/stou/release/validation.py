@@ -56,7 +56,7 @@ def validate(
         voice=voice,
         voices=voices,
     )
-    last_frames_s = {key: clips[video].times_s[-1] for key, video in media.videos.items()}
+    last_frames_s = {key: clips[video.of_file].times_s[-1] for key, video in media.videos.items()}
     table_problems, table_warnings = _check_timestamps(release, instances, last_frames_s)
     problems = [
         *(

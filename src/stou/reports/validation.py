@@ -19,6 +19,7 @@ _KINDS = {
     "outside": "Paths that lead out of the suite",
     "too_large": "Over a limit",
     "blank": "Blank clips",
+    "display": "Clips that cannot be shown as a player shows them",
     "silent": "Silent queries",
     "unclear": "Queries that are hard to understand",
     "length": "Clips of the wrong length",

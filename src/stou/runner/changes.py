@@ -48,8 +48,8 @@ def describe_changes(store: Store, last: Revision, setup: Setup, items: Sequence
     changed = {
         place[0]
         for place in old.keys() & new.keys()
-        if (old[place].instance, old[place].video.sha256, old[place].audio)
-        != (new[place].instance, new[place].video.sha256, new[place].audio)
+        if (old[place].instance, old[place].video, old[place].audio)
+        != (new[place].instance, new[place].video, new[place].audio)
     }
     same_subject = last.setup.subject == setup.subject
     subject = "the imported replies" if setup.subject.imported else "the model or its settings"

@@ -138,7 +138,8 @@ class Planner:
         if asker.describer and instance.description is None:
             description_key = description_question(asker.pack, video).key(asker.describer.info)
         sound = media.soundtracks.get(instance.key)
-        item = Item(instance, 0, video, clips[video].times_s, audio, {}, description_key, sound)
+        times_s = clips[video.of_file].times_s
+        item = Item(instance, 0, video, times_s, audio, {}, description_key, sound)
         questions = {task: asker.question(item, task) for task in tasks_of(instance, asker.setting)}
         for repeat in range(self.options.repeats):
             keys = {task: asked.key(asker.model.info, repeat) for task, asked in questions.items()}

@@ -18,6 +18,7 @@ APPROXIMATE = (
 )
 _CAUTIONS = {
     "blank": "a blank clip",
+    "display": "a clip that could not be shown as a player shows it",
     "silent": "a silent query",
     "unclear": "a spoken query that Whisper found hard to understand",
     "mute": "a clip that has no soundtrack to send",

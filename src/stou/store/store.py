@@ -53,5 +53,5 @@ class Store(Revisions, Calls):
 
     def put_clips(self, clips: dict[VideoId, ClipFacts]) -> None:
         rows = ((video.sha256, video.fps, dump(facts)) for video, facts in clips.items())
-        self._db.many("INSERT OR IGNORE INTO clips VALUES (?, ?, ?)", rows)
+        self._db.many("INSERT OR REPLACE INTO clips VALUES (?, ?, ?)", rows)
         self.commit()

@@ -98,6 +98,8 @@ def _frames(item: Item, layout: Layout) -> str:
     if sha256(data) != item.video.sha256:
         raise _ChangedError
     video = sample_video(data, item.video.fps)
+    if video.id != item.video:  # the run's model saw these frames uncorrected
+        raise _ChangedError
     images, frames = video.images(), []
     for n in np.linspace(0, len(images) - 1, min(len(images), MOST_FRAMES)).round().astype(int):
         images[n].thumbnail((THUMBNAIL_PX, THUMBNAIL_PX))

@@ -60,7 +60,8 @@ def _why_not(key: Key, runs: Sequence[Run]) -> str | None:
         return "skipped"
     items = [run.items[key] for run in runs]
     # An import never reads its clips, so only their names can be checked.
-    hashes = {run.items[key].video.sha256 for run in runs if not run.setup.subject.imported}
+    seen = (run.items[key].video for run in runs if not run.setup.subject.imported)
+    hashes = {(video.sha256, video.rendering) for video in seen}
     unseen = any(run.setup.subject.imported for run in runs)
     # Suites can reuse ids, so an id alone proves nothing.
     for reason, contents in (
