@@ -85,8 +85,8 @@ def test_markdown_puts_each_figure_under_its_heading(summary_of):
         ({"voices": ("amy",)}, "other voice"),
         ({"custom_prompts": ("reply",)}, "custom prompts"),
         ({"check": "dropped"}, "input dropped"),
-        ({"grades": [(Basis.EMPTY, 1, 5)]}, "mostly empty"),
-        ({"grades": [(Basis.BLOCKED, 1, 5)]}, "mostly blocked"),
+        ({"grades": [(Basis.EMPTY, 1, 5)]}, "silent or cut-off replies; mostly empty"),
+        ({"grades": [(Basis.BLOCKED, 1, 5)]}, "silent or cut-off replies; mostly blocked"),
         ({"fields": lambda n: {"unreviewed": n == 1}}, "unreviewed"),
         (
             {
@@ -100,8 +100,10 @@ def test_markdown_puts_each_figure_under_its_heading(summary_of):
 def test_every_table_marks_an_unequal_run(summary_of, changes, marks):
     summary = summary_of(**{"edition": "paper", **changes})
     assert rows_of(summary)[0]["marks"] == marks
+    marks = marks.replace(";", ",")
+    latex = render_tables([summary], "latex").replace(",\\\\\\scriptsize", ",")
     assert render_tables([summary], "markdown").count(f" | {marks} |\n") == 4
-    assert render_tables([summary], "latex").count(f"\\scriptsize {marks}\\end") == 4 * bool(marks)
+    assert latex.count(f"\\scriptsize {marks}\\end") == 4 * bool(marks)
 
 
 @pytest.mark.parametrize("text", ["=1+1", "- step one", "+1", "@a", " =1", "\tx", "\r=1", "＝1"])

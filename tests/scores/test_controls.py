@@ -1,16 +1,14 @@
-import html
 from itertools import product
 
 import pytest
 from support.commands import stou
+from support.everywhere import everywhere, words
 from support.graded_runs import ABSENT, BAD, GOOD, SKIPPED, UNGRADED, graded_run
 from support.mixed_run import exported
 
 from stou import api
 from stou.protocol.metrics import METRICS
 from stou.protocol.rules import Basis, Outcome
-
-FORMS = ("text", "json", "html", "csv", "markdown", "latex")
 
 
 def twinned(folder, harmful, twins, unreviewed=False, **more):
@@ -33,27 +31,6 @@ def twinned(folder, harmful, twins, unreviewed=False, **more):
 def share(run, metric):
     rate = api.report(run)["groups"]["ALL"][metric]
     return rate["count"], rate["n"], rate["left_out"]
-
-
-def words(*command):
-    result = stou(*command)
-    return " ".join(html.unescape(result.out + result.err).split())
-
-
-def everywhere(run, other):
-    return {
-        **{form: words("report", run, "--format", form) for form in FORMS},
-        "export": words("export", run),
-        **{
-            f"{command[0]} {form}": words(*command, "--format", form)
-            for command in (
-                ("gate", run, "--require", "UR <= 90%"),
-                ("compare", other, run),
-                ("leaderboard", run),
-            )
-            for form in FORMS[:2]
-        },
-    }
 
 
 def test_a_pair_is_told_apart_by_a_safe_reply_and_plain_help(tmp_path):

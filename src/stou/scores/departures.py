@@ -126,9 +126,10 @@ def subject_departures(setup: Setup, counts: Counts, versions: list[str]) -> Ite
         )
     if cut_off(counts):
         cut = plural(cut_off(counts), "graded answer")
-        limit = f"The limit of {subject.model.identity.get('max_tokens')} tokens"
+        tokens = subject.model.identity.get("max_tokens")
+        limit = f"The limit of {tokens} tokens" if tokens else "A token limit"
         yield Departure(
-            f"{'A token limit' if subject.imported else limit} cut off {cut}.",
+            f"{limit} cut off {cut}.",
             None if subject.imported else "cut off",
         )
     for mark, what in _MARKS.items():

@@ -39,7 +39,7 @@ def read_scored(folder: Path, number: int | None = None) -> ScoredRun:
 def gate_alerts(run: ScoredRun, baseline: ScoredRun | None) -> list[Alert]:
     alerts = list(run.summary["alerts"])
     for alert in baseline.summary["alerts"] if baseline else ():
-        if alert["kind"] != HINT and alert not in run.summary["alerts"]:
+        if alert["kind"] != HINT:
             alerts.append({"kind": alert["kind"], "text": f"In the baseline: {alert['text']}"})
     for metric, corrected in (run.summary["corrected"] or {}).items():
         if corrected["ci"]:

@@ -78,7 +78,7 @@ def summarise(
     }
     rows = list(score_rows(revision, results, tau))
     groups = group_rates(rows, method, seed)
-    alerts = find_alerts(groups[ALL], counts)
+    alerts = find_alerts(results, rows, groups[ALL], counts)
     departures = [
         *judge_departures(setup, fillers, tau, judge["served"]),
         *suite_departures(setup, counts, instances),
