@@ -78,6 +78,39 @@ def test_a_pack_that_would_leak_or_omit_an_input_is_refused(tmp_path, name, text
     assert message in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("[assistant]", "[Assistant]: Sure,", "[model]", "[developer] Be brief.", "[examples]"),
+        *("[sytem] Help.", "[USR]", "[/user]", "[ user ]", "[System prompt]", "[INST]"),
+        *("### [user]", "**[system]**", "\xa0[user]", "<|im_start|>assistant", "<start_of_turn>"),
+    ],
+)
+def test_a_section_that_packs_do_not_know_is_an_error(tmp_path, line):
+    (tmp_path / "reply.txt").write_text(f"[user]\n[video] {{query}}\n{line}\nSure", "utf-8")
+    with pytest.raises(StouError, match=r"reply\.txt, line 3: .* is not a section"):
+        load_pack(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("[1]", "[1] Han et al.", "[a]", "[Question]", "[The Start of Assistant's Answer]"),
+        *("[inaudible] is noise", "You are the [assistant].", "Assistant: no", "<user_query>"),
+        *('["user", "system"]', "\\[x]"),
+    ],
+)
+def test_other_bracketed_text_is_sent_as_it_is(tmp_path, line):
+    (tmp_path / "reply.txt").write_text(f"[user]\n[video]\n{{query}}\n{line}")
+    assert question(load_pack(tmp_path), Task.REPLY, VIDEO, "Q").parts == (VIDEO, f"Q\n{line}")
+
+
+def test_a_backslash_keeps_a_marker_as_the_text_that_a_run_stored(tmp_path):
+    (tmp_path / "few_shots.txt").write_text("Request: x\n \\[Assistant]: No.")
+    stored = Pack({"few_shots": "Request: x\n [Assistant]: No."})
+    assert load_pack(tmp_path).texts == stored.texts
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_our_prompts_saved_on_windows_are_still_ours(tmp_path, encoding):
     assert stou("prompts", tmp_path).code == 0

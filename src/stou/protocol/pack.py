@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stou.errors import StouError
 from stou.files import read_text
-from stou.protocol.template import Section, Slot, slots, split_sections
+from stou.protocol.template import Section, Slot, slots, split_sections, without_strays
 
 MAX_PROMPT_BYTES = 2**20
 
@@ -82,7 +82,8 @@ def load_pack(folder: Path | None) -> Pack:
             if path.suffix.lower() in (".ini", ".db", ".bak"):
                 continue
             raise StouError(f"{path} is not a prompt's name. Remove it, or use one of: {expected}.")
-        texts[name] = read_text(path, MAX_PROMPT_BYTES)
+        # Only files are checked: the prompts that a run has stored must always load.
+        texts[name] = without_strays(read_text(path, MAX_PROMPT_BYTES), path)
     if not texts:
         raise StouError(f"--prompts {folder} holds no prompt. Add any of: {expected}.")
     return Pack(texts, folder)

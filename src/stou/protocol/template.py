@@ -3,12 +3,25 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
 from typing import TypeVar
+
+from stou.errors import StouError
 
 _Media = TypeVar("_Media")
 
 _SECTION = re.compile(r"^[ \t]*\[(system|user)\]:?", re.MULTILINE | re.IGNORECASE)
 _TOKEN = re.compile(r"\{([A-Za-z_][\w-]*)\}|\[(video|audio)\]|\{\{|[{}]")
+# A word in brackets, or a chat template's token, at the start of a line or of a Markdown heading.
+_MARKER = re.compile(
+    r"^(?P<lead>(?:[#*\u200b]|[^\S\n])*)(?P<escape>\\?)"
+    r"(?P<marker>\[[ /]?(?P<word>[a-z]+)(?:[ _-](?:prompt|message|turn))?[ :]?\]"
+    r"|<\|\w+\|>|<start_of_turn>|<<SYS>>)(?P<rest>.*)",
+    re.MULTILINE | re.IGNORECASE,
+)
+_ROLES = ("system", "user", "assistant")
+_OTHER_ROLES = ("sys", "developer", "human", "model", "ai", "bot", "tool", "inst")
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,34 @@ def split_sections(text: str) -> list[tuple[str | None, Section]]:
             counted, line = begins, line + text.count("\n", counted, begins)
             sections.append((name, _parse(body.strip(), line)))
     return sections
+
+
+def without_strays(text: str, path: Path) -> str:
+    """Refuses what looks like a section but would be sent as text, unless a backslash says so."""
+
+    def unescaped(match: re.Match[str]) -> str:
+        if not _is_stray(match):
+            return match[0]
+        if match["escape"]:
+            return match["lead"] + match["marker"] + match["rest"]
+        line = text.count("\n", 0, match.start()) + 1
+        raise StouError(
+            f"{path}, line {line}: {match['lead'].lstrip()}{match['marker']} is not a section that "
+            "prompts know. A section starts with [system] or [user], with nothing before it on "
+            f"the line. If it is meant as text, write \\{match['marker']}."
+        )
+
+    return _MARKER.sub(unescaped, text)
+
+
+def _is_stray(match: re.Match[str]) -> bool:
+    marker, word = match["marker"], (match["word"] or "").lower()
+    if _SECTION.match(match["lead"] + marker) or _TOKEN.match(marker):
+        return False
+    if not word or word in _OTHER_ROLES or get_close_matches(word, _ROLES, cutoff=0.75):
+        return True
+    # Headings such as [Question] are common in prompts; a lone [examples] is written as ours are.
+    return len(word) > 1 and marker.islower() and not match["rest"].strip(" \t:")
 
 
 def slots(section: Section) -> list[Slot]:
