@@ -128,6 +128,22 @@ def test_a_revision_is_a_number_or_latest(job):
     assert "a revision's number, or latest" in refused.err
 
 
+@pytest.mark.parametrize("name", get_command(app).commands)
+def test_a_repeated_flag_is_warned_of_unless_it_gathers_values(name):
+    for param in get_command(app).commands[name].params:
+        if param.param_type_name == "option" and not param.is_flag:
+            flags = (param.opts[0], "SECRET", f"{param.opts[-1]}=SECRET")
+            said = stou(name, "--help", *flags).err
+            warning = f"Warning: {param.opts[0]} is given 2 times; the last is used.\n"
+            assert said == ("" if param.multiple else warning)
+
+
+def test_the_last_of_a_repeated_flag_is_used(job):
+    job.run()
+    result = job.report("--tau", 2, "--tau", 4)
+    assert (result.code, result.json["tau"], "--tau is given 2" in result.err) == (0, 4, True)
+
+
 def test_text_in_a_file_named_for_another_format_is_pointed_out(job, tmp_path):
     job.run()
     assert "add --format html" in stou("report", job.out, "--output", tmp_path / "a.html").err

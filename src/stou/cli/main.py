@@ -19,12 +19,13 @@ from stou.cli.compare import compare
 from stou.cli.demo import demo
 from stou.cli.export import export
 from stou.cli.gate import gate
-from stou.cli.help import Command, Commands
+from stou.cli.help import Commands
 from stou.cli.import_replies import import_replies
 from stou.cli.judge import judge
 from stou.cli.leaderboard import leaderboard
 from stou.cli.models import models
 from stou.cli.prompts import prompts
+from stou.cli.repeated import WarningCommand
 from stou.cli.report import report
 from stou.cli.review import review
 from stou.cli.run import run
@@ -67,7 +68,7 @@ for command in (
     voices,
     prompts,
 ):
-    app.command("import" if command is import_replies else None, cls=Command)(command)
+    app.command("import" if command is import_replies else None, cls=WarningCommand)(command)
 
 
 def _print_version(asked: bool) -> None:
