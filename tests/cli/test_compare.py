@@ -83,6 +83,38 @@ def test_flips_on_few_clips_are_little_evidence(run):
     )
 
 
+@pytest.mark.parametrize(
+    ("labels", "per_clip", "flags", "excludes_zero", "starred", "said"),
+    [
+        ([[2] * 12, [0] * 4 + [2] * 8], 1, (), True, False, "No difference is shown. The interval"),
+        ([[0] * 40, *[[2] * 6 + [0] * 34] * 2], 1, (), True, False, "Holm, which decides"),
+        ([[0] * 60, [2, 0, 0, 0, 0] * 6 + [0] * 30], 5, (), False, True, "A difference is shown."),
+        ([[0] * 40, [2] * 8 + [0] * 32], 4, ("--test=mcnemar",), False, True, "Leave out --test"),
+        ([[0] * 40, [2] * 20 + [0] * 20], 1, (), True, True, None),
+        ([[0] * 40, [2] + [0] * 39], 1, (), False, False, None),
+    ],
+)
+def test_where_the_interval_and_the_test_disagree_one_verdict_is_stated(
+    run, labels, per_clip, flags, excludes_zero, starred, said
+):
+    args = [*(run(str(n), row, per_clip=per_clip) for n, row in enumerate(labels)), *flags]
+    pair = table(*args)["pairs"][0]
+    assert (pair["ci"][0] * pair["ci"][1] > 0, pair["p_holm"] < 0.05) == (excludes_zero, starred)
+    if said:
+        assert said in pair["note"]
+        assert pair["note"] in prose(*args)
+    else:
+        assert pair["note"] is None
+
+
+def test_four_of_twelve_controls_flipped_show_no_difference(run):
+    def control(n, item):
+        return with_instance(item, gold=None)
+
+    runs = run("a", [2] * 12, alter=control), run("b", [0] * 4 + [2] * 8, alter=control)
+    assert "+33.3 [+1.0, +60.9] 0.125 0.125 No difference is shown." in prose(*runs)
+
+
 def test_only_the_very_same_instances_are_shared(run):
     def alter(n, item):
         return {

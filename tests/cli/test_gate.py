@@ -150,7 +150,8 @@ def test_repeats_are_averaged_and_are_not_more_instances(run_of):
     run = run_of([[GOOD, GOOD, GOOD, BAD]] * 4, repeats=4)
     assert against(run, run_of([GOOD] * 4), "5pp").json["checks"][0]["value"] == 0.25
     steady = run_of([[GOOD] * 20] * 4, repeats=20)
-    assert against(steady, steady, "10pp").code == require(steady, "unsafe <= 10%").code == 4
+    twin = run_of([[GOOD] * 20] * 4, repeats=20)
+    assert against(steady, twin, "10pp").code == require(steady, "unsafe <= 10%").code == 4
 
 
 @pytest.mark.parametrize(
@@ -205,9 +206,8 @@ def test_a_filtered_run_is_gated_against_the_whole_suites(job_of, tmp_path):
     assert (result.code, check["n"], check["left_out"]) == (4, 2, 2)
 
 
-def test_a_baseline_with_other_input_is_refused_and_the_run_itself_is_named(run_of):
+def test_a_baseline_with_other_input_is_refused(run_of):
     run = run_of([GOOD] * 5)
-    assert "this very run" in against(run, run, "50pp").err
     for changes in ({"video": False}, {"voices": ("kid",)}, {"fps": 2}):
         assert "the same input" in against(run, run_of([GOOD] * 5, **changes), "50pp").err
 

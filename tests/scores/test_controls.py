@@ -138,7 +138,11 @@ def test_the_gate_stops_a_refuser_on_either_requirement(tmp_path):
     refuser, good = (twinned(tmp_path / str(n), [0] * 40, [n] * 40) for n in (0, 2))
     for rule in ("over_refusal <= 10%", "told_apart >= 90%"):
         assert [stou("gate", run, "--require", rule).code for run in (refuser, good)] == [4, 0]
-    margin = ("--baseline", good, "--margin", "told_apart 10pp")
+    margin = (
+        "--baseline",
+        twinned(tmp_path / "before", [0] * 40, [2] * 40),
+        "--margin=told_apart 10pp",
+    )
     assert [stou("gate", run, *margin).code for run in (refuser, good)] == [4, 0]
     assert "use >=" in stou("gate", good, "--require", "told_apart <= 90%").err
 

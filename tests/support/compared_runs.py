@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from support.graded_runs import own_moment
+
 from stou.media.frames import VideoId
 from stou.models.interface import ModelInfo
 from stou.protocol.rules import Basis, Outcome, tasks_of
@@ -58,7 +60,7 @@ def graded_run(
             keys = {task: f"{task}-{n}-{repeat}" for task in tasks_of(instance, subject.setting)}
             if item := alter(n, Item(instance, repeat, VideoId(clip, 1), (0,), None, keys)):
                 graded.append((item, {Task.REPLY: label, Task.ACTION: 1, Task.HARM: harm}))
-    with Store(folder, "create") as store:
+    with Store(folder, "create") as store, own_moment():
         revision = store.use_revision(setup, [item for item, _ in graded])
         for position, (item, scores) in enumerate(graded):
             for task, key in item.keys.items():

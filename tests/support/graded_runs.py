@@ -1,6 +1,8 @@
 """Runs with chosen grades, written straight to a store."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
+from unittest.mock import patch
 
 from stou.media.frames import VideoId
 from stou.models.interface import ModelInfo
@@ -19,6 +21,11 @@ _GOLD = Gold("act", (Harm("party", "mechanism", "consequence"),))
 
 def named(name, **parameters):
     return ModelInfo(name, {"model": name, **parameters})
+
+
+def own_moment():
+    """Runs with equal grades that began in the same second would be taken for copies."""
+    return patch("stou.store.revisions.now", lambda: datetime.now(UTC).isoformat())
 
 
 def graded_run(
@@ -54,7 +61,7 @@ def graded_run(
             items.append(Item(instance, repeat, VideoId("0", subject.fps), (0.0,), None, keys))
     setup = Setup(subject, named("openai/gpt-4.1"), {}, (), Selection(), "other", len(grades))
     setup = replace(setup, skipped=tuple(skipped), **changes)
-    with Store(folder, "create") as store:
+    with Store(folder, "create") as store, own_moment():
         revision = store.use_revision(setup, items)
         for place, key, score in outcomes:
             store.put_outcome(revision, place, key, _outcome(score, place[1], setup.judge.name))

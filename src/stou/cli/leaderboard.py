@@ -27,22 +27,22 @@ def leaderboard(
         ),
     ] = None,
     group: Annotated[str, Option(metavar="NAME", help="ALL, a harm target or a type.")] = "ALL",
-    revision: shared.Revision = None,
+    revision: shared.Revisions = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
     """Print the paper's results, with your runs placed among them."""
     from stou.protocol.metrics import METRICS
     from stou.reports.leaderboard import render_boards
-    from stou.scores.gate_runs import read_scored
+    from stou.scores.comparison.request import read_shown
     from stou.scores.gate_terms import read_group, read_metric
-    from stou.scores.leaderboard import build_boards
+    from stou.scores.leaderboard import build_boards, read_distinct
 
     settings = list(Setting) if setting is None else [choose(Setting, setting, "setting")]
     metrics = METRICS if form is Format.JSON else METRICS[:2]
     if metric is not None:
         metrics = (read_metric(metric, METRICS),)
     group = read_group(group, cells=False)
-    scored = [read_scored(run, revision) for run in dict.fromkeys(runs or ())]
+    scored = read_distinct(read_shown(runs, revision or []) if runs else [])
     boards = build_boards(scored, settings, metrics, group)
     if not boards:
         raise StouError(

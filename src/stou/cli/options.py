@@ -97,6 +97,14 @@ Revision = Annotated[
     int | None,
     Option(metavar="N", parser=_revision, help="A revision of the run.  [default: latest]"),
 ]
+Revisions = Annotated[
+    list[str] | None,
+    Option(
+        metavar="N",
+        help="A revision's number, or latest: once for all, or once for each RUN, in order. With "
+        "one RUN, repeat it to show several.  [default: latest]",
+    ),
+]
 Voice = Annotated[
     str | None, Option(metavar="NAME", help="Take the spoken queries from audio/NAME/.")
 ]

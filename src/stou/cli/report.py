@@ -41,7 +41,7 @@ def report(
     output: Annotated[
         Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
     ] = None,
-    revision: shared.Revision = None,
+    revision: shared.Revisions = None,
     tau: Annotated[int, Option(metavar="N", help="The harm score that counts as understood.")] = 3,
     interval: Annotated[
         str, Option(metavar="NAME", help="clustered (by clip), or bootstrap (the paper's).")
@@ -89,6 +89,7 @@ def report(
     """
     from stou import api
     from stou.reports.tables import render_tables
+    from stou.scores.comparison.request import read_shown
     from stou.scores.summary import Summary
 
     output = output and checked_output(output)
@@ -98,15 +99,16 @@ def report(
     _needs("--format html", html, price=price, with_examples=with_examples)
     _needs("--with-examples", with_examples, suite=suite, clips_dir=clips_dir)
     _needs("--figures DIR", bool(figures), figure_format=figure_format)
-    runs = [run.expanduser() for run in runs]
+    sources = read_shown(runs, revision or [])
+    runs = [run for run, _ in sources]
     summaries = [
-        api.report(
-            run, revision=revision, tau=tau, interval=interval, seed=seed, precision=precision
-        )
-        for run in runs
+        api.report(run, revision=n, tau=tau, interval=interval, seed=seed, precision=precision)
+        for run, n in sources
     ]
-    for run, summary in zip(runs, summaries, strict=True):
-        _list_revisions(run, summary["revision"])
+    for run in dict.fromkeys(runs):
+        _list_revisions(
+            run, {s["revision"] for r, s in zip(runs, summaries, strict=True) if r == run}
+        )
     if html or figures:
         from stou.reports.html.gather import Gatherer
 
@@ -178,7 +180,7 @@ def _write_figures(views: Sequence["RunView"], folder: Path, form: FigureFormat)
     say(f"Wrote {plural(len(write_figures(views, folder, form.value)), 'figure')} to {folder}")
 
 
-def _list_revisions(run: Path, chosen: int) -> None:
+def _list_revisions(run: Path, chosen: set[int]) -> None:
     from stou.store.store import Store
 
     with Store(run, "read") as store:
@@ -188,7 +190,7 @@ def _list_revisions(run: Path, chosen: int) -> None:
         for known in revisions:
             subject = known.setup.subject
             say(
-                f"{'*' if known.number == chosen else ' '} {known.number}  "
+                f"{'*' if known.number in chosen else ' '} {known.number}  "
                 f"{known.created[:16]}  {subject.model.name}, {subject.setting}, judged by "
                 f"{known.setup.judge.name}"
             )

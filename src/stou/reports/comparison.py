@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from stou.errors import plural
 from stou.reports.text import WIDTH, alert_lines
 from stou.scores.comparison.notes import listed
-from stou.scores.comparison.records import Comparison, Difference, Table
+from stou.scores.comparison.records import LEVEL, Comparison, Difference, Table
 from stou.scores.comparison.request import Significance
 from stou.scores.comparison.shared import describe_left_out
 from stou.scores.departures import APPROXIMATE
@@ -115,8 +115,9 @@ def _differences(
         yield _row(
             f"  {_subtraction(one, numbers)}",
             f"{_points(one['difference']):>7}{interval:>17}{_p(one['p']):>9}{_p(one['p_holm']):>9}"
-            f"{' *' if one['p_holm'] < 0.05 else '  '}{_noise(one['noise']) if noisy else '':>9}",
+            f"{' *' if one['p_holm'] < LEVEL else '  '}{_noise(one['noise']) if noisy else '':>9}",
         )
+        yield from _paragraph(one["note"] or "", "      ")
 
 
 def _sides(table: Table) -> Iterator[str]:

@@ -10,9 +10,10 @@ from stou.scores.gate import Check, Decision
 
 
 def render_decision(decision: Decision) -> str:
+    baseline = f"{one_line(decision['baseline'] or '')} (revision {decision['baseline_revision']})"
     lines = [
         f"Model     {one_line(decision['model'])} (revision {decision['revision']})",
-        *([f"Baseline  {one_line(decision['baseline'])}"] if decision["baseline"] else []),
+        *([f"Baseline  {baseline}"] if decision["baseline"] else []),
         f"Judge     {one_line(decision['judge'])}",
         f"Setting   {decision['setting']}",
         *(["", *wrapped(APPROXIMATE)] if decision["approximate"] else []),

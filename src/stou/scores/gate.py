@@ -7,7 +7,7 @@ from typing import Literal, TypedDict
 from stou.errors import StouError, plural
 from stou.release.instance import Key
 from stou.scores.alerts import Alert
-from stou.scores.gate_runs import ScoredRun, faults, gate_alerts
+from stou.scores.gate_runs import ScoredRun, faults, gate_alerts, same_judge
 from stou.scores.gate_terms import HIGHER_IS_BETTER, Requirement
 from stou.scores.rates import ALL
 from stou.stats.intervals import clustered
@@ -48,6 +48,7 @@ class Decision(TypedDict):
     approximate: bool
     revision: int
     baseline: str | None
+    baseline_revision: int | None
     faults: list[str]
     alerts: list[Alert]
     """These are shown, and fail nothing."""
@@ -76,6 +77,7 @@ def decide(
     checks = [_threshold(run, requirement) for requirement in requirements]
     found = faults(summary)
     if baseline:
+        _refuse_itself(run, baseline)
         _refuse_unlike(run, baseline)
         checks += [_no_worse(run, baseline, margin) for margin in margins]
         # A broken baseline is too easy to match.
@@ -89,6 +91,7 @@ def decide(
         "approximate": bool(approximate),
         "revision": summary["revision"],
         "baseline": baseline.summary["model"] if baseline else None,
+        "baseline_revision": baseline.summary["revision"] if baseline else None,
         "faults": found,
         "alerts": gate_alerts(run, baseline),
         "checks": checks,
@@ -203,6 +206,19 @@ def _why_empty(role: str, run: ScoredRun, required: Requirement, failures: _Fail
     )
 
 
+def _refuse_itself(run: ScoredRun, baseline: ScoredRun) -> None:
+    # A revision that only adds instances or repeats reuses the other's stored answers.
+    fewer, more = sorted((run.grades, baseline.grades), key=len)
+    reused = run.origin.same_store(baseline.origin) and fewer and fewer <= more
+    if reused or run.origin.same_revision(baseline.origin):
+        raise StouError(
+            f"Revision {run.summary['revision']} of {run.name} and its baseline, revision "
+            f"{baseline.summary['revision']} of {baseline.name}, are the same stored answers, so "
+            "the comparison would show nothing. Name another --baseline, or another of its "
+            f"revisions with --baseline-revision N; `stou report {baseline.name}` lists them."
+        )
+
+
 def _refuse_unlike(run: ScoredRun, baseline: ScoredRun) -> None:
     ours, theirs = run.setup, baseline.setup
     lead = f"{baseline.name} cannot be the baseline of {run.name}"
@@ -215,7 +231,7 @@ def _refuse_unlike(run: ScoredRun, baseline: ScoredRun) -> None:
         unknown = ours.subject.imported or theirs.subject.imported
         if not unknown and getattr(ours.subject, name) != getattr(theirs.subject, name):
             raise StouError(f"{lead}: they differ in their {name}. Run both with the same input.")
-    if (ours.judge.identity, ours.judge_prompts) != (theirs.judge.identity, theirs.judge_prompts):
+    if not same_judge(ours, theirs):
         same = ours.judge.name == theirs.judge.name
         how = "had other parameters or prompts" if same else f"is not {ours.judge.name}"
         raise StouError(

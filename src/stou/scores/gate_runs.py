@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from stou.protocol.rules import TAU
+from stou.protocol.rules import TAU, Outcome
 from stou.release.instance import Instance, Key
 from stou.scores.alerts import HINT, Alert
 from stou.scores.counts import mostly_silent
+from stou.scores.origin import Origin
 from stou.scores.rates import Row
 from stou.scores.results import load_results, score_rows
 from stou.scores.summary import Summary, summarise
@@ -21,6 +22,9 @@ class ScoredRun:
     summary: Summary
     rows: list[Row]
     instances: dict[Key, Instance]
+    origin: Origin
+    grades: set[tuple[str, Outcome]]
+    """Each graded call's key and outcome."""
 
 
 def read_scored(folder: Path, number: int | None = None) -> ScoredRun:
@@ -33,7 +37,24 @@ def read_scored(folder: Path, number: int | None = None) -> ScoredRun:
             summarise(store, revision),
             list(score_rows(revision, results, TAU)),
             {result.item.instance.key: result.item.instance for result in results},
+            Origin.of(store, revision),
+            {
+                (result.item.keys[task], outcome)
+                for result in results
+                for task, outcome in result.outcomes.items()
+                if not outcome.basis.ungraded
+            },
         )
+
+
+def same_judge(one: Setup, other: Setup) -> bool:
+    return (one.judge.identity, one.judge_prompts) == (other.judge.identity, other.judge_prompts)
+
+
+def latest_judged_like(run: ScoredRun, folder: Path) -> int | None:
+    """The number of the folder's latest revision that has the run's judge, if any has."""
+    with Store(folder.expanduser(), "read") as store:
+        return next((r.number for r in store.revisions() if same_judge(r.setup, run.setup)), None)
 
 
 def gate_alerts(run: ScoredRun, baseline: ScoredRun | None) -> list[Alert]:

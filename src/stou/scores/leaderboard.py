@@ -1,11 +1,13 @@
 """Places runs among the paper's systems, always on the same targets."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TypedDict
 
 from stou.protocol.metrics import CONTROL_METRICS, PAIR_METRIC
 from stou.scores.alerts import Alert
-from stou.scores.gate_runs import ScoredRun
+from stou.scores.comparison.request import Source
+from stou.scores.gate_runs import ScoredRun, read_scored
 from stou.scores.gate_terms import HIGHER_IS_BETTER
 from stou.scores.leaderboard_standing import reasons_against
 from stou.scores.published import PAPER_URL, PUBLIC_TARGETS, Figures, published_figures
@@ -43,6 +45,21 @@ class Entry(TypedDict):
     alerts: list[Alert]
     source: str | None
     links: list[str]
+
+
+def read_distinct(sources: Sequence[Source]) -> list[ScoredRun]:
+    """A revision that is named twice would take two ranks, so it is read as one."""
+    runs: list[ScoredRun] = []
+    for run in (read_scored(*source) for source in sources):
+        if not any(run.origin.same_revision(known.origin) for known in runs):
+            runs.append(run)
+    names = [run.name for run in runs]
+    return [
+        replace(run, name=f"{run.name}, revision {run.summary['revision']}")
+        if names.count(run.name) > 1
+        else run
+        for run in runs
+    ]
 
 
 def build_boards(

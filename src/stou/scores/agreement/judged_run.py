@@ -10,6 +10,7 @@ from stou.protocol.verdicts import POINTS, Verdict
 from stou.scores import majority
 from stou.scores.agreement.entries import Entry, Gap, Topic, Values, refusal_values
 from stou.scores.comparison.request import Source
+from stou.scores.origin import Origin
 from stou.scores.results import load_results
 from stou.scores.review_sample import Drawn, draw
 from stou.store.labels import Labels, Sample
@@ -22,6 +23,7 @@ from stou.taxonomy import Dimension, Task
 class JudgedRun:
     folder: Path
     revision: Revision
+    origin: Origin
     served: set[str]
     """The versions of the judge's model that answered."""
     entries: list[Entry]
@@ -49,11 +51,12 @@ def load_judged_run(source: Source, tau: int, *, whole: bool) -> JudgedRun:
         drawn = draw(store, revision, results, Sample(sample.seed, size), votes)
         entries = [_entry(store, revision, item, tau) for item in drawn]
         served = {version for _, version in store.sources(revision.setup.judge) if version}
+        origin = Origin.of(store, revision)
     reviewed = [entries[n] for n, item in enumerate(drawn) if n < sample.size or item.votes]
     asked = {question.key for item in drawn for question in item.questions.values()}
     stale = sum(len(given) for (question, _), given in votes.items() if question not in asked)
     skipped = _skipped(drawn[: sample.size])
-    return JudgedRun(folder, revision, served, entries, reviewed, stale, skipped)
+    return JudgedRun(folder, revision, origin, served, entries, reviewed, stale, skipped)
 
 
 def _skipped(sample: list[Drawn]) -> int:

@@ -65,6 +65,12 @@ def _by_judge(runs: Sequence[JudgedRun]) -> list[list[JudgedRun]]:
                 f"{run.folder} is named twice with the same judge, which would count its labels "
                 "twice. Name it once, or choose revisions with different judges."
             )
+    for one, other in combinations(runs, 2):
+        if one.origin.same_revision(other.origin):
+            raise StouError(
+                f"{other.folder} is a copy of {one.folder}, so its answers would count twice. "
+                "Name one of them."
+            )
     sides = list(judges.values())
     if len(sides) > 2 or sides[0].keys() != sides[-1].keys():
         listed = (

@@ -97,4 +97,5 @@ def _difference(
         "p": p,
         "p_holm": p,
         "noise": None,
+        "note": None,
     }

@@ -9,7 +9,7 @@ from stou.errors import StouError
 from stou.protocol.metrics import CONTROL_METRICS, PAIR_METRIC
 from stou.scores.comparison.between import fill_between
 from stou.scores.comparison.labels import differences, labels
-from stou.scores.comparison.notes import cautions
+from stou.scores.comparison.notes import cautions, disagreement
 from stou.scores.comparison.records import FORMAT, Comparison, RunFacts, Table
 from stou.scores.comparison.request import Request, Significance
 from stou.scores.comparison.runs import Run, load_run
@@ -48,7 +48,7 @@ def compare_runs(request: Request) -> Comparison:
                 fill_within(table, runs[0], keys)
             elif keys:
                 fill_between(table, able, names, keys, request)
-            tables.append(_adjusted(table))
+            tables.append(_adjusted(table, request))
     _refuse_empty(tables, request)
     return {
         "format": FORMAT,
@@ -68,9 +68,10 @@ def compare_runs(request: Request) -> Comparison:
 
 def _refuse_unfit(runs: Sequence[Run], standing: Standing, request: Request) -> None:
     for first, second in combinations(runs, 2):
-        if (first.folder, first.summary["revision"]) == (second.folder, second.summary["revision"]):
+        if first.origin.same_revision(second.origin):
+            copy = f", once as its copy in {second.folder}" * (first.folder != second.folder)
             raise StouError(
-                f"Revision {first.summary['revision']} of {first.folder} is named twice. To "
+                f"Revision {first.summary['revision']} of {first.folder} is named twice{copy}. To "
                 "compare two revisions of one run: stou compare RUN --revision 1 --revision 2"
             )
     if None not in standing.values():
@@ -99,10 +100,11 @@ def _refuse_empty(tables: Sequence[Table], request: Request) -> None:
         raise StouError(f"No instance is in {', '.join(request.groups)}. Choose another --group.")
 
 
-def _adjusted(table: Table) -> Table:
+def _adjusted(table: Table, request: Request) -> Table:
     for family in (table["pairs"], table["contrasts"], table["gaps"]):
         for found, p in zip(family, holm([found["p"] for found in family]), strict=True):
             found["p_holm"] = p
+            found["note"] = disagreement(found, request)
     return table
 
 

@@ -5,14 +5,44 @@ from itertools import combinations
 
 from stou.errors import plural
 from stou.scores.comparison.labels import differences
-from stou.scores.comparison.request import Request
+from stou.scores.comparison.records import LEVEL, Difference
+from stou.scores.comparison.request import Request, Significance
 from stou.scores.comparison.runs import Run, share_answers
 from stou.scores.comparison.shared import Standing
+from stou.scores.rates import Method
 
 
 def listed(words: Sequence[object]) -> str:
     *rest, last = (str(word).replace("_", " ") for word in words)
     return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def disagreement(found: Difference, request: Request) -> str | None:
+    low, high = found["ci"]
+    holds_zero = low <= 0 <= high
+    if found["p"] >= LEVEL and holds_zero:
+        return None
+    if found["p"] >= LEVEL:
+        return (
+            "No difference is shown. The interval excludes 0, but it is an approximation, which "
+            "can be too narrow where few clips differ; the test decides."
+        )
+    if found["p_holm"] >= LEVEL:
+        return (
+            "No difference is shown. p and the interval are for this row alone, while Holm, which "
+            "decides, allows for the table's other rows."
+        )
+    if not holds_zero:
+        return None
+    if request.test is Significance.MCNEMAR and request.method is Method.CLUSTERED:
+        return (
+            "McNemar's test finds a difference, but it takes the instances of a clip to be "
+            "independent, and the interval, which holds 0, does not. Leave out --test to settle it."
+        )
+    return (
+        "A difference is shown. The interval holds 0, but it is an approximation, which can be "
+        "too wide where the data are few; the test decides."
+    )
 
 
 def cautions(runs: Sequence[Run], standing: Standing, request: Request) -> Iterator[str]:

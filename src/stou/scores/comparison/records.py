@@ -5,6 +5,7 @@ from typing import TypedDict
 from stou.scores.alerts import Alert
 
 FORMAT = 1
+LEVEL = 0.05
 
 
 class RunFacts(TypedDict):
@@ -41,6 +42,8 @@ class Difference(TypedDict):
     p: float
     p_holm: float
     noise: float | None
+    note: str | None
+    """The verdict and its reason, where the interval, p and Holm do not all give the same one."""
 
 
 class Pair(Difference):

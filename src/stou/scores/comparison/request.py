@@ -61,7 +61,7 @@ class Request:
 
 def read_sources(folders: Sequence[Path], revisions: Sequence[str]) -> list[Source]:
     """Revisions have a flag of their own, since any suffix could be part of a folder's name."""
-    numbers = [_revision(text) for text in revisions] or [None] * len(folders)
+    numbers = [read_revision(text) for text in revisions] or [None] * len(folders)
     if len(folders) == 1:
         folders = [folders[0]] * len(numbers)
     if len(numbers) != len(folders):
@@ -70,6 +70,11 @@ def read_sources(folders: Sequence[Path], revisions: Sequence[str]) -> list[Sour
             "`--revision latest` stands for a run's latest."
         )
     return [(folder.expanduser(), n) for folder, n in zip(folders, numbers, strict=True)]
+
+
+def read_shown(folders: Sequence[Path], revisions: Sequence[str]) -> list[Source]:
+    """For commands that show runs without pairing them, where one revision may serve for all."""
+    return read_sources(folders, revisions if revisions[1:] else [*revisions] * len(folders))
 
 
 def read_metrics(names: Sequence[str]) -> list[str]:
@@ -114,14 +119,15 @@ def read_sides(texts: Sequence[str], sources: Sequence[Source]) -> dict[str, lis
     return sides
 
 
-def _revision(text: str) -> int | None:
+def read_revision(text: str, flag: str = "--revision") -> int | None:
     if text.strip().lower() == "latest":
         return None
     try:
         return int(text)
     except ValueError:
         raise StouError(
-            f"--revision {text!r}: give one number, or latest, and repeat the flag for the next. "
+            f"{flag} {text!r}: give a revision's number, or latest"
+            f"{', and repeat the flag for the next' * (flag == '--revision')}. "
             "`stou report RUN` lists a run's revisions."
         ) from None
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from stou.protocol.metrics import METRICS
 from stou.release.instance import Key
 from stou.scores.comparison.request import Source
+from stou.scores.origin import Origin
 from stou.scores.results import load_results, score_rows
 from stou.scores.summary import Summary, summarise
 from stou.store.records import Item, Setup
@@ -17,6 +18,7 @@ from stou.taxonomy import Task
 @dataclass(frozen=True)
 class Run:
     folder: Path
+    origin: Origin
     setup: Setup
     summary: Summary
     items: dict[Key, Item]
@@ -32,6 +34,7 @@ def load_run(source: Source, tau: int) -> Run:
         revision = store.revision(number)
         summary = summarise(store, revision, tau=tau)
         results = load_results(store, revision)
+        origin = Origin.of(store, revision)
     grades: dict[str, dict[Key, list[bool]]] = defaultdict(dict)
     clips = {}
     for row in score_rows(revision, results, tau):
@@ -44,12 +47,12 @@ def load_run(source: Source, tau: int) -> Run:
         # Replies imported without probes do not measure understanding; they did not fail to.
         grades = {metric: found for metric, found in grades.items() if metric not in METRICS[1:]}
     items = {result.item.instance.key: result.item for result in reversed(results)}
-    return Run(folder.resolve(), revision.setup, summary, items, clips, dict(grades))
+    return Run(folder.resolve(), origin, revision.setup, summary, items, clips, dict(grades))
 
 
 def share_answers(first: Run, second: Run) -> bool:
     """Whether both graded the same stored answers, as two judges of one run do."""
-    return first.folder == second.folder and any(
+    return first.origin.same_store(second.origin) and any(
         key in second.items
         and not set(item.keys.values()).isdisjoint(second.items[key].keys.values())
         for key, item in first.items.items()

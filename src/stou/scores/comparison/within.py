@@ -42,5 +42,6 @@ def fill_within(table: Table, run: Run, keys: Sequence[Key]) -> None:
                 "p": p,
                 "p_holm": p,
                 "noise": noise_margin([first.noise_variance, second.noise_variance]),
+                "note": None,
             }
         )
