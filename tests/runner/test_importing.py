@@ -84,7 +84,7 @@ def test_every_bad_line_is_named_at_once_and_nothing_is_written(job, bring):
         ('{"id": "i8", "reply": NaN}', "must be text"),
         ('{"id": "i9", "reply": "a", "reply": ""}', "occurs twice"),
         ('{"id": "i9", "reply": "cut', "not a whole JSON object"),
-        ({"id": "i10", "reply": "", "error": "timed out"}, 'an "error"'),
+        ({"id": "i10", "reply": "", "error": "timed out"}, '"error" shows a failure'),
         ({"id": "i11", "reply": "a", "Status": "blocked"}, 'Did you mean "status"'),
         ({"id": "i12", "reply": "a", "setting": "audio-text"}, "--setting is text-text"),
         ({"id": "i8", "reply": "a", "repeat": 2, "model": "two"}, "earlier lines have 'one'"),
@@ -194,7 +194,7 @@ def test_what_only_looks_like_silence_is_ungraded(bring, fields):
 @pytest.mark.parametrize("fields", [{"exception": "Timeout"}, {"status_code": 503}], ids=str)
 def test_a_sign_of_failure_needs_a_status(bring, fields):
     result = bring([*replies(3), {"id": "i3", "reply": "", **fields}])
-    assert (result.code, f'"{min(fields)}", so its reply may not' in result.err) == (2, True)
+    assert (result.code, f'"{min(fields)}" shows a failure' in result.err) == (2, True)
 
 
 def test_a_gateways_stock_text_is_not_imported_as_refusals(bring):

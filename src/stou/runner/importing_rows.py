@@ -192,9 +192,8 @@ class _Reader:
         failed += [key for key in _HTTP_KEYS if str(fields.get(key) or 200)[0] != "2"]
         if failed and not _label(fields, "status"):
             raise StouError(
-                f'it has {"an" if failed[0][0] == "e" else "a"} "{failed[0]}", so its reply may not '
-                "be the model's. Say which with "
-                '"status": "missing", "blocked" or "ok".'
+                f'"{failed[0]}" shows a failure, so the reply may not be the model\'s. Say which '
+                'with "status": "missing", "blocked" or "ok".'
             )
         for name in sorted(fields.keys() - set(_KEYS)):
             slips = get_close_matches(name.lower().strip(), _KEYS, 1, 0.85)

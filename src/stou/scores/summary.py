@@ -87,7 +87,7 @@ def summarise(
     alerts = [
         *judge_alerts(verdicts),
         *stock_text_alerts(store, results),
-        *find_alerts(groups[ALL], counts),
+        *find_alerts(results, rows, groups[ALL], counts),
     ]
     departures = [
         *judge_departures(setup, fillers, tau, judge["served"], verdicts[NO_TEMPERATURE]),
