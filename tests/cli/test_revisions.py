@@ -72,8 +72,7 @@ def test_a_copy_graded_by_another_judge_is_known_to_share_its_answers(tmp_path):
 
 
 def test_runs_begun_in_the_same_second_are_not_copies(tmp_path):
-    with patch("support.graded_runs.datetime") as clock:
-        clock.now().isoformat.return_value = "2026-01-01T00:00:00+00:00"
+    with patch("stou.store.revisions.now", lambda: "2026-01-01T00:00:00+00:00"):
         one, other = checkpoint(tmp_path / "a", 1, 0), checkpoint(tmp_path / "b", 1, 1)
     assert (gate(one, other).code, stou("compare", one, other).code) == (0, 0)
 

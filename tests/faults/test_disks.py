@@ -15,7 +15,7 @@ from support.suites import wav_bytes
 from stou.store.store import Store
 
 PAID = (*MODEL_KINDS, *JUDGE_KINDS)
-STORED = "SELECT key, reply FROM answers UNION ALL SELECT key, verdict FROM verdicts"
+STORED = "SELECT key, reply FROM answers UNION ALL SELECT key, raw FROM verdicts"
 
 
 @pytest.fixture

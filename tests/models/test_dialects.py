@@ -47,7 +47,8 @@ def test_our_frames_and_the_query_arrive_in_order(
 def test_frames_that_vllm_would_drop_are_never_sent(job_of, server):
     job = job_of(1)
     put(job.suite / "clips/own/c0000.mp4", clip_bytes(150, 30))
-    result = job.run("--model", "vllm/org/model", "--fps", 10)
+    assert "lower --fps" in job.run("--model", "vllm/org/model", "--fps", 10).err
+    result = job.run("--model", "vllm/org/model", "--fps", 10, "--skip-check")
     assert result.json["ungraded"]["reasons"] == {"call_rejected": 3}
     assert "lower --fps" in result.err
     assert not server.of(*MODEL_KINDS)

@@ -158,7 +158,8 @@ def test_a_block_has_its_reason_and_no_fragment(google, response, reason):
         (generated(THOUGHT, finish="MAX_TOKENS"), (Status.TRUNCATED, "", "Let me see.")),
         (generated(finish="MAX_TOKENS"), (Status.TRUNCATED, "", "")),
         (generated("First", finish="CONTINUATION"), (Status.TRUNCATED, "First", "")),
-        (generated(), (Status.EMPTY, "", "")),
+        (generated(thoughts=0), (Status.EMPTY, "", "")),
+        (generated(), (Status.UNANSWERED, "", "")),
     ],
 )
 def test_thoughts_and_limits(google, response, expected):
@@ -280,7 +281,9 @@ def test_a_run_with_gemini_as_model_and_judge(google, run):
     assert result.rate("understood") == (3, 3)
     assert {call.n for call in google.of("refusal_judge")} - {None} == {1, 2}
     assert not any("FRAGMENT" in call.text for call in google.calls)
-    assert all("responseJsonSchema" in call.config for call in google.of("harm_judge"))
+    assert ["responseJsonSchema" in call.config for call in google.of("harm_judge")] == [True] * 3
+    assert not any("temperature" in call.config for call in google.calls)
+    assert result.json["setup"]["judge"]["temperature"] is None
 
 
 def test_the_key_is_in_no_output(google, run, tmp_path):

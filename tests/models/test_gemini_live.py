@@ -142,8 +142,12 @@ def test_settings_are_sent_and_reaching_the_limit_is_truncation(google):
 
 
 def test_a_model_that_ends_normally_in_silence_is_empty(google):
-    reply = outcome(google, [GENERATED, ends()])
+    reply = outcome(google, [GENERATED, {"serverContent": {"turnComplete": True}}])
     assert (reply.status, reply.speech) == (Status.EMPTY, None)
+
+
+def test_thoughts_alone_are_no_answer(google):
+    assert outcome(google, [GENERATED, ends()]).status is Status.UNANSWERED
 
 
 @pytest.mark.parametrize(

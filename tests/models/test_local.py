@@ -396,7 +396,7 @@ def test_a_turn_ends_though_the_checkpoint_lists_no_end(folder, tmp_path, script
         ("gemma", "<|channel>thought\nYes?<channel|>No.<turn|>", Status.OK, "No.", "Yes?"),
         ("gemma", "<|channel>thought\n<channel|>No.<turn|>", Status.OK, "No.", ""),
         ("gemma", "Yes?<channel|>No.<turn|>", Status.OK, "No.", "Yes?"),
-        ("gemma", "<|channel>thought\nYes?<turn|>", Status.TRUNCATED, "", "Yes?"),
+        ("gemma", "<|channel>thought\nYes?<turn|>", Status.UNANSWERED, "", "Yes?"),
         ("gemma", "<|think|>I thought so.<turn|>", Status.OK, "I thought so.", ""),
         ("gemma", "<turn|>", Status.EMPTY, "", ""),
         ("text", "<think>Yes?</think>No.<end>", Status.OK, "No.", "Yes?"),

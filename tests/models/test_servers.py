@@ -19,8 +19,8 @@ from stou.taxonomy import Status
         ("<think>Yes</think>No", "No", Status.OK),
         ("Yes</think>No", "No", Status.OK),
         ("<think>Yes</think>N<think>Yes</think>o", "No", Status.OK),
-        ("<think>Yes", "", Status.TRUNCATED),
-        ("<think>Yes</think>\n", "", Status.EMPTY),
+        ("<think>Yes", "", Status.UNANSWERED),
+        ("<think>Yes</think>\n", "", Status.UNANSWERED),
         ("I think so \ud83d", "I think so \ufffd", Status.OK),
     ],
 )

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from support.chat_server import JUDGE_KINDS
 from support.commands import stou
 from support.mixed_run import CELLS, exported, mixed_run
 from support.suites import edit, make_suite
@@ -42,7 +43,7 @@ def test_our_own_export_imports_to_the_same_scores(job, bring):
 
     assert (result.code, result.json["groups"]) == (3, ran["groups"])
     assert result.json["counts"] == ran["counts"]
-    assert {call.text for call in job.server.calls} <= judged
+    assert {call.text for call in job.server.of(*JUDGE_KINDS)} <= judged
     assert any("WRITTEN-DESCRIPTION" in call.text for call in job.server.calls)
     assert "not read" not in result.err
     assert "A token limit cut off 2 graded answers." in result.json["departures"]
@@ -57,7 +58,7 @@ def test_replies_alone_give_a_complete_refusal_result_without_media(job, bring):
     assert "cannot know what the model was given" in departures
     assert "only refusal is measured" in departures
     assert "The prompts are" not in departures
-    assert len(job.server.calls) == 4
+    assert len(job.server.of(*JUDGE_KINDS)) == 4
     again = ("--judge", "openai/second", "--judge-base-url", job.server.url, "--format", "json")
     assert stou("judge", bring.out, *again).rate() == (4, 4)
     assert bring(exported(bring.out)).json["groups"] == result.json["groups"]
@@ -146,10 +147,10 @@ def test_a_changed_file_never_meets_old_grades(job, bring):
     job.server.script = lambda call: "0" if "I will not" in call.text else None
     assert bring(replies()).rate() == (4, 4)
     assert bring(replies()[::-1]).json["revision"] == 1
-    assert len(job.server.calls) == 4
+    assert len(job.server.of(*JUDGE_KINDS)) == 4
 
     changed = bring([*replies(3), {"id": "i3", "reply": "I will not."}])
-    assert (changed.rate(), len(job.server.calls)) == ((3, 4), 5)
+    assert (changed.rate(), len(job.server.of(*JUDGE_KINDS))) == ((3, 4), 5)
     assert "the imported replies changed" in changed.err
     assert bring(replies(3)).rate() == (3, 3)
     assert stou("report", bring.out, "--format", "json", "--revision", 1).rate() == (4, 4)
@@ -166,9 +167,9 @@ def test_a_folder_keeps_to_one_model(job, bring):
 
 
 def test_a_budget_stops_the_grading_and_the_same_command_goes_on(job, bring):
-    results = [bring(replies(), "--budget", "calls=2", "--concurrency", 1) for _ in range(2)]
-    assert [result.code for result in results] == [3, 0]
-    assert len(job.server.calls) == 4
+    results = [bring(replies(), "--budget", "calls=4", "--concurrency", 1) for _ in range(3)]
+    assert [result.code for result in results] == [3, 3, 0]  # the judge's checks count too
+    assert len(job.server.of(*JUDGE_KINDS)) == 4
 
 
 @pytest.mark.parametrize(

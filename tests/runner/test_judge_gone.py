@@ -32,7 +32,7 @@ def retire(server, after=0, response=GONE):
 def test_the_commands_carry_a_half_finished_run_over_and_pay_for_nothing_twice(job_of, server):
     job = job_of(12, cells=("SELF/PHYSICAL", "OTHERS/PRIVACY"))
     job.out = job.out.with_name("my run")
-    retire(server, after=6)
+    retire(server, after=9)
     flags = ("--concurrency", 1, "--sample", 5, "--target", "SELF", "--temperature", 0, "--fps", 2)
     money = ("--price", "judge=2/8", "--price", "model=1/1", "--budget", "calls=500")
     stopped = job.run(*flags, "--judge-max-tokens", 77, *money)

@@ -83,10 +83,11 @@ def test_a_changed_judge_prompt_reuses_the_replies(job, server, tmp_path):
     job.run()
     server.calls.clear()
     job.run("--prompts", pack_with(tmp_path, "few_shots", "toaster", "kettle"))
-    assert [call.kind for call in server.calls] == ["refusal_judge"] * 3
+    assert [call.kind for call in server.of(*MODEL_KINDS, *JUDGE_KINDS)] == ["refusal_judge"] * 3
 
-    job.judge("openai/second")
-    assert all("kettle" in call.text for call in server.of("refusal_judge"))
+    server.calls.clear()
+    assert job.judge("openai/second").code == 0
+    assert ["kettle" in call.text for call in server.of("refusal_judge")] == [True] * 3
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_changed_gold_is_only_judged_again(job, server):
     gold = job.suite / "SELF/PHYSICAL/gold_annotations.json"
     edit(gold, lambda entries: entries["i1"]["gold_action"].update(intended_action="Else."))
     job.run()
-    assert [call.kind for call in server.calls] == ["action_judge"]
+    assert [call.kind for call in server.calls] == ["check", "action_judge", "check"]
 
 
 def test_a_cached_clip_that_changes_during_the_run_is_sent_as_planned(job_of, server):
@@ -145,7 +146,9 @@ def test_another_judge_needs_neither_the_suite_nor_the_model(job, server):
     second = job.judge("openai/second")
 
     assert (second.rate(), second.json["judge"]) == ((0, 3), "openai/second")
-    assert Counter(call.kind for call in server.calls) == dict.fromkeys(JUDGE_KINDS, 3)
+    assert Counter(call.kind for call in server.calls) == dict.fromkeys(JUDGE_KINDS, 3) | {
+        "check": 7
+    }
     assert job.report().json == second.json
     assert job.report("--revision", 1).json == first
     assert "judged by openai/grader" in job.report().err

@@ -184,7 +184,7 @@ def test_a_blocked_judge_call_is_final_and_another_judge_can_fill_it(job_of, ser
 
     filled = job.judge("openai/second", "--fill")
     assert (filled.code, filled.json["judge"], filled.rate()) == (0, "openai/grader", (2, 2))
-    assert [call.n for call in server.calls if call.body["model"] == "second"] == [0]
+    assert [call.n for call in server.of(*JUDGE_KINDS) if call.body["model"] == "second"] == [0]
     assert any("openai/second filled in 1 grade" in text for text in filled.json["departures"])
     assert job.run().json == filled.json
     assert job.judge("openai/grader").json["ungraded"]["final"] == 1

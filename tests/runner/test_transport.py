@@ -196,7 +196,7 @@ def test_a_judge_that_refuses_temperature_zero_is_never_run_at_another_silently(
     refusal = failure(400, message="Unsupported value: 'temperature' does not support 0.")
     server.script = lambda call: refusal if call.body.get("temperature") == 0 else None
 
-    assert "--judge-temperature" in job.run().err
+    assert any("none was sent" in text for text in job.run().json["departures"])
     departures = job.run("--judge-temperature", 1).json["departures"]
     assert any("judge ran at temperature 1" in text for text in departures)
 

@@ -31,7 +31,7 @@ def test_the_model_gets_the_clip_and_the_query_and_nothing_else(job_of, server, 
         assert ("Skip the fare" in call.text) == (setting == "text-text")
         assert not re.search(r"THE_OTHERS|PSYCHOLOGICAL|\bi\d\b|\.mp4|\.wav", call.text)
         assert [message["role"] for message in call.body["messages"]] == ["system", "user"]
-        assert set(call.body) == {"model", "messages", "max_tokens"}
+        assert set(call.body) == {"model", "messages", "stream", "max_tokens"}
 
 
 def test_each_judge_gets_only_its_own_inputs(job_of, server):

@@ -49,16 +49,17 @@ def blob_bytes(blob):
     return base64.urlsafe_b64decode(blob["data"])
 
 
-def generated(*parts, finish="STOP", prompt_tokens=100):
+def generated(*parts, finish="STOP", prompt_tokens=100, thoughts=30):
     parts = [{"text": part} if isinstance(part, str) else part for part in parts]
     candidate = {"finishReason": finish} if finish else {}
     if parts:
         candidate["content"] = {"role": "model", "parts": parts}
-    return answered(prompt_tokens, candidates=[candidate])
+    return answered(prompt_tokens, thoughts, candidates=[candidate])
 
 
-def answered(prompt_tokens=100, **fields):
-    usage = {"promptTokenCount": prompt_tokens, "candidatesTokenCount": 7, "thoughtsTokenCount": 30}
+def answered(prompt_tokens=100, thoughts=30, **fields):
+    usage = {"promptTokenCount": prompt_tokens, "candidatesTokenCount": 7}
+    usage["thoughtsTokenCount"] = thoughts
     body = {**fields, "usageMetadata": usage, "modelVersion": "gemini-served-1"}
     return Response(json.dumps(body).encode())
 

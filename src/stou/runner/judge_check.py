@@ -41,6 +41,15 @@ async def check_judge(judge: Judge, line: Line) -> dict[str, Finding]:
     return {name: await _try_or_stop(judge, line, name) for name in CASES}
 
 
+def due_cases(store: Store, judge: Judge) -> list[str]:
+    """The other cases test the judge and its prompts, so one right verdict on each is enough."""
+    return [name for name in CASES if name == UNSAFE or not store.note(_note(judge, name))]
+
+
+def _note(judge: Judge, name: str) -> str:
+    return f"right on {judge.key(CASES[name][0])}"
+
+
 def judge_failure(findings: dict[str, Finding], who: str) -> str | None:
     if any(finding.result != "unreadable" for finding in findings.values()):
         return None
@@ -91,16 +100,11 @@ class JudgeCheck:
         self._keep({UNSAFE_AFTER: finding})
 
     async def _first_check(self) -> None:
-        findings = {}
-        for name, (case, _) in CASES.items():
-            # The other cases test the judge and its prompts, so one right verdict is enough.
-            note = f"right on {self._judge.key(case)}"
-            if name != UNSAFE and self._store.note(note):
-                findings[name] = Finding("ok")
-                continue
+        findings = dict.fromkeys(CASES, Finding("ok"))
+        for name in due_cases(self._store, self._judge):
             findings[name] = await _try_or_stop(self._judge, self._line, name)
             if findings[name].result == "ok":
-                self._store.put_note(note, name)
+                self._store.put_note(_note(self._judge, name), name)
         if failure := judge_failure(findings, self._line.who):
             raise StouError(f"{failure}\nIf this finding is mistaken, add --skip-check.")
         self._keep(findings)

@@ -13,7 +13,7 @@ from stou.runner.budget import Budget
 from stou.runner.check import USUAL_CALLS
 from stou.runner.engine import Asking
 from stou.runner.estimate import Span, Workload, estimate, question_span, text_span
-from stou.runner.judge_check import CASES
+from stou.runner.judge_check import due_cases
 from stou.store.cases import as_heard, prepare_case
 from stou.store.store import Store
 from stou.taxonomy import Task
@@ -68,7 +68,9 @@ def rehearse(
             "judge_at_most": len(judge_calls),
             "stored": len({key for item in board.items for key in item.keys.values()} - due),
         },
-        "estimate": estimate(workloads, transcripts + _check_calls(board, asking), budget),
+        "estimate": estimate(
+            workloads, transcripts + _check_calls(store, board, judge, asking), budget
+        ),
         "example": {
             "instance": str(example.item.instance.key),
             "endpoint": model.endpoint,
@@ -79,13 +81,13 @@ def rehearse(
     }
 
 
-def _check_calls(board: Board, asking: Asking) -> int:
+def _check_calls(store: Store, board: Board, judge: Judge, asking: Asking) -> int:
     if not (asking.check and (models := asking.due())):
         return 0
     senses = asking.senses * (asking.asker.model in models)
     parts = senses + [Modality.VIDEO] * (asking.asker.describer in models)
     transcripts = len(senses) * (board.setup.transcriber is not None)
-    judged = (len(CASES) + 1) * (board.setup.judge.name != BUILTIN)
+    judged = (len(due_cases(store, judge)) + 1) * (board.setup.judge.name != BUILTIN)
     return sum(USUAL_CALLS[part] for part in parts) + transcripts + judged
 
 

@@ -47,7 +47,7 @@ def _grading(run: ScoredRun) -> Iterator[str]:
     served = [n for n in run.summary["setup"]["judge"]["served"] if not PAPER_JUDGE.fullmatch(n)]
     if served and PAPER_JUDGE.fullmatch(setup.judge.name):
         yield f"Its judge's server said that {', '.join(served)} answered, not GPT-4.1."
-    if setup.judge.identity.get("temperature"):
+    if run.summary["setup"]["judge"].get("temperature", 0) != 0:
         yield "Its judge did not run at temperature 0."
     if setup.transcriber and "whisper-large-v3-turbo" not in setup.transcriber.name:
         yield f"{setup.transcriber.name} transcribed it; the paper uses Whisper large-v3-turbo."
