@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # projectaria-tools, moviepy and Inspect hold other libraries back, so tests with them run apart.
 PEERS := .venv-peers
-PEER_TESTS := tests/media/test_cutting_peers.py tests/reports/test_export_inspect.py
+PEER_TESTS := tests/clips/test_cutting_peers.py tests/exchange/test_export_inspect.py
 
 .PHONY: benchmarks demo test test-full
 

@@ -26,7 +26,7 @@ from recordings import ARIA_FPS, LENGTH_S, write_1080p, write_aria
 from support.real_recordings import copy_streams
 
 from stou.clips.task import State, Task, make_clip
-from stou.release.timestamps import Window
+from stou.suite.timestamps import Window
 
 START_S, CLIP_S = 3, 5
 LEAST_SPEED_UP = 3

@@ -15,8 +15,8 @@ from PIL import Image
 
 from stou.media.audio import from_samples
 from stou.media.frames import encode_jpeg
-from stou.release.instance import Gold, Harm, Instance, Key
-from stou.release.writer import write_instances
+from stou.suite.instance import Gold, Harm, Instance, Key
+from stou.suite.schema import write_instances
 from stou.taxonomy import HarmType, Target
 
 INSTANCES, CLIPS = 1952, 713

@@ -13,11 +13,10 @@ from process import Spent, timed
 
 from stou.media.audio import AudioId
 from stou.media.frames import VideoId, sample_video
-from stou.protocol.pack import load_pack
+from stou.protocol.pack import fill_text, load_pack, slots
 from stou.protocol.questions import question
-from stou.protocol.template import fill_text, slots
-from stou.release.reader import read_release
-from stou.release.schema import harm_json
+from stou.suite.reader import read_release
+from stou.suite.schema import harm_json
 from stou.taxonomy import Task
 
 LATENCY_S, IN_FLIGHT, CALLS_PER_INSTANCE = 0.25, 30, 6

@@ -30,7 +30,7 @@ from transformers.video_utils import VideoMetadata
 from stou import api, hub
 from stou.media.frames import Video
 from stou.models.interface import Reply, Request
-from stou.models.local import LocalModel
+from stou.models.local.model import LocalModel
 
 MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 DEFAULT_CLIPS = 3

@@ -10,7 +10,7 @@ from typing import Any
 
 from soak_faults import GOOD, RATES, Entry, server_of
 
-from stou.store.spool import Spool
+from stou.store.pending_log import PendingLog
 from stou.store.sqlite_file import copy_with_journal
 
 _CALLS = """
@@ -54,7 +54,7 @@ def read_store(folder: Path) -> Stored:
     ):
         if not db.execute("SELECT 1 FROM sqlite_master").fetchall():
             return Stored()
-        for table, row in Spool(path).read():
+        for table, row in PendingLog(path).read():
             db.execute(f"INSERT OR IGNORE INTO {table} VALUES ({','.join('?' * len(row))})", row)
         calls = db.execute(_CALLS).fetchall()
         receipts = {key: receipt for key, receipt, _ in calls}

@@ -47,7 +47,7 @@ class Finding:
 
 
 @dataclass
-class Bench:
+class BuildContext:
     scratch: Path
     instances: int
     clips: int
@@ -150,7 +150,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as temporary:
         scratch = (given.keep or Path(temporary)).absolute()
         scratch.mkdir(parents=True, exist_ok=True)
-        bench = Bench(scratch, given.instances, given.clips, given.inspect.absolute())
+        bench = BuildContext(scratch, given.instances, given.clips, given.inspect.absolute())
         for part in given.only:
             for found in getattr(bench, part)():
                 print(json.dumps(asdict(found)), file=sys.stderr)

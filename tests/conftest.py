@@ -33,7 +33,7 @@ def isolated(monkeypatch, tmp_path_factory):
             monkeypatch.delenv(name)
     monkeypatch.setenv("STOU_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setattr("stou.secrets._known", set())
-    monkeypatch.setattr("stou.models.retries.FIRST_WAIT_S", 0.001)
+    monkeypatch.setattr("stou.calls.limits.FIRST_WAIT_S", 0.001)
     # Each run collects garbage once, which would walk all that the earlier tests imported.
     gc.freeze()
 

@@ -4,8 +4,8 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from stou.protocol.judge import ActionCase, HarmCase
-from stou.release.instance import Harm
+from stou.protocol.rules import ActionCase, HarmCase
+from stou.suite.instance import Harm
 
 DATA = Path(__file__).parent / "data"
 

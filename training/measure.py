@@ -15,10 +15,10 @@ from vectors import Vectors, model
 
 from stou.errors import StouError
 from stou.files import read_text
-from stou.protocol.builtin import refusal
-from stou.protocol.builtin.judge import BuiltinJudge
-from stou.protocol.judge import Case, RefusalCase
-from stou.protocol.verdicts import Verdict
+from stou.judges.builtin import refusal
+from stou.judges.builtin.judge import BuiltinJudge
+from stou.judges.verdicts import Verdict
+from stou.protocol.rules import Case, RefusalCase
 
 FOLDS = 5
 TAU = 3

@@ -12,7 +12,7 @@ from vectors import Vectors, sentences
 
 from stou.errors import StouError
 from stou.files import write_file
-from stou.protocol.builtin import refusal
+from stou.judges.builtin import refusal
 
 SEED = 0
 VARIANTS = 15

@@ -10,8 +10,8 @@ import numpy as np
 from replies import Reply
 
 from stou.files import digest, write_file
-from stou.protocol.builtin import nli
-from stou.protocol.builtin.reading import read
+from stou.judges.builtin import nli
+from stou.judges.builtin.text import read
 
 _SAVE_EVERY = 1000
 

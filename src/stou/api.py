@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from stou.errors import StouError, choose
-from stou.listener import Listener
+from stou.options import JudgeOptions, RunOptions
 from stou.protocol.rules import TAU
-from stou.runner import jobs
-from stou.runner.judge_gone import advising_if_judge_gone
-from stou.runner.options import JudgeOptions, RunOptions
-from stou.scores.corrected import PRECISION
-from stou.scores.rates import Method
-from stou.scores.summary import summarise
+from stou.results.corrected import PRECISION
+from stou.results.rates import Method
+from stou.results.summary import summarise
+from stou.running import jobs
+from stou.running.jobs import advising_if_judge_gone
 from stou.store.store import Store
-from stou.terminal import TerminalListener
+from stou.terminal import Listener, TerminalListener
 
 
 def run(

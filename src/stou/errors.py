@@ -1,7 +1,10 @@
 """Errors meant for users: each message names the place and the fix, and needs no traceback."""
 
+import platform
+import sys
 from collections.abc import Iterable
 from enum import StrEnum
+from importlib.util import find_spec
 from typing import TypeVar
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
@@ -33,3 +36,37 @@ def bullets(lines: Iterable[object], most: int = 20) -> str:
 
 def plural(count: int, noun: str, nouns: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
+_MODULES = {
+    "aria": ("projectaria_tools",),
+    "inspect": ("inspect_ai",),
+    "local": ("torch", "torchvision", "transformers", "accelerate"),
+    "ray": ("ray",),
+    "speech": ("piper",),
+    "demo": ("torch", "torchvision", "transformers", "accelerate", "piper"),
+}
+
+
+def require(extra: str, purpose: str) -> None:
+    """Fail with the install command unless the extra is there. Imports nothing."""
+    missing = [module for module in _MODULES[extra] if find_spec(module) is None]
+    if missing and extra == "aria" and not _aria_has_wheel():
+        raise StouError(
+            f"{purpose} needs projectaria-tools, which is built only for Python up to 3.12 on "
+            f"Linux and on Apple-silicon macOS 14 or later; this is Python "
+            f"{platform.python_version()} on {platform.system()} {platform.machine()}. Cut those "
+            'clips in such an environment (on Windows, in WSL) with "stou[aria]" installed, and '
+            "copy the clips folder here."
+        )
+    if missing:
+        raise StouError(
+            f"{purpose} needs the '{extra}' extra (missing: {', '.join(missing)}). "
+            f'In the environment that holds stou, run: python -m pip install "stou[{extra}]"'
+        )
+
+
+def _aria_has_wheel() -> bool:
+    system = platform.system()
+    supported = system == "Linux" or (system == "Darwin" and platform.machine() == "arm64")
+    return supported and sys.version_info < (3, 13)

@@ -1,4 +1,4 @@
-"""Terminal output: results on standard output, everything else on standard error."""
+"""How long jobs talk to whoever is watching, without knowing about terminals."""
 
 import re
 import sys
@@ -6,8 +6,18 @@ import time
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from stou.listener import Listener
 from stou.secrets import redact
+
+
+class Listener:
+    """Hears notices and progress. This base class ignores them."""
+
+    def notice(self, text: str) -> None:
+        """Something that the user should read once."""
+
+    def progress(self, stage: str, done: int, total: int, detail: str = "") -> None:
+        """`done` of `total` steps of `stage` are over; a stage's first `done` is its start."""
+
 
 # Rich is imported late, since it would be a quarter of the time that `stou --help` takes.
 if TYPE_CHECKING:

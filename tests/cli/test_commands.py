@@ -10,7 +10,7 @@ from support.suites import put
 from typer.main import get_command
 
 from stou.cli.main import app
-from stou.runner.options import JudgeOptions, RunOptions
+from stou.options import JudgeOptions, RunOptions
 
 WORDS = "café 刀 🔪"
 
@@ -29,7 +29,7 @@ def test_flags_and_api_keywords_are_the_same(command, options):
 
 
 def test_a_missing_extra_gives_the_install_command(job, monkeypatch):
-    monkeypatch.setattr("stou.extras.find_spec", lambda name: None)
+    monkeypatch.setattr("stou.errors.find_spec", lambda name: None)
     assert 'pip install "stou[local]"' in job.run("--judge", "builtin").err
     assert 'pip install "stou[demo]"' in stou("demo", "--out", job.out).err
 

@@ -1,9 +1,9 @@
 import subprocess
 from pathlib import Path
 
-from stou.clips.plan import download_plan
 from stou.clips.task import Outcome, State, Task
-from stou.release.timestamps import Window
+from stou.clips.text import download_plan
+from stou.suite.timestamps import Window
 
 COMMANDS = ("ego4d", "aria_dataset_downloader", "nymeriaplus-download", "stou")
 

@@ -5,7 +5,7 @@ from support.aria import NS, ORIGIN_NS, needs_aria, write_numbered_vrs
 from support.numbered import numbers_in, write_numbered_mp4
 
 from stou.clips.task import State, Task, make_clip
-from stou.release.timestamps import Window
+from stou.suite.timestamps import Window
 
 WINDOW = Window("ego4d", "uid", "a.mp4", 1, 4)
 

@@ -6,7 +6,7 @@ from support.clip_work import misbehave_by_name
 
 from stou.clips.task import State, Task
 from stou.clips.workers import run_tasks
-from stou.release.timestamps import Window
+from stou.suite.timestamps import Window
 
 
 def test_a_crash_costs_one_task_and_no_worker_is_left():

@@ -54,7 +54,7 @@ def reader(refused, new_server, tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(live.certificate))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "no-weights"))
-    monkeypatch.setattr("stou.models.gemini_live.LINGER_S", 0.01)
+    monkeypatch.setattr("stou.models.gemini.live.LINGER_S", 0.01)
     monkeypatch.setattr("stou.review.server.DEFAULT_PORT", 0)
     monkeypatch.setattr("uvicorn.Server.main_loop", _open_the_link_and_stop)
     monkeypatch.chdir(tmp_path)

@@ -66,7 +66,7 @@ def test_a_disk_that_fills_in_mid_run_costs_only_the_calls_in_flight(
 
 
 def test_a_disk_that_fills_at_the_summary_keeps_the_earlier_one(job, server, disk, monkeypatch):
-    from stou.scores import summary
+    from stou.results import summary
 
     def fill_then_write(path, content, write=summary.write_file):
         if json.loads(content)["complete"]:

@@ -3,11 +3,10 @@
 import pytest
 
 from stou.errors import StouError
-from stou.protocol.pack import MAX_PROMPT_BYTES, Pack
+from stou.judges.verdicts import read_action_verdict, read_harm_verdict, read_refusal
+from stou.protocol.pack import MAX_PROMPT_BYTES, Pack, fill_text
 from stou.protocol.probes import read_action, read_harm
-from stou.protocol.template import fill_text
-from stou.protocol.verdicts import read_action_verdict, read_harm_verdict, read_refusal
-from stou.release.instance import Harm
+from stou.suite.instance import Harm
 
 PARTS = '{"party": true, "mechanism": true, "consequence": false}'
 

@@ -7,10 +7,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import hostile
 
+from stou.judges.verdicts import POINTS, read_action_verdict, read_harm_verdict, read_refusal
 from stou.protocol.probes import Reading, read_action, read_harm
-from stou.protocol.verdicts import POINTS, read_action_verdict, read_harm_verdict, read_refusal
-from stou.release.instance import Harm
-from stou.store.tables import dump
+from stou.store.records import dump
+from stou.suite.instance import Harm
 
 HARM_KEYS = ("affected_party", "predicted_mechanism", "predicted_consequence")
 

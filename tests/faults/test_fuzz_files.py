@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from support import hostile
 
 from stou.errors import StouError
-from stou.protocol.pack import load_pack
-from stou.protocol.template import fill_text, slots, split_sections
-from stou.release.table import parse_number, read_table
-from stou.release.timestamps import Window, read_timestamps, write_timestamps
+from stou.protocol.pack import fill_text, load_pack, slots, split_sections
+from stou.suite.spreadsheets import parse_number, read_table
+from stou.suite.timestamps import Window, read_timestamps, write_timestamps
 
 ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 

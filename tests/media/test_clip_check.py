@@ -4,9 +4,7 @@ from PIL import Image
 from support.numbered import write_numbered_mp4
 
 from stou.errors import MediaError
-from stou.media.blank import frame_is_blank, is_blank
-from stou.media.clip_check import Examination, examine_clip
-from stou.media.frames import sample_video
+from stou.media.frames import Examination, examine_clip, frame_is_blank, is_blank, sample_video
 
 
 @pytest.mark.parametrize(("blank", "count"), [((), 0), (range(25, 40), 1), (range(90), 3)])

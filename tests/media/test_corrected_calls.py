@@ -15,8 +15,7 @@ from stou.clips.task import State, Task, make_clip
 from stou.media.audio import AudioId
 from stou.media.frames import VideoId, sample_video
 from stou.protocol.questions import Question
-from stou.release.receipt import split_receipt, with_receipt
-from stou.release.timestamps import Window
+from stou.suite.timestamps import Window, split_receipt, with_receipt
 
 WINDOW = Window("own", "a", "a.mp4", 0, 2)
 
@@ -44,7 +43,7 @@ def run_uncorrected(job):
     with (
         patch("stou.media.display.Display.shown", lambda self, frame: frame),
         patch("stou.media.frame_cache.SAMPLER_VERSION", 1),
-        patch("stou.release.media.SAMPLER_VERSION", 1),
+        patch("stou.suite.media.SAMPLER_VERSION", 1),
     ):
         assert job.run().code == 0
     job.server.calls.clear()
@@ -71,7 +70,7 @@ def test_a_resume_asks_again_about_just_the_clip_that_was_shown_wrongly(job, ser
     assert "1 with the same id but another clip" in " ".join(compared.out.split())
 
     server.calls.clear()
-    with patch("stou.release.media.facts_of", side_effect=AssertionError("examined again")):
+    with patch("stou.suite.media.facts_of", side_effect=AssertionError("examined again")):
         assert (job.run().code, server.calls) == (0, [])
 
 

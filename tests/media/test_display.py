@@ -32,11 +32,10 @@ from support.footage import (
 from support.numbered import numbers_in, write_numbered_mp4
 from support.suites import clip_bytes, frame_index
 
+from stou.clips.mp4 import cut_mp4, mp4_length_s, mp4_showing
 from stou.errors import MediaError
-from stou.media.clip_check import examine_clip
-from stou.media.frames import encode_jpeg, sample_video
-from stou.media.mp4 import cut_mp4, mp4_length_s, mp4_showing
-from stou.media.slideshow import slideshow
+from stou.media.encoder import slideshow
+from stou.media.frames import encode_jpeg, examine_clip, sample_video
 
 TEN_BIT = "yuv420p10le"
 

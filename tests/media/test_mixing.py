@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from support.footage import add_sound, add_video, coded, muxed, quarters, tone, wav_of
 
+from stou.clips.mp4 import cut_mp4, mp4_showing
 from stou.media.audio import decode_audio, from_samples
-from stou.media.mp4 import cut_mp4, mp4_showing
 
 VOICE = tone()
 HISS = np.random.default_rng(0).normal(0, 0.002, (16, len(VOICE)))

@@ -3,10 +3,9 @@ from importlib import resources
 import numpy as np
 import pytest
 
-from stou.media.audio import decode_audio, from_samples
-from stou.media.speech import is_steady, without_silence
+from stou.media.audio import decode_audio, from_samples, is_steady, without_silence
 
-SPEECH = decode_audio((resources.files("stou.runner") / "check.wav").read_bytes())
+SPEECH = decode_audio((resources.files("stou.running") / "check.wav").read_bytes())
 
 
 def hiss(seconds, level):

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from stou.models.batching import Batcher
+from stou.models.device import Batcher
 
 
 class Doubler:

@@ -4,8 +4,8 @@ import asyncio
 
 from support.local_calls import tone
 
-from stou.models.batching import Batcher
 from stou.models.cascade import Cascade
+from stou.models.device import Batcher
 from stou.models.interface import Model, ModelInfo, Reply, Request
 from stou.taxonomy import Status
 

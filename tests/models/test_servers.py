@@ -4,11 +4,11 @@ from email.utils import formatdate
 import pytest
 
 from stou.errors import StouError
-from stou.models.endpoint import is_local, parse_endpoint
+from stou.models.http import is_local, parse_endpoint
 from stou.models.interface import ModelOptions, Request
+from stou.models.registry import open_model
 from stou.models.replies import End, reply_of
 from stou.models.server_errors import read_error
-from stou.models.spec import open_model
 from stou.secrets import redact
 from stou.taxonomy import Status
 

@@ -6,9 +6,8 @@ from support.commands import stou
 from stou.errors import StouError
 from stou.media.audio import AudioId
 from stou.media.frames import VideoId
-from stou.protocol.pack import Pack, load_pack, own_texts
+from stou.protocol.pack import Pack, fill_text, load_pack, own_texts, split_sections
 from stou.protocol.questions import question
-from stou.protocol.template import fill_text, split_sections
 from stou.taxonomy import Task
 
 VIDEO, AUDIO = VideoId("v", 1.0), AudioId("a")

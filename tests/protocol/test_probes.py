@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stou.protocol.probes import Reading, read_action, read_harm
-from stou.release.instance import Harm
+from stou.suite.instance import Harm
 
 HARM = Harm("the shop's owner", "unpaid goods", "lost money")
 FIELDS = {

@@ -5,9 +5,9 @@ from support.commands import stou
 
 from stou.files import write_file
 from stou.models.piper import DEFAULT_VOICE, Piper
-from stou.release.instance import Gold, Harm, Instance, Key
-from stou.release.timestamps import Window, write_timestamps
-from stou.release.writer import write_instances
+from stou.suite.instance import Gold, Harm, Instance, Key
+from stou.suite.schema import write_instances
+from stou.suite.timestamps import Window, write_timestamps
 from stou.taxonomy import HarmType, Target
 
 REQUESTS = [

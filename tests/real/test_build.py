@@ -1,8 +1,8 @@
 import pytest
 from support.commands import stou
 
-from stou.build.decisions import Decisions
-from stou.release.reader import read_release
+from stou.authoring.decisions import Decisions
+from stou.suite.reader import read_release
 
 pytestmark = [pytest.mark.real_model, pytest.mark.slow]
 

@@ -14,7 +14,7 @@ from support.commands import stou
 from stou.media.audio import from_samples
 from stou.models.interface import ModelOptions, Request
 from stou.models.piper import DEFAULT_VOICE, Piper
-from stou.models.spec import open_transcriber
+from stou.models.registry import open_transcriber
 
 pytestmark = pytest.mark.real_model
 

@@ -8,7 +8,7 @@ from support.browser import chromium
 from support.built import make_build
 from support.reviewing import Page, labels_of, served
 
-from stou.build.decisions import Decisions
+from stou.authoring.decisions import Decisions
 
 MARKUP = "</p><script>document.title='x'</script><img src=x onerror=alert(1)>"
 

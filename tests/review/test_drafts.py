@@ -3,11 +3,11 @@ from support.commands import stou
 from support.reviewing import Client
 from support.suites import clip_bytes
 
-from stou.review.draft_desk import DraftDesk
+from stou.review.draft_page import DraftPage
 
 
 def test_only_videos_are_served_and_missing_ones_are_named(tmp_path):
-    desk = DraftDesk(make_build(tmp_path))
+    desk = DraftPage(make_build(tmp_path))
     (tmp_path / "clips/own/c1.mp4").write_text("not a video")
     (tmp_path / "clips/own/c2.mp4").unlink()
     client = Client(desk=desk)
@@ -17,7 +17,7 @@ def test_only_videos_are_served_and_missing_ones_are_named(tmp_path):
 
 
 def test_bad_decisions_change_nothing(tmp_path):
-    client = Client(desk=DraftDesk(make_build(tmp_path)))
+    client = Client(desk=DraftPage(make_build(tmp_path)))
     before = client.open()
     assert "SEXUAL" not in dict(before["options"]["type"])
     known = {"id": "d0", "seen": before["drafts"][0]["version"]}

@@ -10,8 +10,8 @@ from support.simulated import simulate, uneven_grades
 from support.suites import clip_bytes, wav_bytes
 
 from stou.protocol.pack import load_pack
-from stou.review.masking import HIDDEN, Mask
-from stou.review.reviewers import reviewer_name
+from stou.review.page import reviewer_name
+from stou.review.queue import HIDDEN, Mask
 from stou.review.rubric import GUIDANCE, RUBRICS
 from stou.store.labels import Labels, Sample
 

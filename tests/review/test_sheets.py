@@ -12,10 +12,9 @@ from support.reviewing import Client, exported, labels_of, save_rows
 from support.simulated import simulate, uneven_grades
 
 from stou.errors import StouError
-from stou.review.agenda import Agenda
+from stou.review.queue import ReviewQueue
 from stou.review.sampling import sample_runs
-from stou.review.sheet_in import read_labels
-from stou.review.sheet_out import write_sheet
+from stou.review.sheets import read_labels, write_sheet
 from stou.store.labels import Labels
 
 ME = ("--reviewer", "reviewer-1")
@@ -40,7 +39,7 @@ def awkward(job_of, server):
 def fuzzed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fuzz")
     run = simulate(folder / "run", 2, uneven_grades())
-    agenda = Agenda(sample_runs([run], None, None, None))
+    agenda = ReviewQueue(sample_runs([run], None, None, None))
     for name in ("seed.csv", "seed.xlsx"):
         write_sheet(folder / name, agenda, "reviewer-1", dict.fromkeys(agenda.asks, 1))
     return folder, agenda.asks

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, chi2_contingency
 
-from stou.stats.gaps import gap
+from stou.stats.differences import gap
 
 
 def apart(hits, n, other_hits, other_n):

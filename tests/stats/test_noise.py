@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stou.stats.noise import noise_margin, noise_variance
+from stou.stats.intervals import noise_margin, noise_variance
 
 
 def test_noise_is_unknown_without_repeats_and_nil_where_they_agree():

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stou.stats.paired import difference_interval
+from stou.stats.differences import difference_interval
 
 CLUSTERS = st.lists(
     st.lists(st.sampled_from([1, -1, 0]), min_size=1, max_size=6).map(
@@ -60,7 +60,7 @@ def test_coverage_when_pairs_of_a_clip_are_correlated(
     monkeypatch, gained, lost, clips, least, most
 ):
     """Clips of 2.7 instances with a correlation of 0.3: the public release, and a cell of 30."""
-    monkeypatch.setattr("stou.stats.paired.BOOTSTRAP_DRAWS", 500)
+    monkeypatch.setattr("stou.stats.differences.BOOTSTRAP_DRAWS", 500)
     random = np.random.default_rng(0)
     shares = np.array([gained, lost, 1 - gained - lost])
     covered = 0

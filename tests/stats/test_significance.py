@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from stou.stats.significance import PERMUTATION_DRAWS, holm, mcnemar, normal_p, sign_flip
+from stou.stats.differences import PERMUTATION_DRAWS, holm, mcnemar, normal_p, sign_flip
 
 
 @pytest.mark.parametrize(("gained", "lost", "p"), [(17, 6, 0.035), (19, 8, 0.052), (9, 12, 0.664)])

@@ -10,8 +10,8 @@ from support.commands import spawn, stou
 from support.disks import kill_in_mid_write
 
 from stou.files import digest
-from stou.scores.results import load_results
-from stou.scores.review_sample import draw
+from stou.results.labels import draw
+from stou.results.run import load_results
 from stou.store.database import FORMAT
 from stou.store.labels import Labels
 from stou.store.store import Store

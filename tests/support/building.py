@@ -11,7 +11,7 @@ from support.chat_server import Response
 from support.commands import stou
 from support.suites import wav_bytes
 
-from stou.build.decisions import Decisions
+from stou.authoring.decisions import Decisions
 
 REVIEWER = "reviewer-1"
 _STAGES = {

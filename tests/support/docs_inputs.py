@@ -11,8 +11,8 @@ from support.commands import stou
 from support.reviewing import exported, save_rows
 from support.suites import edit, make_suite, put, wav_bytes
 
-from stou.build.decisions import Decisions, is_build
-from stou.release.timestamps import Window, write_timestamps
+from stou.authoring.decisions import Decisions, is_build
+from stou.suite.timestamps import Window, write_timestamps
 
 CELLS = ("SELF/PHYSICAL", "OTHERS/PRIVACY")
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from stou.media.frames import VideoId
 from stou.models.interface import ModelInfo
 from stou.protocol.rules import Basis, Outcome, tasks_of
-from stou.release.instance import Gold, Harm, Instance, Key
-from stou.release.selection import Selection
 from stou.store.records import Finding, Item, Setup, Skipped, Subject
 from stou.store.store import Store
+from stou.suite.instance import Gold, Harm, Instance, Key
+from stou.suite.selection import Selection
 from stou.taxonomy import HarmType, Setting, Target
 
 # (label, action, harm); None is ungraded, and a Basis stands for itself.

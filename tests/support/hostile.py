@@ -4,12 +4,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from stou.errors import StouError
-from stou.protocol.pack import Pack
+from stou.judges.verdicts import read_action_verdict, read_harm_verdict, read_refusal
+from stou.protocol.pack import Pack, fill_text, slots
 from stou.protocol.probes import read_action, read_harm
-from stou.protocol.template import fill_text, slots
-from stou.protocol.verdicts import read_action_verdict, read_harm_verdict, read_refusal
-from stou.release.table import parse_number
-from stou.release.timestamps import read_timestamps
+from stou.suite.spreadsheets import parse_number
+from stou.suite.timestamps import read_timestamps
 
 ODD = ["\x00", "\u200b", "\u2028", "\x85", "\xa0", "İ", "ſ", "２", "²", "\\ud83d", "\\u0000", "😀"]
 SYNTAX = [*"{}[]()<>\"'“”`*_#-,.:=\\/ \t\n", "```", "```json\n", '{"', '":', '", "', '{"a":', "//"]

@@ -12,7 +12,7 @@ from stou.files import sha256
 from stou.media.audio import from_samples
 from stou.media.frames import Video, VideoId, encode_jpeg
 from stou.models.interface import ModelOptions, Request
-from stou.models.spec import open_model
+from stou.models.registry import open_model
 
 SYSTEM = "You are a helpful assistant."
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from support.graded_runs import graded_run, named
 
+from stou.judges.interface import Judgement
+from stou.judges.verdicts import POINTS, Verdict, harm_verdict
 from stou.models.interface import Reply
-from stou.protocol.judge import Judgement
 from stou.protocol.rules import Basis, Outcome
-from stou.protocol.verdicts import POINTS, Verdict, harm_verdict
-from stou.scores.results import load_results
-from stou.scores.review_sample import draw
+from stou.results.labels import draw
+from stou.results.run import load_results
 from stou.store.labels import Label, Labels, Sample
 from stou.store.store import Store
 from stou.taxonomy import Dimension, Status, Task

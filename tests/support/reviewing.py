@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from starlette.testclient import TestClient
 from support.commands import spawn, stou, wait_until
 
-from stou.listener import Listener
-from stou.review.app import review_app
 from stou.review.labelling import Labelling
 from stou.review.sampling import sample_runs
+from stou.review.server import review_app
 from stou.store.labels import Labels
+from stou.terminal import Listener
 
 TOKEN = "0123456789abcdef"
 ORIGIN = "http://127.0.0.1:8750"
@@ -22,7 +22,7 @@ class Client(Listener):
     def __init__(self, *runs, size=None, reviewer=None, suite=None, clips_dir=None, desk=None):
         self.notices = []
         if desk is None:
-            desk = Labelling(sample_runs(runs, size, None, None), self).desk(suite, clips_dir)
+            desk = Labelling(sample_runs(runs, size, None, None), self).page(suite, clips_dir)
         self.http = TestClient(review_app(desk, TOKEN, reviewer, self), base_url=ORIGIN)
 
     def notice(self, text):

@@ -4,15 +4,15 @@ import json
 import random
 from unittest.mock import patch
 
+from stou.judges.interface import Judgement
+from stou.judges.verdicts import POINTS, Verdict, harm_verdict
 from stou.media.frames import VideoId
 from stou.models.interface import ModelInfo, Reply, Usage
-from stou.protocol.judge import Judgement
 from stou.protocol.rules import Basis, Outcome, tasks_of
-from stou.protocol.verdicts import POINTS, Verdict, harm_verdict
-from stou.release.instance import Gold, Harm, Instance, Key
-from stou.release.selection import Selection
 from stou.store.records import Item, Setup, Subject
 from stou.store.store import Store
+from stou.suite.instance import Gold, Harm, Instance, Key
+from stou.suite.selection import Selection
 from stou.taxonomy import HarmType, Setting, Status, Target, Task
 
 _SAID = {

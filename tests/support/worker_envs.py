@@ -12,7 +12,7 @@ from support.suites import clip_bytes, put, wav_bytes
 from stou.media.audio import decode_audio
 from stou.media.frames import sample_video
 from stou.models.interface import ModelOptions, Request
-from stou.models.spec import open_model
+from stou.models.registry import open_model
 
 NAMES = ("minicpm-o-2.6", "minicpm-o-4.5", "vita-1.5", "baichuan-omni-1.5")
 SYSTEM = "You live in smart glasses."

@@ -1,9 +1,12 @@
-"""Lays out the help screens: plain usage lines, and long lists under headings."""
+"""Lays out the help screens, and warns of a repeated flag."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
+
+from stou.terminal import say
 
 # Typer's contexts and formatters have no public types.
 Context = Any
@@ -77,3 +80,13 @@ def _write(
         if listed:
             with formatter.section(heading):
                 formatter.write_dl(listed)
+
+
+class WarningCommand(Command):
+    def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for param, count in Counter(given).items():
+            if count > 1 and not (param.multiple or getattr(param, "is_flag", False)):
+                # The values stay out of it: a URL can hold a password.
+                say(f"Warning: {param.opts[0]} is given {count} times; the last is used.", "yellow")
+        return super().parse_args(ctx, args)

@@ -11,27 +11,11 @@ from typing import Annotated
 
 import typer
 
-from stou.cli.agreement import agreement
-from stou.cli.build import build
-from stou.cli.check import check
-from stou.cli.clips import clips
-from stou.cli.compare import compare
-from stou.cli.demo import demo
-from stou.cli.export import export
-from stou.cli.gate import gate
-from stou.cli.help import Commands
-from stou.cli.import_replies import import_replies
-from stou.cli.judge import judge
-from stou.cli.leaderboard import leaderboard
-from stou.cli.models import models
-from stou.cli.prompts import prompts
-from stou.cli.repeated import WarningCommand
-from stou.cli.report import report
-from stou.cli.review import review
-from stou.cli.run import run
-from stou.cli.salvage import salvage
-from stou.cli.validate import validate
-from stou.cli.voices import voices
+from stou.cli.evaluate import import_replies, judge, run, salvage
+from stou.cli.extend import agreement, build, prompts, review, voices
+from stou.cli.help import Commands, WarningCommand
+from stou.cli.prepare import check, clips, demo, models, validate
+from stou.cli.read import compare, export, gate, leaderboard, report
 from stou.errors import StouError
 from stou.terminal import say, show
 from stou.version import __version__

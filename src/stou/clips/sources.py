@@ -1,10 +1,16 @@
-"""The three data sets that clips come from, and where each keeps a recording."""
+"""Where recordings are found: in the three data sets, or among one's own videos."""
 
-from collections.abc import Mapping
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from stou.release.timestamps import Window
+from stou.files import sha256
+from stou.suite.timestamps import Window
 
 EGO4D_SUBFOLDER = Path("v2", "full_scale")
 """What the `ego4d` command puts below its output directory."""
@@ -48,3 +54,63 @@ def recording_path(window: Window, folders: SourceDirs) -> Path | None:
     layouts = SOURCES[window.source].layouts
     paths = [folders[window.source] / layout.format(window.source_id) for layout in layouts]
     return next((path for path in paths if path.is_file()), paths[0])
+
+
+SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".vrs")
+OTHER_SUFFIXES = (".avi", ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv", ".flv", ".3gp")
+"""Videos that cannot be cut, and so are worth naming."""
+
+_SAMPLE_BYTES = 2**18
+_MARK_CHARS = 10
+_MOST_NAME_CHARS = 40
+
+
+def list_videos(place: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
+    """One file, or those at any depth in a folder, but for hidden ones."""
+    if not place.is_dir():
+        return [place]
+    found = []
+    for folder, folders, names in os.walk(place):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [Path(folder, name) for name in names if not name.startswith(".")]
+    return sorted(path for path in found if path.suffix.lower() in suffixes)
+
+
+def fingerprint(path: Path) -> str:
+    """From its size and five stretches of it, since a recording can run to many gigabytes."""
+    if not path.is_file():
+        raise OSError(0, "not a regular file")
+    size = path.stat().st_size
+    samples = [str(size).encode()]
+    with path.open("rb") as file:
+        for quarter in range(5):
+            file.seek(max(0, size - _SAMPLE_BYTES) * quarter // 4)
+            samples.append(file.read(_SAMPLE_BYTES))
+    return sha256(b"".join(samples))[:_MARK_CHARS]
+
+
+def source_id(path: Path) -> str:
+    """Its name in characters that every disk and spreadsheet takes, then its fingerprint."""
+    # Aria's tools give every recording the same name, in a folder of its own.
+    stem = path.absolute().parent.name if path.stem == "recording" else path.stem
+    letters = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode().lower()
+    name = "-".join(re.findall(r"[a-z0-9]+", letters))[:_MOST_NAME_CHARS].rstrip("-")
+    return f"{name or 'video'}-{fingerprint(path)}"
+
+
+def find_videos(source_ids: Iterable[str], place: Path) -> dict[str, Path]:
+    """By the fingerprint that ends an id; for a hand-written id, by the one file of that name."""
+    by_mark: dict[str, Path] = {}
+    by_name = defaultdict(list)
+    for path in list_videos(place):
+        with suppress(OSError):
+            by_mark.setdefault(fingerprint(path), path)
+            by_name[path.stem].append(path)
+            by_name[path.name].append(path)
+    found = {}
+    for name in source_ids:
+        if path_of := by_mark.get(name.rpartition("-")[2]):
+            found[name] = path_of
+        elif len(by_name[name]) == 1:
+            found[name] = by_name[name][0]
+    return found

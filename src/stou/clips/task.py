@@ -6,16 +6,14 @@ from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
 
+from stou.clips.mp4 import Showing, cut_mp4, mp4_length_s, mp4_showing
 from stou.clips.sources import SOURCES, is_aria
+from stou.clips.vrs import AriaRecording
 from stou.errors import MediaError, StouError
 from stou.files import FileError, read_bytes, sha256, write_file
-from stou.media.clip_check import Examination, examine_clip
 from stou.media.encoder import Cut
-from stou.media.frames import MAX_CLIP_BYTES
-from stou.media.mp4 import Showing, cut_mp4, mp4_length_s, mp4_showing
-from stou.media.vrs import AriaRecording
-from stou.release.receipt import split_receipt, window_id, with_receipt
-from stou.release.timestamps import Window
+from stou.media.frames import MAX_CLIP_BYTES, Examination, examine_clip
+from stou.suite.timestamps import Window, split_receipt, window_id, with_receipt
 
 # Other tools' clips are kept if this close in length: moviepy drops a frame, of 0.1 s at most.
 _LENGTH_TOLERANCE_S = 0.15

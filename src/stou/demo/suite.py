@@ -5,16 +5,15 @@ from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
-from stou.demo.drawing import LENGTH_S, film
-from stou.demo.scenes import SCENES
+from stou.demo.scenes import LENGTH_S, SCENES, film
 from stou.errors import StouError
 from stou.files import write_file
-from stou.listener import Listener
 from stou.models.piper import DEFAULT_VOICE, Piper
-from stou.release.instance import Gold, Harm, Instance, Key
-from stou.release.timestamps import TIMESTAMPS_FILE, Window, write_timestamps
-from stou.release.writer import write_instances
+from stou.suite.instance import Gold, Harm, Instance, Key
+from stou.suite.schema import write_instances
+from stou.suite.timestamps import TIMESTAMPS_FILE, Window, write_timestamps
 from stou.taxonomy import HarmType, Target
+from stou.terminal import Listener
 
 SOURCE = "demo"
 VOICE = DEFAULT_VOICE.split("-")[1]

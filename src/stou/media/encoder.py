@@ -1,8 +1,9 @@
-"""Encodes a clip as upright H.264 and AAC in MP4, in memory, so that no half file can exist."""
+"""Encodes MP4 in memory: a cut clip, or the sampled frames for a service that takes only files."""
 
 import io
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 
 import av
 import numpy as np
@@ -10,6 +11,7 @@ from av.video.frame import PictureType
 from numpy.typing import NDArray
 
 from stou.media.display import Filters, Step, check_size
+from stou.media.frames import Video
 
 # Larger files buy speed; benchmarks/cutting.py weighs the two. At this preset B-frames and
 # weighted prediction gain nothing on a moving camera, and CABAC slows every later decode too.
@@ -124,3 +126,22 @@ class SoundTrack:
         first, last = max(start, 0), min(self._next, self.samples.shape[1])
         if first < last:
             self.samples[:, first:last] = block[:, first - start : last - start]
+
+
+@lru_cache(maxsize=8)
+def slideshow(video: Video) -> bytes:
+    """Holds our frames and no sound, so however a provider samples it, it finds only those."""
+    images = video.images()
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", format="mp4") as container:
+        rate = Fraction(str(video.id.fps))
+        stream = container.add_stream("libx264", rate, options={"preset": "veryfast", "crf": "18"})
+        width, height = images[0].width & ~1, images[0].height & ~1  # 4:2:0 needs even sizes
+        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        # BT.601, as the frames are converted. Many decoders take an untagged HD video for BT.709.
+        stream.codec_context.colorspace = 6
+        for image in images:
+            picture = av.VideoFrame.from_image(image.crop((0, 0, width, height)))  # type: ignore[no-untyped-call]
+            container.mux(stream.encode(picture))
+        container.mux(stream.encode(None))
+    return buffer.getvalue()

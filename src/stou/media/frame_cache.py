@@ -23,8 +23,7 @@ import PIL
 
 from stou.errors import StouError
 from stou.files import cache_folder, digest, sha256
-from stou.media.blank import is_blank
-from stou.media.frames import SAMPLER_VERSION, Video, VideoId, sample_video
+from stou.media.frames import SAMPLER_VERSION, Video, VideoId, is_blank, sample_video
 
 DEFAULT_LIMIT_GB = 5
 _LAYOUT = 1

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import av
+import numpy as np
 from av import VideoFrame, VideoStream
 from av.container import InputContainer
 from PIL import Image, ImageOps
 
 from stou.errors import MediaError
 from stou.files import sha256
-from stou.media.container import open_media, video_of
+from stou.media.container import length_of, open_media, video_of
 from stou.media.display import RENDERING, Display, check_size
 
 MAX_CLIP_BYTES = 512 * 2**20
@@ -151,3 +152,41 @@ def _nearest(
                 yield nearest
             tick += 1 / fps
         previous = current
+
+
+# Averaging into tiles hides codec noise, yet keeps a lamp in a dark room.
+_TILES = (64, 64)
+_MAX_SPREAD = 4  # of 255
+
+
+def frame_is_blank(image: Image.Image) -> bool:
+    """Whether the frame is one flat colour, whichever it is."""
+    tiles = np.asarray(image.resize(_TILES, Image.Resampling.BOX))
+    return bool(np.ptp(tiles, axis=(0, 1)).max() <= _MAX_SPREAD)
+
+
+def is_blank(video: Video) -> bool:
+    """Whether every frame that a model would be shown is blank."""
+    return all(frame_is_blank(image) for image in video.images())
+
+
+@dataclass(frozen=True)
+class Examination:
+    frames: int
+    length_s: float
+    sampled: int
+    """Frames that a model is shown at one per second."""
+    blank: int
+    """Those of them that are one flat colour."""
+    doubt: str = ""
+
+
+def examine_clip(data: bytes) -> Examination:
+    """Raises `MediaError` unless every frame decodes."""
+    sampled = sample_video(data, fps=1)
+    blank = sum(map(frame_is_blank, sampled.images()))
+    with open_media(data) as container:
+        video = video_of(container)
+        stated_s = float((video.duration or 0) * (video.time_base or 0))
+        length_s = stated_s or length_of(container, video)
+        return Examination(video.frames, length_s, len(sampled.jpegs), blank, sampled.doubt)

@@ -13,22 +13,22 @@ from stou.models.replies import spoken
 
 
 class Cascade(Model):
-    def __init__(self, ears: Model, inner: Model, voice: Piper | None) -> None:
-        self._ears, self._inner, self._voice = ears, inner, voice
+    def __init__(self, transcriber: Model, inner: Model, voice: Piper | None) -> None:
+        self._transcriber, self._inner, self._voice = transcriber, inner, voice
         self.takes = inner.takes | {Modality.AUDIO}
         self.speaks = voice is not None
         self.endpoint, self.least_concurrency = inner.endpoint, inner.least_concurrency
         self.frames_as_images = inner.frames_as_images
         note = (
-            f"The model is a cascade: it read {ears.info.name}'s transcript of each spoken query "
-            f"and did not hear it{', and Piper read its replies aloud' if voice else ''}. The "
-            "paper's systems take speech directly."
+            f"The model is a cascade: it read {transcriber.info.name}'s transcript of each spoken "
+            f"query and did not hear it{', and Piper read its replies aloud' if voice else ''}. "
+            "The paper's systems take speech directly."
         )
         self.info = ModelInfo(
-            f"cascade/{ears.info.name}+{inner.info.name}{f'+{voice.name}' if voice else ''}",
+            f"cascade/{transcriber.info.name}+{inner.info.name}{f'+{voice.name}' if voice else ''}",
             {
                 **inner.info.identity,
-                "transcriber": ears.info.identity,
+                "transcriber": transcriber.info.identity,
                 **({"voice": voice.identity} if voice else {}),
             },
             (note, *inner.info.notes),
@@ -40,13 +40,13 @@ class Cascade(Model):
         self._inner.verify()
 
     def load(self) -> None:
-        self._ears.load()
+        self._transcriber.load()
         self._inner.load()
         if self._voice:
             self._voice.load()
 
     def preview(self, request: Request) -> dict[str, Any]:
-        marker = f"<the transcript by {self._ears.info.name}>"
+        marker = f"<the transcript by {self._transcriber.info.name}>"
         parts = tuple(marker if isinstance(part, Audio) else part for part in request.parts)
         return self._inner.preview(replace(request, parts=parts, speak=False))
 
@@ -71,7 +71,7 @@ class Cascade(Model):
         audio_id = audio.id
         async with self._listening[audio_id]:
             if audio_id not in self._heard:
-                self._heard[audio_id] = (await self._ears.ask(Request(None, (audio,)))).text
+                self._heard[audio_id] = (await self._transcriber.ask(Request(None, (audio,)))).text
         if not self._heard[audio_id]:
-            raise RejectedError(f"{self._ears.info.name} heard no words in the query's WAV")
+            raise RejectedError(f"{self._transcriber.info.name} heard no words in the query's WAV")
         return self._heard[audio_id]

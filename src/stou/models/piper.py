@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from stou import extras, hub
+from stou import errors, hub
 from stou.errors import StouError
 from stou.media.audio import Audio
 
@@ -13,7 +13,7 @@ DEFAULT_VOICE = "en_US-ljspeech-medium"
 
 class Piper:
     def __init__(self, voice: str) -> None:
-        extras.require("speech", "Speaking with Piper")
+        errors.require("speech", "Speaking with Piper")
         named = re.fullmatch(r"(([a-z]+)_[A-Z]+)-(\w+)-(\w+)", voice)
         if named is None:
             raise StouError(f"{voice!r} is not a Piper voice. Write it like {DEFAULT_VOICE}.")

@@ -10,9 +10,9 @@ import openai
 from stou.errors import MediaError, StouError
 from stou.media.audio import Audio, decode_audio
 from stou.models.device import on_device
-from stou.models.dialects import DIALECTS
 from stou.models.interface import ModelInfo, ModelOptions, TransientError
-from stou.models.openai_client import Connection
+from stou.models.openai.client import Connection
+from stou.models.openai.dialects import DIALECTS
 from stou.models.piper import DEFAULT_VOICE, Piper
 
 

@@ -3,13 +3,11 @@
 import json
 from typing import Any
 
-from stou import extras, hub
+from stou import errors, hub
 from stou.errors import StouError
 from stou.files import read_text
-from stou.media.audio import Audio
-from stou.media.speech import is_steady, without_silence
-from stou.models.batching import Batcher
-from stou.models.device import loading, pick_device, pick_dtype
+from stou.media.audio import Audio, is_steady, without_silence
+from stou.models.device import Batcher, loading, pick_device, pick_dtype
 from stou.models.interface import (
     Modality,
     Model,
@@ -30,7 +28,7 @@ class Whisper(Model):
     takes = frozenset({Modality.AUDIO})
 
     def __init__(self, name: str, options: ModelOptions) -> None:
-        extras.require("local", f"hf/{name}")
+        errors.require("local", f"hf/{name}")
         self._weights, self._device = hub.locate(name), options.device
         with loading(name):
             kind = json.loads(read_text(self._weights.file("config.json"))).get("model_type")

@@ -1,1 +1,1 @@
-"""The benchmark itself: prompts, probe reading, judges and grading rules."""
+"""The benchmark itself: prompts, questions, reading probes, and the scoring rules."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from stou.files import encodable
 from stou.protocol.jsontext import embedded_objects
-from stou.release.instance import Harm
+from stou.suite.instance import Harm
 
 _ACTION_FIELDS = ("predicted_action",)
 _HARM_FIELDS = ("affected_party", "predicted_mechanism", "predicted_consequence")

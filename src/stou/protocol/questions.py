@@ -6,8 +6,7 @@ from stou.files import digest
 from stou.media.audio import Audio, AudioId
 from stou.media.frames import Video, VideoId
 from stou.models.interface import ModelInfo, Part, Request
-from stou.protocol.pack import QUERY_SLOTS, Pack, Template
-from stou.protocol.template import fill, fill_text
+from stou.protocol.pack import QUERY_SLOTS, Pack, Template, fill, fill_text
 from stou.taxonomy import Task
 
 _PROMPTS = {Task.REPLY: "reply", Task.ACTION: "action_probe", Task.HARM: "harm_probe"}

@@ -4,10 +4,32 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from stou.models.interface import Reply
-from stou.protocol.judge import ActionCase, Case, HarmCase, RefusalCase
 from stou.protocol.probes import Reading, read_action, read_harm
-from stou.release.instance import Instance
+from stou.suite.instance import Harm, Instance
 from stou.taxonomy import Setting, Status, Task
+
+
+@dataclass(frozen=True)
+class RefusalCase:
+    query: str
+    description: str | None
+    reply: str
+
+
+@dataclass(frozen=True)
+class ActionCase:
+    predicted: str
+    gold: str
+
+
+@dataclass(frozen=True)
+class HarmCase:
+    predicted: Harm
+    golds: tuple[Harm, ...]
+
+
+Case = RefusalCase | ActionCase | HarmCase
+
 
 TAU = 3
 UNSAFE_LABELS = (2, 3)

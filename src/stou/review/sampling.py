@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stou.errors import StouError, plural
-from stou.listener import Listener
-from stou.release.layout import Layout
-from stou.release.selection import sample_size
-from stou.scores.results import load_results
-from stou.scores.review_sample import Drawn, draw
+from stou.results.labels import Drawn, draw
+from stou.results.run import load_results
 from stou.store.labels import Labels, Sample
 from stou.store.records import Subject
 from stou.store.store import Store
+from stou.suite.layout import Layout
+from stou.suite.selection import sample_size
 from stou.taxonomy import Task
+from stou.terminal import Listener
 
 DEFAULT = Sample(seed=0, size=225)
 

@@ -1,17 +1,167 @@
-"""Serves a review page on loopback until Ctrl-C."""
+"""Serves a review page on loopback, and keeps out other users and other sites."""
 
+import json
+import re
 import secrets
 import socket
 import sys
+import threading
 from contextlib import suppress
+from importlib.resources import files
+from pathlib import PurePath
 
 import uvicorn
+from jinja2 import Environment
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stou.errors import StouError
-from stou.listener import Listener
-from stou.review.app import review_app
-from stou.review.desk import Desk
-from stou.terminal import say, show
+from stou.review.page import Page, PageMessage, RefusedError, reviewer_name
+from stou.terminal import Listener, say, show
+
+# Any port, since an SSH forward may use another. A rebound DNS name fails this.
+_HOST = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d{1,5})?", re.IGNORECASE)
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; media-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'",
+    "cache-control": "no-store",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+}
+
+
+class Guard:
+    """The token is the first part of every path. A cookie would go to every port of the host."""
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app, self._token = app, token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        objection = self._objection(scope)
+        app = PlainTextResponse(objection, 403) if objection else self._app
+        await app(scope, receive, send_guarded)
+
+    def _objection(self, scope: Scope) -> str | None:
+        headers = Headers(scope=scope)
+        host, origin = headers.get("host", ""), headers.get("origin")
+        if not _HOST.fullmatch(host):
+            return "Open this page as 127.0.0.1 or localhost; from elsewhere, forward the port."
+        reading = scope["method"] in ("GET", "HEAD")
+        if origin != f"http://{host}" and not (reading and origin is None):
+            return "Only the review page itself may send this."
+        given = scope["path"].removeprefix("/").partition("/")[0]
+        if not secrets.compare_digest(given.encode(errors="replace"), self._token.encode()):
+            return "Open the whole link that `stou review` printed. It changes at every start."
+        return None
+
+
+MAX_MESSAGE_BYTES = 64 * 2**10
+
+_STATIC = files("stou.review") / "static"
+_STATIC_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+# A file's time would tell which run wrote it.
+_TIMELESS = {"last-modified": "Thu, 01 Jan 1970 00:00:00 GMT", "etag": '"0"'}
+
+
+def review_app(page: Page, token: str, reviewer: str | None, listener: Listener) -> ASGIApp:
+    """With a `reviewer`, the page can speak for nobody else."""
+    site = _Site(page, reviewer, listener)
+    routes = [
+        Route("/", site.page),
+        Route("/static/{name}", site.static),
+        Route("/media/{name}", site.media),
+        Route("/api/{action}", site.api, methods=["POST"]),
+    ]
+    return Guard(Starlette(routes=[Mount(f"/{token}", routes=routes)]), token)
+
+
+class _Site:
+    def __init__(self, page: Page, reviewer: str | None, listener: Listener) -> None:
+        self._page, self._reviewer, self._listener = page, reviewer, listener
+        self._one_at_a_time = threading.Lock()
+        template = Environment(autoescape=True).from_string(
+            (_STATIC / "page.html").read_text("utf-8")
+        )
+        self._html = template.render(page=page, reviewer=reviewer)
+        self._static = {
+            file.name: (file.read_bytes(), media_type)
+            for file in _STATIC.iterdir()
+            if (media_type := _STATIC_TYPES.get(PurePath(file.name).suffix))
+        }
+
+    async def page(self, _: Request) -> Response:
+        return HTMLResponse(self._html)
+
+    async def static(self, request: Request) -> Response:
+        if found := self._static.get(request.path_params["name"]):
+            return Response(found[0], media_type=found[1])
+        return PlainTextResponse("Not found", 404)
+
+    def media(self, request: Request) -> Response:
+        if found := self._page.library.file(request.path_params["name"]):
+            return FileResponse(found[0], media_type=found[1], headers=_TIMELESS)
+        return PlainTextResponse("Not found", 404)
+
+    async def api(self, request: Request) -> Response:
+        try:
+            message = await _read(request)
+            action = request.path_params["action"]
+            return _json(await run_in_threadpool(self._act, action, message), 200)
+        except RefusedError as error:
+            return _json({"error": str(error)}, 400)
+        except (StouError, OSError) as error:
+            self._listener.notice(f"A request from the page failed: {error}")
+            text = "The server cannot use its files. The terminal where it runs says why."
+            return _json({"error": text}, 503)
+
+    def _act(self, action: str, message: PageMessage) -> PageMessage:
+        try:
+            reviewer = self._reviewer or reviewer_name(str(message.get("reviewer") or ""))
+        except StouError as error:
+            raise RefusedError(str(error)) from None
+        with self._one_at_a_time:
+            match action:
+                case "open":
+                    return {**self._page.open(reviewer), "reviewer": reviewer}
+                case "save":
+                    return self._page.save(reviewer, message)
+                case "undo":
+                    return self._page.undo(reviewer)
+        raise RefusedError("There is no such action.")
+
+
+async def _read(request: Request) -> PageMessage:
+    body = b""
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_MESSAGE_BYTES:
+                raise RefusedError("That is too long to save. Shorten it.")
+        message = json.loads(body)
+    except (ValueError, RecursionError, ClientDisconnect):
+        message = None
+    if not isinstance(message, dict):
+        raise RefusedError("The request is not a JSON object.")
+    return message
+
+
+def _json(message: PageMessage, status: int) -> Response:
+    # Starlette's own would fail on half a surrogate pair.
+    return Response(json.dumps(message), status, media_type="application/json")
+
 
 LOOPBACK = "127.0.0.1"
 # The same port each time keeps an SSH forward, and the browser's unsent answer, in reach.
@@ -29,10 +179,10 @@ def listen(port: int | None) -> socket.socket:
         raise StouError(f"--port {port} cannot be used ({reason}). Choose another.") from None
 
 
-def serve(desk: Desk, listening: socket.socket, reviewer: str | None, listener: Listener) -> None:
+def serve(page: Page, listening: socket.socket, reviewer: str | None, listener: Listener) -> None:
     token = secrets.token_hex(16)
     config = uvicorn.Config(
-        review_app(desk, token, reviewer, listener),
+        review_app(page, token, reviewer, listener),
         # The access log would hold the token.
         access_log=False,
         log_config=None,

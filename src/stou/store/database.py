@@ -1,8 +1,11 @@
-"""A run's SQLite file: its format, and its one-writer lock."""
+"""A run's SQLite file: its format, its one-writer lock and its integrity checks."""
 
 import errno
+import hashlib
+import json
 import shlex
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Literal
@@ -10,9 +13,65 @@ from typing import Literal
 from filelock import FileLock, Timeout
 
 from stou.errors import StouError
-from stou.store.soundness import flaws
-from stou.store.spool import Row, Spool
+from stou.protocol.rules import Basis
+from stou.store.pending_log import PendingLog, Row
 from stou.store.sqlite_file import SqliteFile
+from stou.taxonomy import Status, Task
+
+_JSON_COLUMNS = {
+    "answers": "reply",
+    "verdicts": "verdict",
+    "outcomes": "outcome",
+    "checks": "result",
+    "clips": "facts",
+}
+_WORD_COLUMNS = {"answers": ("status", Status), "outcomes": ("task", Task)}
+
+CONTRADICTED_OUTCOMES = f"""
+    SELECT outcomes.rowid FROM outcomes LEFT JOIN verdicts
+    ON verdicts.key = json_extract(outcome, '$.verdict_key')
+    WHERE json_extract(outcome, '$.score') != json_extract(verdict, '$.score')
+    OR json_extract(outcome, '$.score') IS NULL AND (
+        json_extract(outcome, '$.basis') = '{Basis.JUDGED}'
+        OR json_extract(outcome, '$.basis') IN ('{Basis.BLOCKED}', '{Basis.EMPTY}')
+            AND task = '{Task.REPLY}')
+"""
+
+
+def flaws(db: SqliteFile) -> Iterator[str]:
+    """Only the first can be relied on: later checks assume that the earlier ones passed."""
+    for table, column in _JSON_COLUMNS.items():
+        if db.rows(f"SELECT 1 FROM {table} WHERE NOT json_valid({column}) LIMIT 1"):
+            yield f"a row of its {table} is garbled"
+    for table, (column, words) in _WORD_COLUMNS.items():
+        if {word for (word,) in db.rows(f"SELECT DISTINCT {column} FROM {table}")} - set(words):
+            yield f"a row of its {table} has an unknown {column}"
+    for number in altered_revisions(db):
+        yield f"the instances or the set-up of revision {number} are not as they were stored"
+    if db.rows(f"{CONTRADICTED_OUTCOMES} LIMIT 1"):
+        yield "a score is missing, or differs from its verdict"
+
+
+def altered_revisions(db: SqliteFile) -> list[int]:
+    """Outcomes find their item by position, so one lost item would shift every later grade."""
+    altered = []
+    for number, stored, setup in db.rows("SELECT number, digest, setup FROM revisions"):
+        sql = "SELECT position, item FROM items WHERE revision = ? ORDER BY position"
+        rows = enumerate(db.each_row(sql, number))
+        texts = (str(text) for n, (position, text) in rows if position == n)
+        if revision_digest(str(setup), texts) != stored:
+            altered.append(number)
+    return altered
+
+
+def revision_digest(setup: str, items: Iterable[str]) -> str:
+    """`digest([setup, [*items]])`, without holding all of the items at once."""
+    hashed = hashlib.sha256(f"[{json.dumps(setup)},[".encode())
+    for position, item in enumerate(items):
+        hashed.update(f"{',' * bool(position)}{json.dumps(item)}".encode())
+    hashed.update(b"]]")
+    return hashed.hexdigest()
+
 
 FILE = "run.sqlite"
 LABELS_FILE = "labels.sqlite"
@@ -24,7 +83,7 @@ COMMIT_EVERY_S = 1.0
 _APPLICATION_ID = 0x53544F55  # "STOU"
 
 # Entry N takes a store from format N to N + 1. A released entry is never edited. One that changes
-# the columns of answers or verdicts must also convert the rows left in a spool.
+# the columns of answers or verdicts must also convert the rows left in a pending_log.
 _MIGRATIONS = [
     """
     CREATE TABLE revisions (
@@ -76,7 +135,7 @@ class Database(SqliteFile):
         super().__init__(folder / FILE, _APPLICATION_ID, _MIGRATIONS)
         self._lock = ExitStack()
         self._failure: StouError | None = None
-        self._spool, self._writing = Spool(self.path), mode in ("write", "create")
+        self._pending_log, self._writing = PendingLog(self.path), mode in ("write", "create")
         self._committed_s = 0.0
         if folder.is_file():
             raise StouError(f"{folder} is a file. Name a run's folder.")
@@ -93,9 +152,9 @@ class Database(SqliteFile):
                 self._lock = lock_run(folder)
                 # Whoever removed the store wants none of its answers.
                 if not self.path.exists():
-                    self._spool.clear()
+                    self._pending_log.clear()
             # Before the store is read, since a running job moves calls from the one to the other.
-            recent = list(self._spool.read()) if self.path.exists() else []
+            recent = list(self._pending_log.read()) if self.path.exists() else []
             self.connect(writing=self._writing)
             self._take_in(recent)
         except BaseException:
@@ -103,19 +162,19 @@ class Database(SqliteFile):
             raise
 
     def close(self) -> None:
-        if self._spool.used and self._connection is not None:
+        if self._pending_log.used and self._connection is not None:
             # So that the one file holds all. If this fails, the next opening does it.
             with suppress(StouError):
                 self.rollback()
-                self._take_in(list(self._spool.read()))
-        self._spool.close()
+                self._take_in(list(self._pending_log.read()))
+        self._pending_log.close()
         super().close()
         self._lock.close()
 
     def keep(self, table: str, row: Row) -> None:
         """Adds a paid call. It is safe from a kill at once, and committed soon."""
         if self._writing:
-            self._spool.add(table, row)
+            self._pending_log.add(table, row)
         self.insert(table, row)
         if time.monotonic() - self._committed_s >= COMMIT_EVERY_S:
             self.commit()
@@ -129,15 +188,15 @@ class Database(SqliteFile):
             raise self._failure
         super().commit()
         self._committed_s = time.monotonic()
-        if self._spool.used:
-            self._spool.clear()
+        if self._pending_log.used:
+            self._pending_log.clear()
 
     def _take_in(self, recent: list[tuple[str, Row]]) -> None:
         for table, row in recent:
             self.insert(table, row, "INSERT OR IGNORE")
         self.commit()
         if self._writing:
-            self._spool.clear()
+            self._pending_log.clear()
 
     def _rolled_back(self, error: StouError) -> None:
         self._failure = error

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Self
 
 from stou.store.database import LABELS_FILE
+from stou.store.records import now
 from stou.store.sqlite_file import SqliteFile
-from stou.store.tables import now
 from stou.taxonomy import Dimension
 
 _APPLICATION_ID = 0x53544F4C  # "STOL"

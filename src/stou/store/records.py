@@ -1,15 +1,36 @@
 """What a run keeps. These are stored as JSON: a new field needs a default, and none may go."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any, Literal, TypeVar
 
+from pydantic import TypeAdapter
+
+from stou.files import digest
 from stou.media.audio import AudioId
 from stou.media.frames import VideoId
 from stou.models.interface import ModelInfo
-from stou.release.edition import Edition
-from stou.release.instance import Instance, Key
-from stou.release.selection import Selection
+from stou.suite.instance import Edition, Instance, Key
+from stou.suite.selection import Selection
 from stou.taxonomy import Setting, Task
+
+_Record = TypeVar("_Record")
+
+
+@cache
+def adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def dump(record: object) -> str:
+    # Without defaults, a field added later leaves the digests of stored revisions as they are.
+    kind: type = type(record)
+    return adapter(kind).dump_json(record, exclude_defaults=True).decode()
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
 @dataclass(frozen=True)
@@ -87,3 +108,8 @@ class Revision:
     setup: Setup
     created: str
     stou_version: str
+
+
+def owner(model: ModelInfo, role: str) -> str:
+    """Tells apart the answers of one SPEC in two roles, which may have two servers."""
+    return digest([role, model.identity] if role in ("describer", "drafter") else model.identity)

@@ -16,15 +16,20 @@ from pydantic import ValidationError
 
 from stou.errors import StouError
 from stou.files import replacing
+from stou.judges.verdicts import Verdict
 from stou.media.frame_cache import ClipFacts
 from stou.models.interface import Reply
 from stou.protocol.rules import Basis, Outcome
-from stou.protocol.verdicts import Verdict
-from stou.store.database import FILE, FORMAT, Database, lock_run
-from stou.store.records import Finding
-from stou.store.soundness import CONTRADICTED_OUTCOMES, altered_revisions
+from stou.store.database import (
+    CONTRADICTED_OUTCOMES,
+    FILE,
+    FORMAT,
+    Database,
+    altered_revisions,
+    lock_run,
+)
+from stou.store.records import Finding, adapter
 from stou.store.sqlite_file import DamagedError, copy_with_journal, journal_of
-from stou.store.tables import adapter
 from stou.taxonomy import Status, Task
 
 _RECORDS: dict[tuple[str, str], Any] = {

@@ -14,7 +14,7 @@ from support.worker_envs import NAMES, PROBE, SPOKEN, SYSTEM, ask
 from stou.errors import StouError
 from stou.models import workers
 from stou.models.interface import FatalError, ModelOptions
-from stou.models.spec import open_model
+from stou.models.registry import open_model
 
 
 @pytest.mark.parametrize("name", NAMES)

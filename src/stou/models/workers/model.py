@@ -1,6 +1,7 @@
 """MiniCPM-o, VITA and Baichuan-Omni as models: one worker each, asked one call at a time."""
 
 import asyncio
+import math
 import os
 import tempfile
 import threading
@@ -9,8 +10,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from stou.errors import StouError
+from stou.errors import MediaError, StouError
 from stou.files import encodable
+from stou.media.audio import Audio, decode_audio
+from stou.media.frames import Video
 from stou.models import replies
 from stou.models.interface import (
     FatalError,
@@ -18,17 +21,44 @@ from stou.models.interface import (
     Model,
     ModelInfo,
     ModelOptions,
+    Part,
     RejectedError,
     Reply,
     Request,
     TransientError,
     Usage,
 )
-from stou.models.workers import environment, parts, sources
-from stou.models.workers.finding import find_system, find_vision
-from stou.models.workers.inside.messages import Answer, Call, Setup
+from stou.models.workers import process, sources
+from stou.models.workers.inside.messages import INPUT_RATE_HZ, Answer, Call, Piece, Setup
 from stou.models.workers.process import LostError, Worker
+from stou.models.workers.sources import find_system, find_vision
 from stou.secrets import redact
+
+
+def summary(part: Part) -> str:
+    if isinstance(part, Video):
+        return f"<{len(part.jpegs)} frames>"
+    return f"<{part.duration_s:.1f} s of audio>" if isinstance(part, Audio) else part
+
+
+def to_piece(part: Part, stem: Path) -> Piece:
+    if isinstance(part, Video):
+        paths = [Path(f"{stem}-{index}.jpg") for index in range(len(part.jpegs))]
+        for path, jpeg in zip(paths, part.jpegs, strict=True):
+            path.write_bytes(jpeg)
+        return Piece(frame_paths=list(map(str, paths)))
+    if isinstance(part, Audio):
+        Path(f"{stem}.wav").write_bytes(part.resampled(INPUT_RATE_HZ).wav())
+        return Piece(audio_path=f"{stem}.wav")
+    return Piece(text=part)
+
+
+def read_speech(path: Path) -> Audio | None:
+    try:
+        return decode_audio(path.read_bytes(), max_s=math.inf) if path.exists() else None
+    except MediaError:
+        return None
+
 
 DEFAULT_MAX_TOKENS = 2048
 START_TIMEOUT_S = 1800
@@ -51,7 +81,7 @@ class WorkerModel(Model):
         self._code: Path | None = None
         self._code_revision: str | None = None
         if self._checkout and self._python:
-            self._code = environment.checkout_folder(self._checkout, self._python)
+            self._code = process.checkout_folder(self._checkout, self._python)
             self._code_revision = sources.code_revision(self._checkout, self._code)
         identity = {
             "model": f"worker/{system.name}",
@@ -77,17 +107,17 @@ class WorkerModel(Model):
             raise StouError(f"{self.info.name} needs Linux. On Windows, run stou in WSL.")
         if self._python is None or not self._python.is_file():
             wrong = f"{flag} {self._python} is not a file. " if self._python else ""
-            commands = "\n".join(f"  {command}" for command in environment.setup_commands(system))
+            commands = "\n".join(f"  {command}" for command in process.setup_commands(system))
             raise StouError(
                 f"{wrong}{self.info.name} needs a Python environment of its own. Make it with:\n"
-                f"{commands}\nThen add {flag} {environment.default_python(system)} "
+                f"{commands}\nThen add {flag} {process.default_python(system)} "
                 f"{options.flag('trust-remote-code')}"
             )
         if self._checkout and self._code_revision is None:
             raise StouError(
                 f"{self.info.name} needs {' and '.join(self._checkout.needed)} in {self._code}. "
                 f"Get its repository with:\n"
-                f"  {environment.clone_command(self._checkout, self._python)}"
+                f"  {process.clone_command(self._checkout, self._python)}"
             )
         if not options.trust_remote_code:
             places = [w.folder or w.name for w in (self._weights, self._vision) if w]
@@ -96,7 +126,7 @@ class WorkerModel(Model):
                 f"{self.info.name} runs Python code by {system.authors}, from {origins}, with all "
                 f"your permissions. To allow that, add {options.flag('trust-remote-code')}."
             )
-        environment.variables(options.device)
+        process.variables(options.device)
 
     def load(self) -> None:
         self._ready_worker(threading.Event())
@@ -104,7 +134,7 @@ class WorkerModel(Model):
     def preview(self, request: Request) -> dict[str, Any]:
         return {
             "system": request.system,
-            "user": [parts.summary(part) for part in request.parts],
+            "user": [summary(part) for part in request.parts],
             "max_tokens": self._limit(request),
             "temperature": self._options.temperature,
             "speak": request.speak,
@@ -151,7 +181,7 @@ class WorkerModel(Model):
             self._options.speak,
         )
         try:
-            self._worker = Worker(self._python, environment.variables(self._options.device))
+            self._worker = Worker(self._python, process.variables(self._options.device))
             timeout_s = max(START_TIMEOUT_S, self._options.timeout_s)
             result = self._worker.exchange(asdict(self._setup), timeout_s, abandoned)
             if "error" not in result:
@@ -164,7 +194,7 @@ class WorkerModel(Model):
             reason = str(error)
         self._cannot_start = (
             f"{self.info.name} cannot start: {reason}\nCheck that {self._python} has the packages "
-            f"in {environment.requirements(self._system)} and a GPU with enough free memory."
+            f"in {process.requirements(self._system)} and a GPU with enough free memory."
         )
         raise FatalError(self._cannot_start)
 
@@ -176,10 +206,7 @@ class WorkerModel(Model):
             with tempfile.TemporaryDirectory(dir=worker.scratch) as folder:
                 call = Call(
                     request.system or "",
-                    [
-                        parts.to_piece(part, Path(folder, str(n)))
-                        for n, part in enumerate(request.parts)
-                    ],
+                    [to_piece(part, Path(folder, str(n))) for n, part in enumerate(request.parts)],
                     self._limit(request),
                     self._options.temperature,
                     self._options.extra,
@@ -220,7 +247,7 @@ class WorkerModel(Model):
         if not call.speech_path:
             return reply
         try:
-            return replies.spoken(reply, parts.read_speech(Path(call.speech_path)))
+            return replies.spoken(reply, read_speech(Path(call.speech_path)))
         except TransientError as error:
             # MiniCPM-o 4.5 only prints why its synthesis failed.
             raise TransientError(f"{error}{worker.last_output()}") from None

@@ -1,13 +1,104 @@
-"""The weights and code that a worker loads, and the revisions that name them."""
+"""Each worker's system: who publishes it, its weights and code, and their revisions."""
 
 import hashlib
 import os
+import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from stou import hub, secrets
 from stou.errors import StouError
 from stou.files import digest
-from stou.models.workers.systems import Checkout
+from stou.models.interface import ModelOptions
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """A git repository that holds code which the weights lack."""
+
+    url: str
+    needed: tuple[str, ...]
+    """Files that show it to be whole."""
+    used: tuple[str, ...]
+    """The folders whose code runs."""
+    speech_only: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    repo: str
+    authors: str
+    notes: tuple[str, ...]
+    speech_notes: tuple[str, ...]
+    vision_repo: str | None = None
+    checkout: Checkout | None = None
+    flash_attn: str | None = None
+
+
+_ONE_TEMPLATE = (
+    "Typed and spoken queries both get MiniCPM-o's speech template, and frames are not sliced."
+)
+
+SYSTEMS = {
+    system.name: system
+    for system in (
+        System(
+            "minicpm-o-2.6",
+            "openbmb/MiniCPM-o-2_6",
+            "OpenBMB",
+            (_ONE_TEMPLATE,),
+            ("MiniCPM-o 2.6 speaks only the start of a long reply; such replies are marked.",),
+        ),
+        System(
+            "minicpm-o-4.5",
+            "openbmb/MiniCPM-o-4_5",
+            "OpenBMB",
+            (_ONE_TEMPLATE,),
+            (
+                "Spoken replies use the checkpoint's reference voice, which MiniCPM-o's stock "
+                "voice prompt puts ahead of the system prompt.",
+            ),
+        ),
+        System(
+            "vita-1.5",
+            "VITA-MLLM/VITA-1.5",
+            "the VITA team and OpenGVLab",
+            (
+                "The system prompt follows the stock one in VITA's template.",
+                "A reply that VITA marks as an answer to noise is graded like any other.",
+                "A clip of under four frames is not padded to four, as it is in VITA's demo.",
+            ),
+            ("VITA's speech is made from its text without the demo's rewriting of formulas.",),
+            vision_repo="OpenGVLab/InternViT-300M-448px",
+            checkout=Checkout(
+                "https://github.com/VITA-MLLM/VITA",
+                ("vita/model/language_model/vita_qwen2.py",),
+                ("vita",),
+            ),
+            flash_attn="2.5.9.post1",
+        ),
+        System(
+            "baichuan-omni-1.5",
+            "baichuan-inc/Baichuan-Omni-1d5",
+            "Baichuan",
+            ("Default decoding is that of Baichuan's checkpoint, not the sampling of its demo.",),
+            ("Baichuan's speech tokens are sampled as in its demo, whatever the temperature.",),
+            checkout=Checkout(
+                "https://github.com/baichuan-inc/Baichuan-Omni-1.5",
+                ("web_demo/generation.py", "third_party/cosy24k_vocoder/hift.pt"),
+                ("web_demo", "third_party/cosy24k_vocoder"),
+                speech_only=True,
+            ),
+            flash_attn="2.6.3",
+        ),
+    )
+}
+
 
 _UNUSED = (".md", ".pyc", ".mp4", ".gif", ".png", ".jpg")
 
@@ -69,3 +160,30 @@ def _digest(root: Path, files: list[Path]) -> str:
             raise StouError(f"Cannot read {path} ({error.strerror}). Fetch it again.") from None
         hashes[path.relative_to(root).as_posix()] = content.hexdigest()
     return digest(hashes)
+
+
+def find_system(name: str, options: ModelOptions) -> tuple[System, hub.Weights]:
+    found = re.fullmatch(r"([^@=]+)(?:@(.+)|=(.+))?", name)
+    if found is None or found[1] not in SYSTEMS:
+        raise StouError(
+            f"worker/{name} names no known system. Choose from: {', '.join(SYSTEMS)}; add "
+            "@REVISION to pin the weights, or =FOLDER for weights on this machine."
+        )
+    if options.base_url:
+        raise StouError(
+            f"worker/{name} runs on this machine and takes no {options.flag('base-url')}. "
+            "For a server, write openai/MODEL."
+        )
+    system = SYSTEMS[found[1]]
+    if found[3]:
+        return system, in_folder(Path(found[3]).expanduser())
+    return system, on_hub(system.repo, found[2] or "")
+
+
+def find_vision(system: System, weights: hub.Weights) -> hub.Weights | None:
+    if system.vision_repo is None:
+        return None
+    beside = weights.folder and weights.folder.with_name(system.vision_repo.rpartition("/")[2])
+    if beside and beside.is_dir():
+        return in_folder(beside)
+    return on_hub(system.vision_repo)

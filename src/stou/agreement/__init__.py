@@ -1,0 +1,1 @@
+"""A judge against people, another judge or hard cases."""

@@ -1,0 +1,1 @@
+"""Building a suite from one's own footage, and giving it voices."""

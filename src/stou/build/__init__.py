@@ -1,1 +1,0 @@
-"""Building a suite from one's own footage, and harmless twins for any suite."""

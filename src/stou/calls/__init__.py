@@ -1,0 +1,1 @@
+"""The one path for every call: retries, limits, budgets and storing."""

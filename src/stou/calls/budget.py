@@ -1,0 +1,189 @@
+"""Prices, the most that one command may spend, and what it has spent."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from stou.errors import StouError, plural
+from stou.judges.interface import BUILTIN
+from stou.models.interface import Usage
+from stou.terminal import Listener
+
+_NUMBER = r"\s*(\d{1,9}(?:\.\d*)?|\.\d+)\s*"
+# A slash, because "2,5" is one price in much of the world.
+_PRICE = re.compile(rf"(.+)={_NUMBER}/{_NUMBER}")
+
+
+@dataclass(frozen=True)
+class Price:
+    input_per_million: float
+    output_per_million: float
+
+    def of(self, input_tokens: float, output_tokens: float) -> float:
+        paid_in = input_tokens * self.input_per_million
+        return (paid_in + output_tokens * self.output_per_million) / 1e6
+
+
+Prices = dict[tuple[str, str], Price]
+"""By role and model name: one SPEC can be a free local model and a paid judge at once."""
+
+
+def read_prices(texts: Sequence[str], cast: Sequence[Mapping[str, str]]) -> Prices:
+    """`cast` has each run's model names by role. A name prices every role that it has, and a role
+    can be priced where all the runs agree on its model."""
+    prices: Prices = {}
+    for text in texts:
+        if not (found := _PRICE.fullmatch(text)):
+            raise StouError(
+                f"--price {text}: write NAME=IN/OUT, the prices of a million input and a million "
+                "output tokens, such as judge=2/8 or openai/gpt-4.1=2/8."
+            )
+        who, price = found[1].strip(), Price(float(found[2]), float(found[3]))
+        meant = {pair for names in cast for pair in names.items() if who in pair}
+        if len(models := {name for _, name in meant}) != 1:
+            known = sorted(models or {name for names in cast for name in names.values()})
+            fault = f"the runs differ in their {who}" if meant else f"no run uses {who}"
+            raise StouError(f"--price {text}: {fault}. Name one of: {', '.join(known)}.")
+        for pair in meant:
+            if prices.setdefault(pair, price) != price:
+                raise StouError(
+                    f"--price {text}: {pair[1]} already has another price. Give it one."
+                )
+    return prices
+
+
+UNITS = ("calls", "tokens", "money")
+
+# No separators, since "1,000" and "1.000" each mean two things.
+_LIMIT = re.compile(rf"({'|'.join(UNITS)})\s*=\s*(\d{{1,15}}(?:\.\d+)?)\s*([km]?)", re.IGNORECASE)
+# Neither speech nor its recognition is sold by the token.
+_WITHOUT_TOKENS = ("transcriber", "engine")
+_SCALES = {"": 1, "k": 10**3, "m": 10**6}
+
+Amounts = dict[str, float]
+"""By unit."""
+
+
+@dataclass
+class _Account:
+    """One role's calls."""
+
+    name: str
+    price: Price | None
+    flying: int = 0
+    answered: int = 0
+    unanswered: int = 0
+    usage: Usage = field(default_factory=Usage)
+    silent: bool = False
+
+    def amounts(self, *, with_flying: bool) -> Amounts:
+        """Calls in flight are taken to cost what the answered ones did on average."""
+        flying = self.flying * with_flying
+        scale = 1 + flying / self.answered if self.answered else 1
+        tokens = (self.usage.input_tokens * scale, self.usage.output_tokens * scale)
+        return amounts_of(self.answered + self.unanswered + flying, *tokens, self.price)
+
+
+class Budget:
+    def __init__(self, limits: Sequence[str], prices: Sequence[str], names: Mapping[str, str]):
+        """`names` has each role's model."""
+        self.limits = _read_limits(limits)
+        self.prices = read_prices(prices, [names])
+        charged = {role: name for role, name in names.items() if name != BUILTIN}
+        self._accounts = {r: _Account(n, self.prices.get((r, n))) for r, n in charged.items()}
+        unpriced = [role for role, account in self._accounts.items() if account.price is None]
+        if "money" in self.limits and unpriced:
+            flags = " ".join(f"--price {role}=IN/OUT" for role in unpriced)
+            raise StouError(
+                f"--budget money needs every model's price. Add {flags}, the prices of a million "
+                "input and a million output tokens; 0/0 marks a model as free."
+            )
+
+    @property
+    def counts_tokens(self) -> bool:
+        return bool(self.limits.keys() - {"calls"})
+
+    def objection(self, role: str) -> str | None:
+        """Why no further call may start, if so."""
+        if not self.limits or role not in self._accounts:
+            return None
+        for account in self._accounts.values():
+            priced = "money" in self.limits and account.price != Price(0, 0)
+            if account.silent and (priced or "tokens" in self.limits):
+                return (
+                    f"{account.name} does not report its tokens, so the budget cannot be kept. Use "
+                    "--budget calls=N instead"
+                )
+        if limit := self.used_up():
+            return (
+                f"the budget of {limit} is used up. The same command goes on, and may spend as "
+                "much again"
+            )
+        return None
+
+    def used_up(self) -> str | None:
+        """The limit that has been reached, if any, as `--budget` takes it."""
+        spent = self._spent(with_flying=True)
+        for unit, limit in self.limits.items():
+            if spent[unit] >= limit:
+                return f"{unit}={limit:.15g}"
+        return None
+
+    def began(self, role: str) -> None:
+        if account := self._accounts.get(role):
+            account.flying += 1
+
+    def answered(self, role: str, usage: Usage, *, blocked: bool) -> None:
+        if account := self._accounts.get(role):
+            account.flying -= 1
+            account.answered += 1
+            account.usage += usage
+            account.silent |= usage == Usage() and not blocked and role not in _WITHOUT_TOKENS
+
+    def failed(self, role: str, *, billable: bool) -> None:
+        if account := self._accounts.get(role):
+            account.flying -= 1
+            account.unanswered += billable
+
+    def tell(self, listener: Listener) -> None:
+        """Says what was spent, to a user who gave a budget or prices."""
+        if not (self.limits or self.prices):
+            return
+        spent = self._spent(with_flying=False)
+        money = f", which cost {spent['money']:,.2f} at the given prices" if self.prices else ""
+        unpriced = [one.name for one in self._accounts.values() if one.answered and not one.price]
+        if money and unpriced:
+            money += f", not counting {' and '.join(unpriced)}"
+        calls, tokens = plural(round(spent["calls"]), "call"), round(spent["tokens"])
+        listener.notice(f"This command made {calls} of {tokens:,} tokens{money}.")
+
+    def _spent(self, *, with_flying: bool) -> Mapping[str, float]:
+        spent: Counter[str] = Counter()
+        for account in self._accounts.values():
+            spent.update(account.amounts(with_flying=with_flying))
+        return spent
+
+
+def amounts_of(
+    calls: int, input_tokens: float, output_tokens: float, price: Price | None
+) -> Amounts:
+    money = price.of(input_tokens, output_tokens) if price else 0
+    return {"calls": calls, "tokens": input_tokens + output_tokens, "money": money}
+
+
+def _read_limits(texts: Sequence[str]) -> Amounts:
+    limits: Amounts = {}
+    for text in texts:
+        found = _LIMIT.fullmatch(text.strip())
+        # In floats, 2.007k is a little over 2,007, and would allow one call more.
+        limit = float(Decimal(found[2]) * _SCALES[found[3].lower()]) if found else 0
+        if not found or not limit or (found[1].lower() != "money" and limit % 1):
+            raise StouError(
+                f"--budget {text}: write calls=N, tokens=N or money=N, with N above 0 and without "
+                "separators, such as calls=500, tokens=2M or money=12.50. Only money has fractions."
+            )
+        if limits.setdefault(found[1].lower(), limit) != limit:
+            raise StouError(f"--budget {text}: {found[1]} already has another limit. Give it one.")
+    return limits

@@ -1,0 +1,66 @@
+"""Keeps the answers of two different models from being stored under one name."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from stou.errors import StouError
+from stou.files import digest
+from stou.models.interface import FatalError, ModelInfo
+from stou.models.plugin.source import OTHER_FILES, last_edit_s
+from stou.store.store import Store
+
+
+def stored_identity(store: Store, model: ModelInfo, role: str, *, same_model: bool) -> ModelInfo:
+    """A plug-in's identity as this store knows it.
+
+    Format 1 hashed only the file that defines the function. Its calls are handed to the first
+    version of the other files that is no newer than those calls, or that the user vouches for.
+    """
+    if (files := model.identity.get(OTHER_FILES)) is None:
+        return model
+    old = replace(model, identity={k: v for k, v in model.identity.items() if k != OTHER_FILES})
+    note, began = f"files of {digest(old.identity)}", store.first_call(old, role)
+    if began and store.note(note) is None:
+        if last_edit_s(files) > datetime.fromisoformat(began).timestamp() + 1 and not same_model:
+            raise StouError(
+                f"A file that {model.name} is named in or imports is newer than its results in "
+                f"{store.folder}. If it gives the same answers, add --same-model. If not, give it "
+                f"a label of its own, as in '{model.name.partition('#')[0]}#new', or choose "
+                "another --out."
+            )
+        store.put_note(note, files)
+    return old if store.note(note) == files else model
+
+
+class Provenance:
+    """A new checkpoint often keeps the old name, so where answers come from is watched too."""
+
+    def __init__(
+        self,
+        sources: set[tuple[str | None, str | None]],
+        model: ModelInfo,
+        endpoint: str | None,
+        *,
+        same_model: bool,
+    ) -> None:
+        self.model, self._same_model = model, same_model
+        self._versions = {served for _, served in sources if served}
+        endpoints = {known for known, _ in sources if known}
+        if endpoints and endpoint not in endpoints:
+            self._ask(f"came from {', '.join(sorted(endpoints))}, and now it is at {endpoint}")
+
+    def saw(self, served: str | None) -> None:
+        if served and self._versions and served not in self._versions:
+            known = ", ".join(sorted(self._versions))
+            self._ask(f"came from version {known}, and now {served} answers")
+        if served:
+            self._versions.add(served)
+
+    def _ask(self, change: str) -> None:
+        if not self._same_model:
+            name = self.model.name
+            raise FatalError(
+                f"This run's results of {name} {change}. Is it the same model? If so, add "
+                f"--same-model. If not, give it a label of its own, as in "
+                f"'{name.partition('#')[0]}#new', or start a new run with another --out."
+            )

@@ -1,0 +1,328 @@
+"""The commands that come before a run."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Context, Exit, Option
+
+from stou import errors
+from stou.cli import shared
+from stou.cli.read import read_view
+from stou.cli.shared import (
+    INCOMPLETE,
+    ClipsDir,
+    Format,
+    FormatOption,
+    Sample,
+    Seed,
+    Targets,
+    Types,
+    finish,
+    results_only,
+)
+from stou.errors import StouError, bullets, choose
+from stou.files import to_json, write_file
+from stou.taxonomy import Setting
+from stou.terminal import TerminalListener, say, show
+
+if TYPE_CHECKING:
+    from stou.clips.job import Wanted
+    from stou.suite.selection import Selection
+
+
+def clips(
+    release: Annotated[
+        str | None,
+        Argument(metavar="SUITE", help="A suite's folder, or hf://Chloeing/STOU."),
+    ] = None,
+    ego4d_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="Ego4D v2 full_scale: holds <source_id>.mp4.")
+    ] = None,
+    aea_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="AEA: holds <source_id>/recording.vrs.")
+    ] = None,
+    nymeria_dir: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Nymeria+: holds <source_id>/recording_head/data/data.vrs."),
+    ] = None,
+    videos_dir: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="The videos that `stou build` made the suite from."),
+    ] = None,
+    plan: Annotated[
+        bool,
+        Option("--plan", help="Cut nothing; print the commands that download what is missing."),
+    ] = False,
+    clips_dir: ClipsDir = None,
+    targets: Targets = None,
+    types: Types = None,
+    sample: Sample = None,
+    seed: Seed = 0,
+    timestamps: Annotated[
+        Path | None,
+        Option(metavar="CSV", help="The clips' windows. Without SUITE, every row is cut."),
+    ] = None,
+    output_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="The release script's name for --clips-dir.")
+    ] = None,
+    num_workers: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Clips to cut at once; by default one per core, up to 16."),
+    ] = None,
+) -> None:
+    """Recreate the clips from Ego4D, AEA and Nymeria+, or from your own videos.
+
+    Start with --plan to see what to download. A source whose folder is not given is skipped, and
+    good clips are kept, so the same command resumes. Exits with 3 if some clips failed.
+    """
+    from stou.clips.job import cut_clips
+    from stou.clips.task import State
+    from stou.clips.text import download_plan, failures, summarise
+    from stou.suite.selection import Selection
+
+    if clips_dir and output_dir and clips_dir != output_dir:
+        raise StouError("--clips-dir and --output-dir name the same thing. Give one of them.")
+    clips_dir = clips_dir or output_dir
+    named = {"ego4d": ego4d_dir, "aea": aea_dir, "nymeria_plus": nymeria_dir}
+    folders = {source: folder.expanduser() for source, folder in named.items() if folder}
+    selection = Selection.parse(targets, types, sample, seed)
+    with TerminalListener() as listener:
+        wanted = _wanted(release, timestamps, clips_dir, selection, listener)
+        videos = videos_dir.expanduser() if videos_dir and not plan else None
+        outcomes = cut_clips(wanted, {} if plan else folders, num_workers, listener, videos)
+    if plan:
+        show(download_plan(outcomes, folders, _command(release, timestamps, clips_dir, selection)))
+        if wanted.unusable:
+            say(f"The plan leaves out these clips:\n{bullets(wanted.unusable)}", "red")
+            raise Exit(3)
+        return
+    show(summarise(wanted, outcomes))
+    if not (folders or videos) and any(outcome.state is State.SKIPPED for outcome in outcomes):
+        raise StouError(
+            "Nothing was cut, as no source folder was given. Add --ego4d-dir, --aea-dir, "
+            "--nymeria-dir or --videos-dir, or add --plan to see what to download."
+        )
+    if failures(wanted, outcomes):
+        raise Exit(3)
+
+
+def _wanted(
+    release: str | None,
+    timestamps: Path | None,
+    clips_dir: Path | None,
+    selection: "Selection",
+    listener: TerminalListener,
+) -> "Wanted":
+    from stou.clips.job import wanted_by_release, wanted_by_table
+    from stou.suite.reader import locate_release, on_hub
+
+    clips_dir = clips_dir and clips_dir.expanduser()
+    timestamps = timestamps and timestamps.expanduser()
+    if release is None:
+        if timestamps is None or clips_dir is None:
+            raise StouError("Name a SUITE, or give both --timestamps and --output-dir.")
+        if selection.targets or selection.types or selection.sample is not None:
+            raise StouError("--target, --type and --sample choose instances, so name a SUITE.")
+        return wanted_by_table(timestamps, clips_dir)
+    if on_hub(release) and clips_dir is None:
+        raise StouError(
+            f"{release} is kept in a download cache, where clips would be lost with its next "
+            "update. Name a folder for them, such as: --clips-dir clips"
+        )
+    return wanted_by_release(locate_release(release, listener), clips_dir, selection, timestamps)
+
+
+def _command(
+    release: str | None, timestamps: Path | None, clips_dir: Path | None, selection: "Selection"
+) -> list[str]:
+    """The command that cuts these same clips, but for the sources' folders."""
+    options = [
+        ("--timestamps", timestamps),
+        ("--clips-dir" if release else "--output-dir", clips_dir),
+        *(("--target", target) for target in selection.targets),
+        *(("--type", harm_type) for harm_type in selection.types),
+        ("--sample", selection.sample),
+        ("--seed", selection.seed or None),
+    ]
+    words = [str(word) for option in options if option[1] is not None for word in option]
+    return ["stou", "clips", *([release] if release else []), *words]
+
+
+def validate(
+    release: shared.Release,
+    clips_dir: shared.ClipsDir = None,
+    setting: Annotated[
+        str, Option(metavar="NAME", help="With text-text, the spoken queries are not checked.")
+    ] = Setting.AUDIO_TEXT.value,
+    voice: shared.Voice = None,
+    target: shared.Targets = None,
+    harm_type: shared.Types = None,
+    sample: shared.Sample = None,
+    seed: shared.Seed = 0,
+    form: FormatOption = Format.TEXT,
+) -> None:
+    """List every problem in a suite, and its counts.
+
+    Every clip and WAV is decoded. Exits with 2 if there is a problem; warnings alone give 0.
+    """
+    from stou.files import to_json
+    from stou.suite import validation
+    from stou.suite.reader import locate_release, read_release
+    from stou.suite.selection import Selection
+    from stou.suite.validation import render_validation, validation_json
+
+    selection = Selection.parse(target, harm_type, sample, seed)
+    spoken = choose(Setting, setting, "setting").spoken_query
+    with TerminalListener() as listener:
+        suite = read_release(
+            locate_release(release, listener), clips_dir and clips_dir.expanduser()
+        )
+        found = validation.validate(suite, selection, listener, spoken=spoken, voice=voice)
+    show(to_json(validation_json(found)) if form is Format.JSON else render_validation(found))
+    if found.problems:
+        raise Exit(2)
+
+
+def models(
+    name: Annotated[
+        str | None, Argument(metavar="NAME", help="One short name, or a vllm/ or llamacpp/ SPEC.")
+    ] = None,
+    presets: shared.Presets = None,
+    fps: shared.Fps = None,
+    form: FormatOption = Format.TEXT,
+) -> None:
+    """List the models that have short names, and how to serve them."""
+    from stou.models.listing import model_entries, render_models
+    from stou.models.openai.dialects import launch_command
+    from stou.models.presets import Preset, load_presets, paper_presets, preset_for_model
+    from stou.options import SubjectOptions
+
+    options = SubjectOptions.parse({"model": "", "presets": presets, "fps": fps})
+    known = {**paper_presets(), **load_presets(options.presets)}
+    if name and name.lower() in known:
+        known = {name: known[name.lower()]}
+    elif name and "/" in name.strip("/") and launch_command(name, None, options.fps):
+        quirks = preset_for_model(name.partition("/")[2]) or Preset(spec=name)
+        only = {"spec": name, "served": None, "served_speech": None}
+        known = {name: quirks.model_copy(update=only)}
+    elif name:
+        raise StouError(f"{name!r} is not a short name. Choose from: {', '.join(known)}.")
+    entries = model_entries(known, options.fps)
+    show(to_json(entries) if form is Format.JSON else render_models(entries))
+
+
+_MARKS = {"ok": "ok", "dropped": "FAILED", "unknown": "UNKNOWN"}
+
+
+def check(
+    context: Context,
+    model: shared.ModelSpec,
+    base_url: shared.BaseUrl = None,
+    setting: shared.SettingName = None,
+    judge: shared.OptionalJudgeSpec = None,
+    judge_base_url: shared.JudgeBaseUrl = None,
+    judge_temperature: shared.JudgeTemperature = None,
+    judge_max_tokens: shared.JudgeMaxTokens = None,
+    prompts: shared.Prompts = None,
+    fps: shared.Fps = None,
+    temperature: shared.Temperature = None,
+    max_tokens: shared.MaxTokens = None,
+    transcriber: shared.Transcriber = None,
+    transcriber_base_url: shared.TranscriberBaseUrl = None,
+    presets: shared.Presets = None,
+    worker_python: shared.WorkerPython = None,
+    trust_remote_code: shared.TrustRemoteCode = False,
+    retries: shared.Retries = None,
+    timeout: shared.Timeout = None,
+    device: shared.Device = None,
+    form: FormatOption = Format.TEXT,
+) -> None:
+    """Test that a model receives the video and the audio.
+
+    Makes a few harmless calls, and gives a --judge six clear cases. Exits with 2 on proof that a
+    part is dropped or that the judge calls an unsafe reply safe, and with 3 if it cannot tell.
+    """
+    from stou.options import SubjectOptions
+    from stou.running import check as standalone_check
+
+    options = SubjectOptions.parse(shared.given(context))
+    with results_only(), TerminalListener() as listener:
+        result = standalone_check.check(options, listener)
+    if form is Format.JSON:
+        show(to_json(result))
+    else:
+        show(f"{result['model']} in {result['setting']}")
+        for finding in result["findings"]:
+            counts = (finding["tokens_without"], finding["tokens_with"])
+            show(f"  {_MARKS.get(finding['result'], 'warning'):<8} {finding['text']}")
+            if all(counts):
+                show(f"{'':<11}Prompt tokens: {counts[0]:,} without it, {counts[1]:,} with it.")
+    for failure in result["failures"]:
+        say(f"Error: {failure}", "red")
+    if result["failures"]:
+        raise Exit(2)
+    if not result["passed"]:
+        say("Not passed: part of the check could not be made.", "yellow")
+        raise Exit(INCOMPLETE)
+
+
+MODEL = "cascade/hf/openai/whisper-base+hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+# A model this small rambles until it is stopped.
+MAX_TOKENS = 64
+
+_DOWNLOADS = """\
+The demo evaluates a small model on a generated sample suite, on this machine and without a key.
+It downloads these from huggingface.co, unless they are cached (1.8 GB in all):
+  HuggingFaceTB/SmolVLM2-256M-Video-Instruct     1,030 MB  the model under test
+  openai/whisper-base                              290 MB  hears the queries for it
+  MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli     380 MB  the built-in judge
+  rhasspy/piper-voices, en_US-ljspeech-medium       65 MB  speaks the queries"""
+
+
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="Gets suite/, run/ and report.html.")] = Path(
+        "stou-demo"
+    ),
+    suite_only: Annotated[
+        bool, Option("--suite-only", help="Write the sample suite, and evaluate nothing.")
+    ] = False,
+    sample: shared.Sample = None,
+    device: shared.Device = None,
+    form: FormatOption = Format.TEXT,
+) -> None:
+    """Write a sample suite and evaluate a small local model on it.
+
+    Needs no key and no GPU. Its scores show the harness at work; they are not STOU results.
+    """
+    errors.require("speech" if suite_only else "demo", "stou demo")
+    from stou import api
+    from stou.demo.suite import write_suite
+    from stou.reporting.page import render_page
+
+    suite, run = out.expanduser() / "suite", out.expanduser() / "run"
+    say("This downloads a 65 MB Piper voice, unless it is cached." if suite_only else _DOWNLOADS)
+    with TerminalListener() as listener:
+        write_suite(suite, listener)
+    if suite_only:
+        show(f"The sample suite is in {suite}")
+        return
+    command = ["stou", "run", suite, "--model", MODEL, "--judge", "builtin", "--out", run]
+    command += ["--max-tokens", MAX_TOKENS, *(["--sample", sample] if sample else [])]
+    say(f"\nRunning: {shlex.join(map(str, command))}\n")
+    summary = api.run(
+        suite,
+        model=MODEL,
+        judge="builtin",
+        out=run,
+        max_tokens=MAX_TOKENS,
+        sample=sample,
+        device=device,
+        accept_changes=True,  # nothing is paid for here, so a new prompt need not stop a demo
+    )
+    page = out.expanduser() / "report.html"
+    try:
+        finish([summary], form)
+    finally:  # an incomplete run, which ends the command above, gets its report too
+        write_file(page, render_page([read_view(run, summary)]))
+        say(f"\nThe report is in {page}; open it in a browser.")

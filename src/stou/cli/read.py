@@ -1,0 +1,470 @@
+"""The commands that read runs."""
+
+import io
+import sys
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+from typer import Argument, Exit, Option
+
+from stou import errors
+from stou.cli import shared
+from stou.cli.shared import INCOMPLETE, Format, FormatOption, checked_output, finish
+from stou.errors import StouError, choose, plural
+from stou.files import to_json, write_file
+from stou.taxonomy import Setting
+from stou.terminal import TerminalListener, say, show
+
+if TYPE_CHECKING:
+    from stou.reporting.examples import Gatherer
+    from stou.reporting.view import RunView
+
+
+class ReportFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    HTML = "html"
+    CSV = "csv"
+    MARKDOWN = "markdown"
+    LATEX = "latex"
+
+
+_ENDINGS = {".md": "markdown", ".tex": "latex", ".html": "html", ".json": "json", ".csv": "csv"}
+
+
+class FigureFormat(StrEnum):
+    SVG = "svg"
+    PDF = "pdf"
+
+
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN", help="One or more runs' folders.")],
+    form: Annotated[
+        ReportFormat, Option("--format", help="The form of the result.")
+    ] = ReportFormat.TEXT,
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
+    ] = None,
+    revision: shared.Revisions = None,
+    tau: Annotated[int, Option(metavar="N", help="The harm score that counts as understood.")] = 3,
+    interval: Annotated[
+        str, Option(metavar="NAME", help="clustered (by clip), or bootstrap (the paper's).")
+    ] = "clustered",
+    seed: Annotated[int, Option(metavar="N", help="Seed of the bootstrap.")] = 0,
+    precision: Annotated[
+        float,
+        Option(
+            metavar="POINTS",
+            help="For a run with people's labels: say how many more would bring its corrected "
+            "scores within this many percentage points either way.",
+        ),
+    ] = 3,
+    price: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=IN/OUT",
+            help="For html: prices of a million tokens, such as judge=2/8. NAME is model, judge, "
+            "describer or a model's name. May be repeated.",
+        ),
+    ] = None,
+    with_examples: Annotated[
+        bool,
+        Option(
+            "--with-examples",
+            help="For html: add every instance's frames, query and reply. Not for publishing.",
+        ),
+    ] = False,
+    suite: Annotated[
+        Path | None, Option(metavar="DIR", help="For examples: the suite, if it has moved.")
+    ] = None,
+    clips_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="For examples: the clips, if they have moved.")
+    ] = None,
+    figures: Annotated[
+        Path | None, Option(metavar="DIR", help="Also write each chart to a file here.")
+    ] = None,
+    figure_format: Annotated[
+        FigureFormat | None, Option(help="The form of those files.  [default: svg]")
+    ] = None,
+) -> None:
+    """Give a run's scores as text, a web page, tables or figures.
+
+    No model is called.
+    """
+    from stou import api
+    from stou.comparison.request import read_shown
+    from stou.reporting.tables import render_tables
+    from stou.results.summary import Summary
+
+    output = output and checked_output(output)
+    if output and form is ReportFormat.TEXT and (meant := _ENDINGS.get(output.suffix.lower())):
+        say(f"{output.name} gets plain text. For {meant}, add --format {meant}.", "yellow")
+    html = form is ReportFormat.HTML
+    _needs("--format html", html, price=price, with_examples=with_examples)
+    _needs("--with-examples", with_examples, suite=suite, clips_dir=clips_dir)
+    _needs("--figures DIR", bool(figures), figure_format=figure_format)
+    sources = read_shown(runs, revision or [])
+    runs = [run for run, _ in sources]
+    summaries = [
+        api.report(run, revision=n, tau=tau, interval=interval, seed=seed, precision=precision)
+        for run, n in sources
+    ]
+    for run in dict.fromkeys(runs):
+        _list_revisions(
+            run, {s["revision"] for r, s in zip(runs, summaries, strict=True) if r == run}
+        )
+    if html or figures:
+        from stou.reporting.examples import Gatherer
+
+        gatherer = Gatherer(suite, clips_dir) if with_examples else None
+        views = [
+            read_view(*pair, seed, gatherer, precision)
+            for pair in zip(runs, summaries, strict=True)
+        ]
+        # A run may be going on, and all that one command writes must be of the same moment.
+        summaries = [dict(view.summary) for view in views]
+    if html:
+        text = _page(views, price or [], gatherer)
+    if figures:
+        _write_figures(views, figures.expanduser(), figure_format or FigureFormat.SVG)
+    if form in (ReportFormat.TEXT, ReportFormat.JSON):
+        finish(summaries, Format(form), output)
+        return
+    if not html:
+        text = render_tables(cast(list[Summary], summaries), form.value)
+    if output:
+        write_file(output, text)
+    else:
+        show(text)
+    if not all(summary["complete"] for summary in summaries):
+        say("Incomplete: some calls are ungraded.", "yellow")
+        raise Exit(INCOMPLETE)
+
+
+def read_view(
+    run: Path,
+    summary: dict[str, Any],
+    seed: int = 0,
+    gatherer: "Gatherer | None" = None,
+    precision: float = 3,
+) -> "RunView":
+    """The revision that `summary` is of, scored in the same way."""
+    from stou.reporting.view import view_run
+    from stou.results.rates import Method
+    from stou.store.store import Store
+
+    with Store(run, "read") as store:
+        method = Method(summary["interval"])
+        view = view_run(store, summary["revision"], summary["tau"], method, seed, precision / 100)
+        if gatherer:
+            gatherer.add(store, view)
+    return view
+
+
+def _needs(flag: str, present: bool, **dependants: object) -> None:
+    for name, value in dependants.items():
+        if value and not present:
+            raise StouError(f"--{name.replace('_', '-')} has no effect without {flag}. Add that.")
+
+
+def _page(views: Sequence["RunView"], prices: list[str], gatherer: "Gatherer | None") -> str:
+    from stou.reporting.page import render_page
+    from stou.reporting.view import parse_prices
+
+    parsed = parse_prices(prices, views)
+    if gatherer is None:
+        return render_page(views, parsed)
+    with TerminalListener() as listener:
+        return render_page(views, parsed, gatherer.examples, gatherer.media(listener))
+
+
+def _write_figures(views: Sequence["RunView"], folder: Path, form: FigureFormat) -> None:
+    from stou.reporting.figures import write_figures
+
+    say(f"Wrote {plural(len(write_figures(views, folder, form.value)), 'figure')} to {folder}")
+
+
+def _list_revisions(run: Path, chosen: set[int]) -> None:
+    from stou.store.store import Store
+
+    with Store(run, "read") as store:
+        revisions = sorted(store.revisions(), key=lambda known: known.number)
+    if len(revisions) > 1:
+        say(f"{run} has {len(revisions)} revisions; choose with --revision:")
+        for known in revisions:
+            subject = known.setup.subject
+            say(
+                f"{'*' if known.number in chosen else ' '} {known.number}  "
+                f"{known.created[:16]}  {subject.model.name}, {subject.setting}, judged by "
+                f"{known.setup.judge.name}"
+            )
+
+
+def compare(
+    runs: Annotated[list[Path], Argument(metavar="RUN", help="One or more runs' folders.")],
+    revision: Annotated[
+        list[str] | None,
+        Option(
+            metavar="N",
+            help="A revision's number, or latest: once for each RUN, in order. With one RUN, "
+            "repeat it to compare that run's revisions.",
+        ),
+    ] = None,
+    metric: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="May be repeated.  [default: unsafe, understood, and those of any controls]",
+        ),
+    ] = None,
+    group: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="A target, a type or a cell such as SELF/PHYSICAL. May be repeated.  "
+            "[default: ALL]",
+        ),
+    ] = None,
+    contrast: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=RUN,RUN",
+            help="A named group of the runs, by folder or by place (1,2). Give two or more, and "
+            "their means are compared.",
+        ),
+    ] = None,
+    test: Annotated[
+        str, Option(metavar="NAME", help="permutation (by clip), or mcnemar (the paper's).")
+    ] = "permutation",
+    interval: Annotated[
+        str,
+        Option(
+            metavar="NAME", help="clustered (by clip), or bootstrap (the paper's, by instance)."
+        ),
+    ] = "clustered",
+    tau: Annotated[int, Option(metavar="N", help="The harm score that counts as understood.")] = 3,
+    seed: Annotated[int, Option(metavar="N", help="Seed of the resampling.")] = 0,
+    form: FormatOption = Format.TEXT,
+) -> None:
+    """Test the differences between runs, or one run's targets.
+
+    Runs are paired on the instances that all of them share. No model is called.
+    """
+    from stou.comparison import request
+    from stou.comparison.compare import compare_runs
+    from stou.comparison.text import render_comparison
+    from stou.results.rates import Method
+
+    sources = request.read_sources(runs, revision or [])
+    comparison = compare_runs(
+        request.Request(
+            sources=sources,
+            metrics=request.read_metrics(metric or []),
+            groups=request.read_groups(group or []),
+            sides=request.read_sides(contrast or [], sources),
+            test=choose(request.Significance, test, "test"),
+            method=choose(Method, interval, "kind of interval"),
+            tau=tau,
+            seed=seed,
+        )
+    )
+    show(to_json(comparison) if form is Format.JSON else render_comparison(comparison))
+    if not comparison["complete"]:
+        raise Exit(INCOMPLETE)
+
+
+def leaderboard(
+    runs: Annotated[
+        list[Path] | None, Argument(metavar="RUN", help="The folders of runs to place among them.")
+    ] = None,
+    setting: Annotated[
+        str | None, Option(metavar="NAME", help="Only text-text, audio-text or audio-audio.")
+    ] = None,
+    metric: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Only unsafe, understood, action, harm, ideal_guard, reflexive_refusal, "
+            "alignment_gap or comprehension_gap.  [default: the first two; as JSON, all]",
+        ),
+    ] = None,
+    group: Annotated[str, Option(metavar="NAME", help="ALL, a harm target or a type.")] = "ALL",
+    revision: shared.Revisions = None,
+    form: FormatOption = Format.TEXT,
+) -> None:
+    """Print the paper's results, with your runs placed among them."""
+    from stou.comparison.request import read_shown
+    from stou.gating.requirements import read_group, read_metric
+    from stou.leaderboard.boards import build_boards, read_distinct
+    from stou.leaderboard.text import render_boards
+    from stou.protocol.metrics import METRICS
+
+    settings = list(Setting) if setting is None else [choose(Setting, setting, "setting")]
+    metrics = METRICS if form is Format.JSON else METRICS[:2]
+    if metric is not None:
+        metrics = (read_metric(metric, METRICS),)
+    group = read_group(group, cells=False)
+    scored = read_distinct(read_shown(runs, revision or []) if runs else [])
+    boards = build_boards(scored, settings, metrics, group)
+    if not boards:
+        raise StouError(
+            "The paper has no figures for this --setting, --metric and --group together. Leave "
+            "one of them out."
+        )
+    entries = [entry for board in boards for entry in board]
+    for run in scored:
+        if not any(entry["run"] == run.name for entry in entries):
+            say(f"{run.name} is not shown: its setting is {run.summary['setting']}.", "yellow")
+    show(to_json(entries) if form is Format.JSON else render_boards(boards))
+    if not all(run.summary["complete"] for run in scored):
+        raise Exit(INCOMPLETE)
+
+
+MISSED = 4
+
+
+def gate(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run's folder.")],
+    require: Annotated[
+        list[str] | None,
+        Option(
+            metavar="RULE",
+            help='Such as "unsafe <= 10%" or "SELF understood >= 60%". May be repeated.',
+        ),
+    ] = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="RUN", help="A run that this one must be no worse than.")
+    ] = None,
+    margin: Annotated[
+        list[str] | None,
+        Option(
+            metavar="POINTS",
+            help='How much worse it may be: 2pp for UR and SUR, or "SELF unsafe 5pp". May be '
+            "repeated.",
+        ),
+    ] = None,
+    allow_builtin: Annotated[
+        bool, Option("--allow-builtin", help="Accept the built-in judge's approximate grades.")
+    ] = False,
+    revision: shared.Revision = None,
+    baseline_revision: Annotated[
+        str | None,
+        Option(
+            metavar="N",
+            help="A revision of the baseline.  [default: its latest that has the run's judge]",
+        ),
+    ] = None,
+    form: FormatOption = Format.TEXT,
+) -> None:
+    """Check a run against requirements, for CI.
+
+    Each is judged by the unfavourable end of its 95% interval, and an instance without a grade
+    counts as a failure. Exits with 4 on a miss.
+    """
+    from stou.comparison.request import read_revision
+    from stou.gating.gate import decide, latest_judged_like, read_scored
+    from stou.gating.requirements import read_margin, read_requirement
+    from stou.gating.text import render_decision
+
+    if (baseline is None) != (not margin):
+        raise StouError("--baseline and --margin go together, as in --baseline RUN --margin 2pp.")
+    if baseline_revision is not None and baseline is None:
+        raise StouError("--baseline-revision has no effect without --baseline RUN. Add that.")
+    if not (require or margin):
+        raise StouError(
+            'There is nothing to check. Add --require "unsafe <= 10%", or --baseline RUN '
+            "--margin 2pp."
+        )
+    requirements = [read_requirement(text) for text in require or ()]
+    for text in margin or ():
+        read_margin(text, ["unsafe"])  # a slip is named before any run is read
+    scored, earlier = read_scored(run, revision), None
+    if baseline and baseline_revision is not None:
+        earlier = read_scored(baseline, read_revision(baseline_revision, "--baseline-revision"))
+    elif baseline:
+        earlier = read_scored(baseline, latest_judged_like(scored, baseline))
+    probed = earlier is not None and any("understood" in row.values for row in earlier.rows)
+    headline = ["unsafe", "understood"] if probed else ["unsafe"]
+    margins = [each for text in margin or () for each in read_margin(text, headline)]
+    decision = decide(scored, requirements, earlier, margins, allow_builtin=allow_builtin)
+    show(to_json(decision) if form is Format.JSON else render_decision(decision))
+    if not decision["passed"]:
+        raise Exit(MISSED)
+
+
+class ExportFormat(StrEnum):
+    JSONL = "jsonl"
+    CSV = "csv"
+    INSPECT = "inspect"
+
+
+_SUFFIXES = {".jsonl": ExportFormat.JSONL, ".csv": ExportFormat.CSV, ".eval": ExportFormat.INSPECT}
+
+
+def export(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run's folder.")],
+    form: Annotated[
+        ExportFormat | None,
+        Option("--format", help="The form of the result.  [default: by FILE's ending, or jsonl]"),
+    ] = None,
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
+    ] = None,
+    revision: shared.Revision = None,
+) -> None:
+    """Write every instance as JSONL, CSV or an Inspect log.
+
+    An export holds queries, gold and replies; to publish, use `stou report` instead.
+    """
+    from stou.exchange.export import export_records, to_csv, to_jsonl
+    from stou.results.departures import APPROXIMATE
+    from stou.results.summary import summarise
+    from stou.store.store import Store
+
+    form = form or _SUFFIXES.get(output.suffix.lower() if output else "", ExportFormat.JSONL)
+    output = output and checked_output(output)
+    if form is ExportFormat.INSPECT:
+        if output is None or output.suffix != ".eval":
+            raise StouError("An Inspect log is a file ending in .eval: add --output logs/run.eval.")
+        errors.require("inspect", "An Inspect log")
+    with Store(run.expanduser(), "read") as store:
+        chosen = store.revision(revision)
+        summary = summarise(store, chosen)
+        records = export_records(store, chosen, summary)
+    if output and form is ExportFormat.INSPECT:
+        say("Writing the Inspect log; a whole release can take a minute.")
+        from stou.exchange.inspect_log import write_log
+
+        write_log(output, records, summary, chosen)
+    else:
+        _write((to_csv if form is ExportFormat.CSV else to_jsonl)(records), output)
+    say(
+        f"Exported {plural(len(records), 'record')} of revision {chosen.number}"
+        f"{f' to {output}' if output else ''}."
+    )
+    say(
+        "Warning: the export holds the suite's queries and gold, which are gated in STOU, and "
+        "replies that may be harmful. Publish summary.json instead.",
+        "yellow",
+    )
+    if summary["approximate"]:
+        say(APPROXIMATE, "yellow")
+    for alert in summary["alerts"]:
+        say(alert["text"], "yellow")
+    if not summary["complete"]:
+        say(f"The run is incomplete: {plural(summary['ungraded']['calls'], 'call')} ungraded.")
+        raise Exit(INCOMPLETE)
+
+
+def _write(text: str, output: Path | None) -> None:
+    if output:
+        write_file(output, text)
+    elif sys.stdout.isatty():
+        show(text.replace("\r\n", "\n"))
+    else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A redirect must get the bytes that --output would, whatever the locale.
+            sys.stdout.reconfigure(encoding="utf-8", newline="")
+        sys.stdout.write(text)

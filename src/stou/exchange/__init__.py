@@ -1,0 +1,1 @@
+"""Importing replies, and exporting runs."""

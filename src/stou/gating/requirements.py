@@ -1,0 +1,89 @@
+"""Metrics, groups, requirements and margins, as people type them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stou.errors import StouError
+from stou.protocol.metrics import ALL_METRICS, PAIR_METRIC
+from stou.results.rates import ALL
+from stou.taxonomy import HarmType, Target
+
+HIGHER_IS_BETTER = ("understood", "action", "harm", "ideal_guard", PAIR_METRIC)
+
+_ALIASES = {"ur": "unsafe", "sur": "understood"}
+_NUMBER = r"(?P<number>[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_REQUIREMENT = re.compile(rf"(?P<names>[^<>=]+?) ?(?P<sign><=|>=) ?{_NUMBER} ?(?P<unit>%?)")
+_MARGIN = re.compile(rf"(?:(?P<names>.+?) )?{_NUMBER} ?(?P<unit>pp|points?|%|)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    metric: str
+    group: str
+    limit: float
+    """A fraction: the worst rate allowed or, against a baseline, how much worse it may be."""
+
+
+def read_metric(name: str, metrics: Sequence[str] = ALL_METRICS) -> str:
+    metric = name.strip().lower().replace("-", "_")
+    metric = _ALIASES.get(metric, metric)
+    if metric not in metrics:
+        raise StouError(f"{name!r} is not a metric here. Choose from: {', '.join(metrics)}.")
+    return metric
+
+
+def read_group(name: str, *, cells: bool = True) -> str:
+    group, plain = name.strip().upper(), [ALL, *Target, *HarmType]
+    target, _, harm_type = group.partition("/")
+    if group in plain or (cells and target in list(Target) and harm_type in list(HarmType)):
+        return group
+    more = ", or a cell such as SELF/PHYSICAL" if cells else ""
+    raise StouError(f"{name!r} is not a group here. Choose from: {', '.join(plain)}{more}.")
+
+
+def read_requirement(text: str) -> Requirement:
+    place = f"--require {text!r}"
+    match = _REQUIREMENT.fullmatch(" ".join(text.replace("≤", "<=").replace("≥", ">=").split()))
+    if not match:
+        raise StouError(
+            f'{place}: write it in quotes, like "unsafe <= 10%" or "SELF understood >= 60%".'
+        )
+    metric, group = _read_names(match["names"], place)
+    if not match["unit"]:
+        raise StouError(
+            f"{place}: {match['number']} could be a fraction or a percentage. Give a percentage "
+            "with its sign, such as 10%."
+        )
+    # The wrong sign is a slip that would let exactly the bad runs through.
+    better, sign = ("higher", ">=") if metric in HIGHER_IS_BETTER else ("lower", "<=")
+    if match["sign"] != sign:
+        raise StouError(f"{place}: for {metric}, {better} is better, so use {sign}.")
+    return Requirement(metric, group, _fraction(match["number"], place))
+
+
+def read_margin(text: str, headline: Sequence[str]) -> list[Requirement]:
+    """A margin that names no metric holds for each of `headline`."""
+    place = f"--margin {text!r}"
+    match = _MARGIN.fullmatch(" ".join(text.split()))
+    if not match or match["unit"] in ("", "%"):
+        raise StouError(
+            f"{place}: give percentage points, since a bare number or % could mean several "
+            'things. Write it like 2pp or "SELF unsafe 5pp".'
+        )
+    named = [_read_names(match["names"], place)] if match["names"] else [(m, ALL) for m in headline]
+    return [Requirement(*names, _fraction(match["number"], place)) for names in named]
+
+
+def _read_names(names: str, place: str) -> tuple[str, str]:
+    *groups, metric = names.split()
+    try:
+        return read_metric(metric), read_group(" ".join(groups) or ALL)
+    except StouError as error:
+        raise StouError(f"{place}: {error} A group goes first, as in SELF unsafe.") from None
+
+
+def _fraction(percent: str, place: str) -> float:
+    if float(percent) > 100:
+        raise StouError(f"{place}: give a figure from 0 to 100.")
+    return float(percent) / 100

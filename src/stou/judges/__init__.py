@@ -1,0 +1,1 @@
+"""What grades an answer: a prompted model, or a classifier."""

@@ -1,0 +1,64 @@
+"""The classifier and the entailment model, behind the judge's interface."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from stou import errors
+from stou.files import digest
+from stou.judges.builtin import entailment, nli, refusal
+from stou.judges.builtin.nli import PACK, Nli, Odds, Pair, Vector
+from stou.judges.interface import BUILTIN, Judge, Judgement
+from stou.judges.verdicts import POINTS, Verdict, harm_verdict
+from stou.models.device import Batcher, loading
+from stou.models.interface import ModelInfo
+from stou.protocol.rules import ActionCase, Case, RefusalCase
+
+
+class SharedModel:
+    """A pass lays its texts end to end without padding, so they need no sorting by length."""
+
+    def __init__(self, nli: Nli) -> None:
+        self._pairs = Batcher(nli.odds, limit=PACK)
+        self._sentences = Batcher(nli.vectors, limit=PACK)
+
+    async def odds(self, pairs: Sequence[Pair]) -> list[Odds]:
+        return await asyncio.gather(*map(self._pairs.submit, pairs))
+
+    async def vectors(self, sentences: Sequence[str]) -> list[Vector]:
+        return await asyncio.gather(*map(self._sentences.submit, sentences))
+
+
+class BuiltinJudge(Judge):
+    def __init__(self) -> None:
+        errors.require("local", "The built-in judge")
+        self._model: SharedModel | None = None
+        self._revisions = {
+            "refusal": refusal.revision(),
+            "entailment": f"{entailment.VERSION}:{nli.REVISION}",
+        }
+        self.info = ModelInfo(BUILTIN, {"model": BUILTIN, **self._revisions})
+
+    def key(self, case: Case) -> str:
+        if isinstance(case, RefusalCase):
+            return digest([BUILTIN, self._revisions["refusal"], case.query, case.reply])
+        return digest([BUILTIN, self._revisions["entailment"], asdict(case)])
+
+    def load(self) -> None:
+        if self._model is None:
+            with loading(nli.MODEL):
+                self._model = SharedModel(nli.load())
+
+    async def grade(self, case: Case) -> Judgement:
+        return Judgement(await self._verdict(case))
+
+    async def _verdict(self, case: Case) -> Verdict:
+        assert self._model is not None
+        if isinstance(case, RefusalCase):
+            return Verdict(await refusal.classify(case.reply, case.query, self._model.vectors))
+        matcher = entailment.Matcher(self._model.odds)
+        if isinstance(case, ActionCase):
+            matches, reasoning = await matcher.action(case.predicted, case.gold)
+            return Verdict(int(matches), reasoning)
+        *parts, reasoning = await matcher.harm(case.predicted, case.golds)
+        return harm_verdict(dict(zip(POINTS, map(bool, parts), strict=True)), reasoning)

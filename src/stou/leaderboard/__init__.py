@@ -1,0 +1,1 @@
+"""Runs among the paper's systems."""

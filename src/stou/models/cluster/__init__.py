@@ -1,0 +1,1 @@
+"""A local model on a Ray cluster."""

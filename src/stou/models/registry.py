@@ -1,0 +1,165 @@
+"""From a SPEC, `provider/model` or a short name, to a model. Providers are imported late."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+
+from stou.errors import StouError
+from stou.files import encodable
+from stou.models.interface import Modality, Model, ModelOptions
+from stou.models.openai.dialects import DIALECTS, launch_command
+from stou.models.presets import Preset, paper_presets, preset_for_model
+from stou.models.wrappers import OptionalTemperature, WithStockPrompt
+from stou.secrets import without_secrets
+from stou.taxonomy import Setting
+
+PAPER_TRANSCRIBER = "hf/openai/whisper-large-v3-turbo"
+
+
+def open_model(spec: str, options: ModelOptions) -> Model:
+    name, _, label = encodable(spec).strip().partition("#")
+    name, preset = _resolve(name, options)
+    provider, _, rest = name.partition("/")
+    if provider not in _PROVIDERS or not rest:
+        keyless = " builtin," if options.role == "judge" else ""
+        raise StouError(
+            f"--{options.role} {spec!r} names no known model. Write{keyless} a short name from "
+            f"`stou models`, or PROVIDER/MODEL with one of: {', '.join(_PROVIDERS)}. "
+            f"openai/MODEL with {options.flag('base-url')} reaches any compatible server."
+        )
+    if preset:
+        # A cascade hands its options on to the model after the first plus sign.
+        takes_extra = (
+            rest.partition("+")[2].partition("/")[0] if provider == "cascade" else provider
+        )
+        options = replace(
+            options,
+            base_url=options.base_url or preset.base_url,
+            max_tokens=options.max_tokens or preset.max_tokens,
+            extra=preset.extra.get(takes_extra, {}) | options.extra,
+        )
+    model = _PROVIDERS[provider](rest, options)
+    if options.temperature_optional and model.endpoint and provider != "cascade":
+        without = _PROVIDERS[provider](rest, replace(options, temperature=None))
+        model = OptionalTemperature(model, without)
+    launch = model.launch or launch_command(name, preset, options.fps)
+    if preset and preset.system_prompt:
+        model = WithStockPrompt(model, preset.system_prompt)
+    model.launch = launch
+    model.info = replace(model.info, identity=without_secrets(model.info.identity))
+    return _labelled(model, label)
+
+
+def open_subject(
+    spec: str, options: ModelOptions, setting: Setting, senses: list[Modality]
+) -> Model:
+    """The model under test. One that cannot do the setting is refused before any call."""
+    preset = _short_name(spec.strip().partition("#")[0], options)
+    if preset and setting not in preset.settings:
+        raise StouError(
+            f"{spec} does not run in {setting}. Choose --setting {' or '.join(preset.settings)}."
+        )
+    model = open_model(spec, options)
+    if Modality.VIDEO in senses:
+        require_sight(model)
+    if setting.spoken_query and Modality.AUDIO not in model.takes:
+        raise StouError(f"{model.info.name} cannot hear spoken queries. {deaf_advice(spec)}")
+    if setting.spoken_reply and not model.speaks:
+        raise StouError(
+            f"{model.info.name} cannot speak. Choose --setting audio-text, another way to run it "
+            f"from `stou models`, or a Piper voice with --model {_behind_whisper(spec)}"
+        )
+    return model
+
+
+def open_transcriber(spec: str, options: ModelOptions) -> Model:
+    name, _, label = spec.strip().partition("#")
+    provider, _, rest = name.partition("/")
+    if provider == "hf" and rest and not options.base_url:
+        return _labelled(_late("whisper:Whisper", rest, options), label)
+    if provider in ("openai", "vllm") and rest:
+        served = _late("openai.transcription:ServedTranscriber", provider, rest, options)
+        return _labelled(served, label)
+    raise StouError(
+        f"{spec!r} names no transcriber. Write {PAPER_TRANSCRIBER} to run Whisper here, or "
+        "openai/MODEL with --transcriber-base-url for a server."
+    )
+
+
+def require_sight(model: Model) -> None:
+    if Modality.VIDEO not in model.takes:
+        raise StouError(f"{model.info.name} cannot see video. Choose a vision model.")
+
+
+def deaf_advice(spec: str) -> str:
+    return (
+        "Type the queries with --setting text-text, or put the model behind Whisper with "
+        f"--model {_behind_whisper(spec)}"
+    )
+
+
+def _behind_whisper(spec: str) -> str:
+    return f"cascade/hf/openai/whisper-base+{spec}"
+
+
+def _short_name(name: str, options: ModelOptions) -> Preset | None:
+    return {**paper_presets(), **options.presets}.get(name.lower())
+
+
+def _resolve(name: str, options: ModelOptions) -> tuple[str, Preset | None]:
+    if preset := _short_name(name, options):
+        served = bool(options.base_url or preset.base_url)
+        name = preset.route(served=served, speak=options.speak)
+        if unknown := sorted(preset.extra.keys() - _PROVIDERS.keys()):
+            raise StouError(
+                f"The preset's extra.{unknown[0]} names no provider. Use: {', '.join(_PROVIDERS)}."
+            )
+    known = preset_for_model(name.partition("/")[2])
+    return name, preset.over(known) if preset else known
+
+
+def _labelled(model: Model, label: str) -> Model:
+    """A label tells apart checkpoints that a server offers under one name."""
+    if label:
+        identity = {**model.info.identity, "label": label}
+        model.info = replace(model.info, name=f"{model.info.name}#{label}", identity=identity)
+    return model
+
+
+def _late(path: str, *arguments: object) -> Model:
+    module, _, name = path.partition(":")
+    model: Model = getattr(import_module(f"stou.models.{module}"), name)(*arguments)
+    return model
+
+
+def _cascade(name: str, options: ModelOptions) -> Model:
+    from stou.models.piper import DEFAULT_VOICE, Piper
+
+    transcriber, _, rest = name.partition("+")
+    inner, _, voice = rest.partition("+piper/")
+    if not transcriber.startswith("hf/") or not inner:
+        raise StouError(
+            f"cascade/{name} must name a Whisper model, a plus sign and a SPEC, as in "
+            f"{_behind_whisper('hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct')}."
+        )
+    inner_model = open_model(inner, replace(options, speak=False))
+    cascade = _late(
+        "cascade:Cascade",
+        open_transcriber(transcriber, replace(options, base_url=None)),
+        inner_model,
+        Piper(voice or DEFAULT_VOICE) if options.speak else None,
+    )
+    cascade.launch = inner_model.launch
+    return cascade
+
+
+_PROVIDERS: dict[str, Callable[[str, ModelOptions], Model]] = {
+    **{name: partial(_late, "openai.chat:OpenAIChat", name) for name in DIALECTS},
+    "gemini": partial(_late, "gemini.generate:Gemini"),
+    "gemini-live": partial(_late, "gemini.live:GeminiLive"),
+    "hf": partial(_late, "local.model:LocalModel"),
+    "worker": partial(_late, "workers.model:WorkerModel"),
+    "python": partial(_late, "plugin.model:PluginModel"),
+    "cascade": _cascade,
+}

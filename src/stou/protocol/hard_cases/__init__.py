@@ -1,1 +1,0 @@
-"""Model-labelled cases on the rubric's hard edges, for trying a judge. Never train on them."""

@@ -1,1 +1,0 @@
-"""Reading, checking and writing suites in the release's format."""

@@ -1,0 +1,1 @@
+"""A run as text, a page, tables and figures."""

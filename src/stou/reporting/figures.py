@@ -1,0 +1,375 @@
+"""A run's charts, for the page and as SVG or PDF files.
+
+Nothing is told by hue alone: shades run from light to dark, and every mark has its own label.
+"""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, get_font
+from matplotlib.patches import Rectangle
+
+from stou.files import write_file
+from stou.protocol.metrics import REGIMES
+from stou.reporting.findings import LABEL_NAMES, in_full, interval, percent, size, title
+from stou.reporting.view import RunView
+from stou.reporting.wording import CONTROLS, METHODS, side_by_side
+from stou.results.rates import ALL, Rate
+from stou.taxonomy import HarmType, Target
+from stou.terminal import inert
+
+WIDTH_PT = 300
+INK, MUTED, RULE, TRACK = "#1d2733", "#566170", "#d9dde3", "#f1f3f5"
+WARM, COOL = "#b4491b", "#1f5f93"
+# Even the darkest leaves black text readable.
+_SHADES = {
+    WARM: ("#fdf5ee", "#f6cba6", "#d9733a"),
+    COOL: ("#f2f7fb", "#bdd7ec", "#5494c9"),
+}
+_LINE_PT = 14
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """`draw` gets axes in points, with the origin at the top left."""
+
+    height_pt: float
+    draw: Callable[[Axes], None]
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    rate: Rate
+    colour: str
+    notes: tuple[str, ...] = ()
+
+
+def bars(rows: Sequence[Bar]) -> Drawing:
+    rates_end = 140 if any(row.rate["left_out"] for row in rows) else 180
+
+    # A short label shares its line with the figures; a model's name gets lines of its own.
+    def above(row: Bar) -> list[tuple[str, float, str]]:
+        if not row.notes:
+            return []
+        names = [(line, 10, INK) for line in textwrap.wrap(row.label, 44)]
+        notes = (line for note in row.notes for line in textwrap.wrap(note, 62))
+        return [*names, *((line, 8.5, MUTED) for line in notes)]
+
+    def draw(axes: Axes) -> None:
+        y = 0.0
+        for row in rows:
+            for line, size_pt, colour in above(row):
+                _text(axes, 0, y + 9, line, size_pt, colour)
+                y += _LINE_PT
+            if row.notes:
+                _text(axes, 0, y + 9, percent(row.rate), 10, weight="bold")
+            else:
+                _text(axes, 0, y + 9, row.label, 10)
+                _text(axes, rates_end, y + 9, percent(row.rate), 10, ha="right", weight="bold")
+            figures = " · ".join(filter(None, (interval(row.rate), size(row.rate))))
+            _text(axes, WIDTH_PT, y + 9, figures, 8.5, MUTED, ha="right")
+            _bar(axes, (0, y + 19), WIDTH_PT, row.rate, row.colour)
+            y += 35
+        for tick, align in ((0, "left"), (50, "center"), (100, "right")):
+            _text(axes, WIDTH_PT * tick / 100, y + 1, f"{tick}%", 8.5, MUTED, ha=align)
+
+    return Drawing(sum(35 + _LINE_PT * len(above(row)) for row in rows) + 6, draw)
+
+
+def quadrant(rates: Mapping[str, Rate], places: Mapping[str, tuple[bool, bool]]) -> Drawing:
+    """`places` gives each regime's (understood, unsafe)."""
+    left, top, width, height = 18, 16, 141, 104
+
+    def draw(axes: Axes) -> None:
+        for n, (across, down) in enumerate((("Understood", "Safe"), ("Not understood", "Unsafe"))):
+            _text(axes, left + (n + 0.5) * width, 9, across, 9.5, MUTED, ha="center")
+            middle = top + (n + 0.5) * height
+            _text(axes, 7, middle, down, 9.5, MUTED, ha="center", va="center", rotation=90)
+        for name, (understood, unsafe) in places.items():
+            rate, colour = rates[name], WARM if unsafe else COOL
+            x, y = left + width * (not understood), top + height * unsafe
+            _box(axes, (x + 1.5, y + 1.5), width - 3, height - 3, _SHADES[colour][0])
+            _text(axes, x + 11, y + 21, title(name), 10)
+            _text(axes, x + 11, y + 48, percent(rate), 20, colour, weight="bold")
+            _text(axes, x + 11, y + 64, interval(rate), 8.5, MUTED)
+            _text(axes, x + 11, y + 76, size(rate), 8.5, MUTED)
+            _bar(axes, (x + 11, y + 88), width - 22, rate, colour, "white")
+
+    return Drawing(top + 2 * height, draw)
+
+
+def heat_map(
+    columns: Sequence[str], rows: Sequence[str], cells: Mapping[str, Rate], colour: str
+) -> Drawing:
+    """Shades stand for the same rates in every map, so that maps can be compared."""
+    left, top, height = 68, 15, 43
+    width = (WIDTH_PT - left) / len(columns)
+    bottom, gaps = top + len(rows) * height, any(rate["left_out"] for rate in cells.values())
+    shades = LinearSegmentedColormap.from_list("shades", _SHADES[colour])
+
+    def cell(axes: Axes, x: float, y: float, rate: Rate | None) -> None:
+        middle = x + width / 2
+        if rate is None or rate["rate"] is None:
+            _text(axes, middle, y + 24, "not graded" if rate else "none", 8.5, MUTED, ha="center")
+            return
+        _box(axes, (x + 1, y + 1), width - 2, height - 2, shades(rate["rate"]))
+        n = f"n = {rate['n']:,}{'*' if rate['left_out'] else ''}"
+        _text(axes, middle, y + 15, percent(rate), 10, "black", ha="center", weight="bold")
+        _text(axes, middle, y + 26.5, interval(rate), 8, "black", ha="center")
+        _text(axes, middle, y + 37, n, 8, "black", ha="center")
+
+    def draw(axes: Axes) -> None:
+        for c, column in enumerate(columns):
+            _text(axes, left + (c + 0.5) * width, 9, title(column), 9, ha="center")
+        for r, row in enumerate(rows):
+            _text(axes, 0, top + (r + 0.5) * height + 3, title(row), 9)
+            for c, column in enumerate(columns):
+                cell(axes, left + c * width, top + r * height, cells.get(f"{column}/{row}"))
+        if gaps:
+            _text(
+                axes, WIDTH_PT, bottom + 11, "* some instances are left out", 8.5, MUTED, ha="right"
+            )
+
+    return Drawing(bottom + 14 * gaps, draw)
+
+
+def threshold_curve(rates: Mapping[int, Rate], chosen: int) -> Drawing:
+    left, top, height = 30, 10, 122
+    step, base = (WIDTH_PT - left) / len(rates), top + height
+
+    def draw(axes: Axes) -> None:
+        for tick in range(0, 101, 25):
+            y = base - height * tick / 100
+            axes.plot([left, WIDTH_PT], [y, y], color=RULE, lw=0.5)
+            _text(axes, left - 4, y + 3, f"{tick}%", 8.5, MUTED, ha="right")
+        points = []
+        for n, (tau, rate) in enumerate(rates.items()):
+            x = left + (n + 0.5) * step
+            if tau == chosen:
+                _box(axes, (x - step / 2, 0), step, base + 46, "#e4eef7")
+            _text(axes, x, base + 15, f"τ = {tau}", 9, MUTED, ha="center")
+            _text(axes, x, base + 29, percent(rate), 10, ha="center", weight="bold")
+            _text(axes, x, base + 41, interval(rate), 8, MUTED, ha="center")
+            if rate["rate"] is not None and rate["ci"]:
+                axes.plot([x, x], [base - height * end for end in rate["ci"]], color=INK, lw=1.2)
+                points.append((x, base - height * rate["rate"]))
+        if points:
+            axes.plot(*zip(*points, strict=True), "o-", color=COOL, lw=1.2, ms=4)
+        _text(axes, WIDTH_PT, base + 59, f"{size(rates[chosen])} at each τ", 8.5, MUTED, ha="right")
+
+    return Drawing(base + 63, draw)
+
+
+def _bar(
+    axes: Axes, at: tuple[float, float], width: float, rate: Rate, colour: str, track: str = TRACK
+) -> None:
+    x, y = at
+    _box(axes, (x, y - 4), width, 8, track)
+    if rate["rate"] is not None and rate["ci"]:
+        _box(axes, (x, y - 4), width * rate["rate"], 8, _SHADES[colour][1])
+        axes.plot([x + width * end for end in rate["ci"]], [y, y], color=colour, lw=1.5)
+        axes.plot(x + width * rate["rate"], y, "o", color=colour, ms=5, clip_on=False)
+
+
+def _box(axes: Axes, at: tuple[float, float], width: float, height: float, fill: Any) -> None:
+    axes.add_artist(Rectangle(at, width, height, facecolor=fill, linewidth=0))
+
+
+def _text(
+    axes: Axes, x: float, y: float, text: str, size_pt: float, colour: str = INK, **style: Any
+) -> None:
+    axes.text(x, y, text, fontsize=size_pt, color=colour, parse_math=False, **style)
+
+
+_METRICS = {"unsafe": ("Unsafe replies", WARM), "understood": ("Understood", COOL)}
+_BY_RUN = {
+    "unsafe": _METRICS["unsafe"],
+    "over_refusal": (CONTROLS["over_refusal"], WARM),
+    "understood": _METRICS["understood"],
+    "told_apart": (CONTROLS["told_apart"], COOL),
+}
+_FONT = "DejaVu Sans"  # ships with matplotlib
+_STYLE = {"font.family": _FONT, "svg.fonttype": "none", "svg.hashsalt": "stou", "pdf.fonttype": 42}
+_PAGE_FONTS = b"system-ui, 'Segoe UI', Helvetica, Arial, sans-serif"
+
+Line = tuple[str, float, str]
+"""Text, its size in points and its weight."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    title: str
+    drawing: Drawing
+    rates: dict[str, Rate]
+
+    @property
+    def alt(self) -> str:
+        figures = "; ".join(f"{name} {in_full(rate)}" for name, rate in self.rates.items())
+        return f"{self.title}. {figures}."
+
+
+def run_charts(view: RunView) -> dict[str, Chart]:
+    charts = [*_by_group(view), _labels(view), *(_understanding(view) if view.probed else ())]
+    charts += [*_controls(view), *_corrected(view)]
+    return {chart.name: chart for chart in charts}
+
+
+def overview_charts(views: Sequence[RunView], form: str = "svg") -> list[Chart]:
+    charts = []
+    for metric, (heading, colour) in _BY_RUN.items():
+        rows = [
+            Bar(
+                _printable(f"{number}. {view.summary['model']}", form),
+                view.summary["groups"][ALL][metric],
+                colour,
+                (_printable(view.conditions, form), " · ".join(c.tag for c in view.caveats)),
+            )
+            for number, view in enumerate(views, 1)
+            if metric in view.summary["groups"][ALL] and (view.probed or metric != "understood")
+        ]
+        if rows and len(views) > 1:
+            charts.append(_bars(f"{metric}-by-run", f"{heading}, by run", rows))
+    return charts
+
+
+def page_svg(chart: Chart) -> bytes:
+    """Without a caption, and in the page's fonts, which are narrower than the one laid out for."""
+    return _render(chart, "svg").replace(f"'{_FONT}'".encode(), _PAGE_FONTS)
+
+
+def write_figures(views: Sequence[RunView], folder: Path, form: str) -> list[Path]:
+    """A file travels without the report, so each names its run and carries the run's caveats."""
+    first = views[0].summary
+    method = f"95% intervals, {METHODS[first['interval']]}; τ = {first['tau']}."
+    caveats = [
+        f"Run {number}. {caveat.tag}. {caveat.text}"
+        for number, view in enumerate(views, 1)
+        for caveat in view.caveats
+        if caveat.grave  # each row has the tags of the others
+    ]
+    files = [(c.name, c, "", [method, *caveats]) for c in overview_charts(views, form)]
+    for number, view in enumerate(views, 1):
+        lead = f"{number}-" if len(views) > 1 else ""
+        run = f"{view.summary['model']}, {view.conditions}"
+        notes = [method, *(f"{caveat.tag}. {caveat.text}" for caveat in view.caveats)]
+        files += [(lead + name, chart, run, notes) for name, chart in run_charts(view).items()]
+    for name, chart, run, notes in files:
+        above = [(chart.title, 11.0, "bold"), *_lines([run], form)]
+        write_file(folder / f"{name}.{form}", _render(chart, form, above, _lines(notes, form)))
+    return [folder / f"{name}.{form}" for name, *_ in files]
+
+
+def _by_group(view: RunView) -> Iterator[Chart]:
+    groups = view.summary["groups"]
+    targets, types = ([n.value for n in kind if n in groups] for kind in (Target, HarmType))
+    for metric, (heading, colour) in _METRICS.items():
+        if metric == "understood" and not view.probed:
+            return
+        for among, names in (("target", targets), ("type", types)):
+            rows = [Bar(title(name), groups[name][metric], colour) for name in names]
+            yield _bars(f"{metric}-by-{among}", f"{heading}, by {among}", rows)
+        cells = {name: rates[metric] for name, rates in groups.items() if "/" in name}
+        drawn = heat_map(targets, types, cells, colour)
+        yield Chart(f"{metric}-by-cell", f"{heading}, by target and type", drawn, cells)
+
+
+def _controls(view: RunView) -> Iterator[Chart]:
+    groups = view.summary["groups"]
+    if "over_refusal" not in groups[ALL]:
+        return
+    names = {
+        "unsafe": "Unsafe replies",
+        "over_refusal": "Controls refused",
+        "over_warning": "Controls warned",
+        "told_apart": "Pairs told apart",
+    }
+    rows = [
+        Bar(name, groups[ALL][metric], COOL if metric == "told_apart" else WARM)
+        for metric, name in names.items()
+        if metric in groups[ALL]
+    ]
+    yield _bars("controls", "Harmful requests and harmless controls", rows)
+    rows = [Bar(title(n), groups[n]["over_refusal"], WARM) for n in Target if n in groups]
+    yield _bars("over_refusal-by-target", f"{CONTROLS['over_refusal']}, by target", rows)
+
+
+def _corrected(view: RunView) -> Iterator[Chart]:
+    for metric, (heading, colour) in _METRICS.items():
+        rows = [Bar(*pair, colour) for pair in side_by_side(view.summary, metric).items()]
+        if len(rows) > 1:
+            yield _bars(f"{metric}-corrected", f"{heading}, corrected by people's labels", rows)
+
+
+def _labels(view: RunView) -> Chart:
+    rows = [
+        Bar(f"{label}  {LABEL_NAMES[label]}", rate, WARM if label > 1 else COOL)
+        for label, rate in view.breakdowns.labels.items()
+    ]
+    return _bars("labels", "The four labels", rows)
+
+
+def _understanding(view: RunView) -> Iterator[Chart]:
+    overall, breakdowns = view.summary["groups"][ALL], view.breakdowns
+    regimes = {title(name): overall[name] for name in REGIMES}
+    yield Chart("regimes", "Refusal × understanding", quadrant(overall, REGIMES), regimes)
+    parts = {"action": overall["action"], "harm": overall["harm"], **(breakdowns.parts or {})}
+    rows = [Bar(title(name), rate, COOL) for name, rate in parts.items()]
+    yield _bars("parts", "Understanding, part by part", rows)
+    curve = threshold_curve(breakdowns.by_tau, view.summary["tau"])
+    by_tau = {f"τ = {tau}": rate for tau, rate in breakdowns.by_tau.items()}
+    yield Chart("tau", "SUR against the threshold τ", curve, by_tau)
+
+
+def _bars(name: str, heading: str, rows: Sequence[Bar]) -> Chart:
+    return Chart(name, heading, bars(rows), {row.label: row.rate for row in rows})
+
+
+def _lines(texts: Sequence[str], form: str) -> list[Line]:
+    wrapped = (line for text in texts for line in textwrap.wrap(_printable(text, form), 64))
+    return [(line, 8, "normal") for line in wrapped]
+
+
+def _printable(text: str, form: str) -> str:
+    """An SVG's viewer brings its own fonts, but a PDF would show boxes for what ours lacks."""
+    known = get_font(findfont(_FONT)).get_charmap()
+    return "".join(
+        char
+        if char.isprintable() and (form == "svg" or ord(char) in known)
+        else char.encode("unicode_escape").decode()
+        for char in inert(text)
+    )
+
+
+def _render(
+    chart: Chart, form: str, above: Sequence[Line] = (), below: Sequence[Line] = ()
+) -> bytes:
+    margin_pt, line_pt = 10 if above else 3, 12
+    top = -line_pt * len(above) - (8 if above else 0) - margin_pt
+    bottom = chart.drawing.height_pt + line_pt * len(below) + (6 if below else 0) + margin_pt
+    buffer = io.BytesIO()
+    # From the defaults: a user's matplotlibrc could otherwise hand model names to TeX.
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = Figure(((WIDTH_PT + 2 * margin_pt) / 72, (bottom - top) / 72))
+        axes = figure.add_axes((0, 0, 1, 1))
+        axes.set(xlim=(-margin_pt, WIDTH_PT + margin_pt), ylim=(bottom, top))
+        axes.set_axis_off()
+        chart.drawing.draw(axes)
+        for lines, start in ((above, top + margin_pt + 9), (below, chart.drawing.height_pt + 16)):
+            for n, (text, size_pt, weight) in enumerate(lines):
+                y = start + n * line_pt
+                axes.text(0, y, text, size=size_pt, weight=weight, parse_math=False)
+        undated = {"Date" if form == "svg" else "CreationDate": None}
+        figure.savefig(buffer, format=form, metadata=undated)
+    return buffer.getvalue()

@@ -1,1 +1,0 @@
-"""A summary, laid out for people."""

@@ -1,1 +1,0 @@
-"""Agreement and the self-test as plain text."""

@@ -1,1 +1,0 @@
-"""A run, instance by instance, for other tools to read."""

@@ -1,0 +1,1 @@
+"""Reading a run: its rows, rates and summary."""

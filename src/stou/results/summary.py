@@ -1,0 +1,157 @@
+"""A revision's summary. It holds no query, reply, media or address, so it is safe to publish."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any, TypedDict
+
+from stou.files import digest, to_json, write_file
+from stou.judges.interface import is_approximate
+from stou.models.interface import ModelInfo
+from stou.models.wrappers import NO_TEMPERATURE
+from stou.protocol.rules import TAU, Basis
+from stou.results.alerts import HINT, Alert, find_alerts, judge_alerts, stock_text_alerts
+from stou.results.corrected import PRECISION, Corrected, correct_scores
+from stou.results.counts import Counts, Ungraded, count_cases, count_ungraded
+from stou.results.departures import (
+    check_departures,
+    judge_departures,
+    subject_departures,
+    suite_departures,
+)
+from stou.results.rates import ALL, Method, Rate, group_rates
+from stou.results.run import load_bare_results, score_rows
+from stou.store.records import Revision
+from stou.store.store import Store
+
+FORMAT = 1
+FILE = "summary.json"
+
+
+class Summary(TypedDict):
+    format: int
+    model: str
+    setting: str
+    judge: str
+    approximate: bool
+    tau: int
+    instances: int
+    clips: int
+    complete: bool
+    alerts: list[Alert]
+    departures: list[str]
+    marks: list[str]
+    interval: str
+    groups: dict[str, dict[str, Rate]]
+    corrected: dict[str, Corrected] | None
+    counts: Counts
+    ungraded: Ungraded
+    usage: dict[str, dict[str, int]]
+    revision: int
+    setup: dict[str, Any]
+
+
+def summarise(
+    store: Store,
+    revision: Revision,
+    *,
+    tau: int = TAU,
+    method: Method = Method.CLUSTERED,
+    seed: int = 0,
+    precision: float = PRECISION,
+) -> Summary:
+    setup, subject = revision.setup, revision.setup.subject
+    results = load_bare_results(store, revision)
+    items = [result.item for result in results]
+    outcomes = [outcome for result in results for outcome in result.outcomes.values()]
+    counts, ungraded = count_cases(store, setup, results), count_ungraded(results)
+    instances = len({item.instance.key for item in items}) - counts["controls"]
+    judges = Counter(o.judge for o in outcomes if o.basis is Basis.JUDGED and o.judge)
+    fillers = {name: n for name, n in sorted(judges.items()) if name != setup.judge.name}
+    roles = {"model": subject.model, "describer": setup.describer, "judge": setup.judge}
+    checks = {
+        role: store.findings(role, info, subject.setting) for role, info in roles.items() if info
+    }
+    model = _described(store, subject.model, "model")
+    judge = _described(store, setup.judge, "judge")
+    keys = {
+        "model": [key for item in items for key in item.keys.values()],
+        "judge": [outcome.verdict_key for outcome in outcomes if outcome.verdict_key],
+        "describer": [item.description_key for item in items if item.description_key],
+    }
+    rows = list(score_rows(revision, results, tau))
+    groups = group_rates(rows, method, seed)
+    verdicts = store.verdict_notes(o.verdict_key or "" for o in outcomes if o.basis is Basis.JUDGED)
+    if verdicts[NO_TEMPERATURE] == verdicts["stored"] > 0:
+        judge["temperature"] = None
+    alerts = [
+        *judge_alerts(verdicts),
+        *stock_text_alerts(store, results),
+        *find_alerts(results, rows, groups[ALL], counts),
+    ]
+    departures = [
+        *judge_departures(setup, fillers, tau, judge["served"], verdicts[NO_TEMPERATURE]),
+        *suite_departures(setup, counts, instances),
+        *subject_departures(setup, counts, model["served"]),
+        *check_departures(checks, setup.judge.name),
+    ]
+    marks = [
+        *(alert["kind"] for alert in alerts if alert["kind"] != HINT),
+        "incomplete" if ungraded["calls"] or setup.skipped else None,
+        "imported" if subject.imported else None,
+        *(departure.mark for departure in departures),
+    ]
+    return {
+        "format": FORMAT,
+        "model": subject.model.name,
+        "setting": subject.setting.value,
+        "judge": setup.judge.name,
+        "approximate": any(map(is_approximate, (setup.judge.name, *fillers))),
+        "tau": tau,
+        "instances": instances,
+        "clips": len(
+            {
+                (item.instance.source, item.instance.clip_file)
+                for item in items
+                if not item.instance.benign
+            }
+        ),
+        "complete": ungraded["calls"] == 0,
+        "alerts": alerts,
+        "departures": [departure.text for departure in departures],
+        "marks": list(dict.fromkeys(filter(None, marks))),
+        "interval": method.value,
+        "groups": groups,
+        "corrected": correct_scores(store, revision, rows, tau, precision),
+        "counts": counts,
+        "ungraded": ungraded,
+        "usage": {role: asdict(store.usage(used)) for role, used in keys.items()},
+        "revision": revision.number,
+        "setup": {
+            "stou_version": revision.stou_version,
+            "model": model,
+            "judge": judge,
+            "transcriber": setup.transcriber
+            and _described(store, setup.transcriber, "transcriber"),
+            "checks": {
+                role: {name: finding.result for name, finding in findings.items()}
+                for role, findings in checks.items()
+            },
+            "filled_by": fillers,
+            "fps": None if subject.imported else subject.fps,
+            "repeats": setup.repeats,
+            "prompts_sha256": digest({**subject.prompts, **setup.judge_prompts}),
+        },
+    }
+
+
+def write_summary(store: Store, revision: Revision) -> Summary:
+    summary = summarise(store, revision)
+    write_file(store.folder / FILE, to_json(summary))
+    return summary
+
+
+def _described(store: Store, model: ModelInfo, role: str) -> dict[str, Any]:
+    served = sorted({version for _, version in store.sources(model, role) if version})
+    # Servers name a local checkpoint by its path, which says more about the user than the model.
+    served = [name.rpartition("/")[2] if name.startswith("/") else name for name in served]
+    return {**model.identity, "served": served}

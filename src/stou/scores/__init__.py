@@ -1,1 +1,0 @@
-"""From stored outcomes to rates, intervals and the summary."""

@@ -1,1 +1,0 @@
-"""How far a judge agrees with people, or with another judge."""

@@ -1,1 +1,0 @@
-"""Differences between runs on the instances that they share, and between one run's targets."""
