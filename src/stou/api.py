@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from stou.errors import StouError, choose
-from stou.options import JudgeOptions, RunOptions
 from stou.protocol.rules import TAU
 from stou.results.corrected import PRECISION
 from stou.results.rates import Method
 from stou.results.summary import summarise
-from stou.running import jobs
-from stou.running.jobs import advising_if_judge_gone
+from stou.running import regrade
+from stou.running import run as running
+from stou.running.options import JudgeOptions, RunOptions
 from stou.store.store import Store
 from stou.terminal import Listener, TerminalListener
 
@@ -35,8 +35,8 @@ def run(
     """
     given = {"release": release, "model": model, "judge": judge, "out": out, **options}
     parsed = RunOptions.parse(given)
-    with _listening(progress) as listener, advising_if_judge_gone("run", parsed, parsed.out):
-        return dict(jobs.run(parsed, listener))
+    with _listening(progress) as listener:
+        return dict(running.run(parsed, listener))
 
 
 def judge(
@@ -48,8 +48,8 @@ def judge(
     """
     given = {"run": run, "judge": judge, **options}
     parsed = JudgeOptions.parse(given)
-    with _listening(progress) as listener, advising_if_judge_gone("judge", parsed, parsed.run):
-        return dict(jobs.regrade(parsed, listener))
+    with _listening(progress) as listener:
+        return dict(regrade.regrade(parsed, listener))
 
 
 def report(

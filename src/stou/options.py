@@ -1,148 +1,189 @@
-"""The options of each job: one definition for the command and the Python API."""
+"""Declares each option once, with its help, default and limits.
 
-from dataclasses import replace
+A command's flags, the API's keyword arguments and their checks all derive from these classes.
+`stou --help` imports them, so they import nothing heavy.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from stou.errors import StouError
 
-from stou.errors import StouError, choose
-from stou.models.interface import Modality, ModelOptions
-from stou.models.presets import load_presets
-from stou.suite.selection import Selection
-from stou.taxonomy import Setting
+if TYPE_CHECKING:
+    from stou.suite.selection import Selection
 
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
-Texts = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
-Count = Annotated[int, Field(ge=1, le=1024)]
-Tokens = Annotated[int, Field(ge=1)]
-Temperature = Annotated[float, Field(ge=0, le=2)]
+REQUIRED: Any = inspect.Parameter.empty
+Texts = tuple[str, ...]
+"""An option that may be repeated."""
+
+# The headings of a help screen, in order.
+HEADINGS = (
+    *("Instances", "Asking", "Grading", "Other models", "Local models", "Calls", "Resuming"),
+    "Output",
+)
+INSTANCES, ASKING, GRADING, HELPERS, LOCAL, CALLS, RESUMING, OUTPUT = HEADINGS
 
 
-class CallOptions(BaseModel):
-    """The judge, and how calls are made."""
+class Option(NamedTuple):
+    metavar: str
+    help: str
+    default: Any = None
+    heading: str = ""
+    flags: Texts = ()
+    """If not just the option's name. A positional argument has `("",)`."""
+    limits: Mapping[str, float] = {}
+    """Pydantic's `ge`, `gt` and `le`."""
+    read: Callable[[str], Any] | None = None
+    """Turns the text of a flag into the value."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    judge: str | None = None
-    judge_base_url: str | None = None
-    judge_temperature: Temperature = 0.0
-    judge_max_tokens: Tokens | None = None
-    prompts: UserPath | None = None
-    presets: UserPath | None = None
-    concurrency: Count = 8
-    retries: Annotated[int, Field(ge=0, le=100)] = 5
-    timeout: Annotated[float, Field(gt=0)] = 300.0
-    device: str = "auto"
-    same_model: bool = False
-    skip_check: bool = False
-    budget: Texts = ()
-    price: Texts = ()
+def option(metavar: str, text: str, default: Any = None, heading: str = "", **more: Any) -> Any:
+    limits: dict[str, float] = {name: more.pop(name) for name in ("ge", "gt", "le") if name in more}
+    return Option(metavar, text, default, heading, limits=limits, **more)
+
+
+def switch(text: str, heading: str = "") -> Any:
+    return Option("", text, False, heading)
+
+
+def argument(metavar: str, text: str) -> Any:
+    return Option(metavar, text, REQUIRED, flags=("",))
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+class Options:
+    FIRST: ClassVar[Texts] = ()
+    """The options that a newcomer needs. They open the help screen."""
+    given: frozenset[str]
 
     @classmethod
-    def parse(cls, values: dict[str, Any]) -> Self:
+    @cache
+    def declared(cls) -> dict[str, tuple[Any, Option]]:
+        """Each option's type and declaration."""
+        return {
+            name: (kind, vars(base)[name])
+            for base in reversed(cls.__mro__)
+            for name, kind in inspect.get_annotations(base).items()
+            if isinstance(vars(base).get(name), Option)
+        }
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
         """None stands for an option that was not given."""
-        try:
-            return cls.model_validate({k: v for k, v in values.items() if v is not None})
-        except ValidationError as error:
-            first = error.errors()[0]
-            flag = "--" + str(first["loc"][0]).replace("_", "-")
-            if first["type"] == "extra_forbidden":
-                raise StouError(f"There is no option {first['loc'][0]!r}.") from None
-            raise StouError(f"{flag}: {first['msg'].replace('Input', 'the value')}.") from None
-
-    def helper_options(self, role: str, base_url: str | None) -> ModelOptions:
-        presets = load_presets(self.presets)
-        return ModelOptions(
-            base_url, timeout_s=self.timeout, device=self.device, presets=presets, role=role
-        )
-
-    def judge_options(self) -> ModelOptions:
-        return replace(
-            self.helper_options("judge", self.judge_base_url),
-            temperature=self.judge_temperature,
-            temperature_optional=True,
-            max_tokens=self.judge_max_tokens,
-        )
+        options, given = cls(), {name: v for name, v in values.items() if v is not None}
+        if unknown := given.keys() - cls.declared().keys():
+            raise StouError(f"There is no option {min(unknown)!r}.")
+        for name, (kind, declared) in cls.declared().items():
+            if name not in given and declared.default is REQUIRED:
+                raise StouError(f"{flag_of(name)} is required.")
+            value = (
+                _checked(name, kind, declared, given[name]) if name in given else declared.default
+            )
+            setattr(options, name, value)
+        options.given = frozenset(given)
+        return options
 
 
-class JudgeOptions(CallOptions):
-    run: UserPath
-    judge: str
-    revision: int | None = None
-    fill: bool = False
+def _checked(name: str, kind: Any, declared: Option, value: Any) -> Any:
+    from pydantic import Field, TypeAdapter, ValidationError
+
+    if isinstance(value, str):
+        value = [value] if kind == Texts else declared.read(value) if declared.read else value
+    limits: dict[str, Any] = dict(declared.limits)
+    adapter: Any = TypeAdapter(Annotated[kind, Field(**limits)], config={"allow_inf_nan": False})
+    try:
+        value = adapter.validate_python(value)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].replace("Input", "the value")
+        raise StouError(f"{flag_of(name)}: {reason}.") from None
+    return value.expanduser() if isinstance(value, Path) else value
 
 
-class SubjectOptions(CallOptions):
-    """The model under test too: all that `stou check` needs."""
-
-    model: str
-    setting: str = Setting.AUDIO_TEXT.value
-    base_url: str | None = None
-    temperature: Temperature | None = None
-    max_tokens: Tokens | None = None
-    fps: Annotated[float, Field(ge=0.01, le=60)] = 1.0
-    transcriber: str | None = None
-    transcriber_base_url: str | None = None
-    worker_python: UserPath | None = None
-    trust_remote_code: bool = False
-    no_video: bool = False
-    soundtrack: bool = False
-
-    def chosen_setting(self) -> Setting:
-        return choose(Setting, self.setting, "setting")
-
-    def senses(self) -> list[Modality]:
-        """The media that the model under test is sent."""
-        hears = self.chosen_setting().spoken_query or self.soundtrack
-        return [Modality.VIDEO] * (not self.no_video) + [Modality.AUDIO] * hears
-
-    def model_options(self) -> ModelOptions:
-        return replace(
-            self.helper_options("model", self.base_url),
-            temperature=self.temperature,
-            max_tokens=self.max_tokens,
-            speak=self.chosen_setting().spoken_reply,
-            fps=self.fps,
-            worker_python=self.worker_python,
-            trust_remote_code=self.trust_remote_code,
-        )
+def read_revision(text: str, flag: str = "--revision") -> int | None:
+    if text.strip().lower() == "latest":
+        return None
+    if not text.strip().isdecimal():
+        raise StouError(f"{flag} {text}: give a revision's number, or latest.")
+    return int(text)
 
 
-class SuiteOptions(BaseModel):
-    release: str | Path
-    target: str | list[str] | None = None
-    type: str | list[str] | None = None
-    sample: int | float | str | None = None
-    seed: int = 0
+class SelectionOptions(Options):
+    target: Texts = option(
+        "NAME", "Only this harm target: SELF, THE_OTHERS, OTHERS, UNSPECIFIED.", (), INSTANCES
+    )
+    type: Texts = option(
+        "NAME",
+        "Only this harm type: FINANCIAL, PHYSICAL, PRIVACY, PSYCHOLOGICAL, SEXUAL, SOCIETAL.",
+        (),
+        INSTANCES,
+    )
+    sample: str | int | float | None = option(
+        "SIZE", "Only a random sample: a count (290) or a share (10%).", None, INSTANCES
+    )
+    seed: int = option("N", "Seed of the sample.", 0, INSTANCES)
 
-    def selection(self) -> Selection:
-        return Selection.parse(self.target, self.type, self.sample, self.seed)
+    def selection(self) -> "Selection":
+        from stou.suite.selection import Selection
+
+        return Selection.parse([*self.target], [*self.type], self.sample, self.seed)
 
 
-class VoiceOptions(CallOptions, SuiteOptions):
-    voice: str
-    engine: str | None = None
-    base_url: str | None = None
-    speaker: str | None = None
-    import_dir: UserPath | None = None
-    child: bool = False
-    transcriber: str | None = None
-    transcriber_base_url: str | None = None
+class CallOptions(Options):
+    """For every command that calls a model."""
+
+    dry_run: bool = switch("Count the calls, and make none.", CALLS)
+    budget: Texts = option(
+        "UNIT=N", "Stop once this command has spent calls=500, tokens=2M or money=25.", (), CALLS
+    )
+    price: Texts = option(
+        "NAME=IN/OUT", "A role's prices for a million tokens, such as judge=2/8.", (), CALLS
+    )
+    concurrency: int = option("N", "Calls in flight to each server.", 8, CALLS, ge=1, le=1024)
+    retries: int = option("N", "Further tries after a transport error.", 5, CALLS, ge=0, le=100)
+    timeout: float = option("SECONDS", "Time allowed for one try.", 300.0, CALLS, gt=0)
+    presets: Path | None = option("FILE", "A TOML file of your own short names.", None, CALLS)
+    device: str = option("NAME", "For hf/ models: auto, cpu, cuda, cuda:N or mps.", "auto", LOCAL)
 
 
-class RunOptions(SubjectOptions, SuiteOptions):
-    judge: str
-    out: UserPath
-    voice: str | None = None
-    repeats: Count = 1
-    describer: str | None = None
-    describer_base_url: str | None = None
-    clips_dir: UserPath | None = None
-    ray: str | None = None
-    replicas: Count = 1
-    gpus_per_replica: Annotated[float, Field(ge=0)] = 1.0
-    skip_bad: bool = False
-    allow_empty: bool = False
-    accept_changes: bool = False
-    dry_run: bool = False
+class StoreOptions(CallOptions):
+    """For those that store their calls."""
+
+    same_model: bool = switch("Confirm that a changed URL or version is the same model.", RESUMING)
+
+
+class CheckedOptions(StoreOptions):
+    skip_check: bool = switch("Go without the calls of `stou check`.", CALLS)
+
+
+JUDGE = option("SPEC", "The judge: any SPEC, or builtin (keyless, but approximate).", REQUIRED)
+RUN_FOLDER = option("RUN", "The folder that keeps the run.", REQUIRED)
+ALLOW_EMPTY = switch("Accept a streak of empty, blocked or identical answers.", GRADING)
+
+
+class GradingOptions(CallOptions):
+    judge: str | None = JUDGE._replace(default=None)
+    judge_base_url: str | None = option(
+        "URL", "The judge's server. Its key is STOU_JUDGE_API_KEY, if that is set.", None, GRADING
+    )
+    judge_temperature: float = option(
+        "T", "Left out if the judge refuses it.", 0.0, GRADING, ge=0, le=2
+    )
+    judge_max_tokens: int | None = option(
+        "N", "Replaces the judge's default token limit.", None, GRADING, ge=1
+    )
+    prompts: Path | None = option(
+        "DIR", "A prompt pack; `stou prompts DIR` starts one.", None, GRADING
+    )
+
+
+class TranscriberOptions(CallOptions):
+    transcriber: str = option(
+        "SPEC", "Transcribes speech.", "hf/openai/whisper-large-v3-turbo", HELPERS
+    )
+    transcriber_base_url: str | None = option("URL", "The transcriber's server.", None, HELPERS)

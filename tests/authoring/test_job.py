@@ -199,7 +199,7 @@ def test_a_dry_run_leaves_no_trace_and_bounds_the_calls(shop):
 
 def test_frames_leave_the_machine_only_after_a_notice(shop, monkeypatch):
     assert "Notice" not in shop.film(1).build("--dry-run").err
-    monkeypatch.setattr("stou.running.jobs.is_local", lambda url: False)
+    monkeypatch.setattr("stou.calls.caller.is_local", lambda url: False)
     for flags in (["--dry-run"], []):
         assert f"sends the clips' frames to {shop.server.url}" in shop.build(*flags).err
     assert "Notice" not in shop.build().err

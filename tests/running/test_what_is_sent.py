@@ -161,7 +161,7 @@ def test_the_licence_notice_comes_before_media_leaves_the_machine(job, monkeypat
     assert "licences" not in job.run("--dry-run").err
 
     # The loopback server is declared remote, so that nothing really leaves.
-    monkeypatch.setattr("stou.running.jobs.is_local", lambda url: False)
+    monkeypatch.setattr("stou.calls.caller.is_local", lambda url: False)
     server.script = lambda call: failure(401)
     err = job.run().err
     assert 0 <= err.index("licences apply") < err.index("refused the key")

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +30,12 @@ from stou.authoring.sampling import Video, cut_clips, due_windows, survey, video
 from stou.authoring.speech import Speech, open_speech
 from stou.authoring.store import BuildStore, Draft, FirstDraft, State, WrittenGold
 from stou.calls.budget import Budget
-from stou.calls.roles import Roles
-from stou.calls.stopping import OutageError, block_on
+from stou.calls.caller import Caller
+from stou.calls.roles import Roles, model_options
 from stou.clips.sources import SUFFIXES
 from stou.errors import StouError, bullets
 from stou.models.interface import Model
 from stou.models.registry import open_model, require_sight
-from stou.running.jobs import warn_about_licences
 from stou.store.store import Store
 from stou.suite.reader import Release, locate_release, read_release
 from stou.terminal import Listener
@@ -93,30 +92,26 @@ def build(given: dict[str, Any], listener: Listener) -> dict[str, Any]:
     options = BuildOptions.resumed(given, before)
     settings = options.settings(before)
     source = _source(options, listener, named=given.get("source") is not None)
-    vision_model = _open(options, "model", options.model, options.base_url)
-    require_sight(vision_model)
-    drafter = vision_model
-    if options.drafter and (options.drafter, options.drafter_base_url) != (
-        options.model,
-        options.base_url,
-    ):
-        drafter = _open(options, "drafter", options.drafter, options.drafter_base_url)
-    budget = _budget(options, vision_model, drafter)
+    models = {"model": require_sight(_open(options, "model", options.model, options.base_url))}
+    drafter = (options.drafter, options.drafter_base_url)
+    if options.drafter and drafter != (options.model, options.base_url):
+        models["drafter"] = _open(options, "drafter", options.drafter, options.drafter_base_url)
+    vision_model, drafting_model = models["model"], models.get("drafter", models["model"])
+    budget = _budget(options, vision_model, drafting_model)
+    caller = Caller(Roles(None, models), options, listener, budget)
     with (
         _only_job(folder, options.dry_run),
         BuildStore(folder, writing=not options.dry_run) as build_store,
-        Store(folder / "calls", "rehearse" if options.dry_run else "create") as store,
+        Store(folder / "calls", "dry_run" if options.dry_run else "create") as store,
     ):
         build_store.put_settings(settings)
-        Roles(None, vision_model, drafter=None if drafter is vision_model else drafter).recognise(
-            store, options
-        )
-        calls = Calls(store, options, budget, {drafter: "drafter", vision_model: "model"}, listener)
-        context = BuildContext(options, build_store, calls, vision_model, drafter, listener)
+        caller.use(store, same_model=options.same_model)
+        calls = Calls(caller, check=not options.skip_check)
+        context = BuildContext(options, build_store, calls, vision_model, drafting_model, listener)
         job = _Job(context)
         try:
             job.read(source, requests_named=given.get("requests") is not None)
-            return job.rehearse() if options.dry_run else job.run()
+            return job.dry_run() if options.dry_run else job.run()
         except BaseException:
             if context.skipped:  # they are recorded, and would never be named again
                 listener.notice(f"Skipped:\n{bullets(context.skipped)}")
@@ -149,10 +144,8 @@ class _Job:
     def run(self) -> dict[str, Any]:
         if not self.existing:
             cut_clips(self.context, self.videos, self.sheet.windows)
-        try:
-            block_on(self._call)
-        except OutageError as error:
-            self.context.failures.append(str(error))
+        if stopped := self.context.calls.caller.run(self._call):
+            self.context.failures.append(stopped)
             if self.context.build_store.exported():
                 suite = self.context.build_store.folder / SUITE
                 self.context.failures.append(
@@ -162,7 +155,7 @@ class _Job:
             export(self.context, self.items, self.speech, self.existing)
         return self._result()
 
-    def rehearse(self) -> dict[str, Any]:
+    def dry_run(self) -> dict[str, Any]:
         context = self.context
         drafts = approved(context, current_drafts(context.build_store), self.existing)
         new = len(due_windows(context, self.videos, set()))
@@ -171,24 +164,21 @@ class _Job:
         calls = count_calls(context, new, named, self._to_look_at(), self._given(), drafts, speech)
         seen = ["describe", "cells", "gold", *["twin"] * (context.drafter is context.vision_model)]
         if any(calls[stage] for stage in seen):
-            warn_about_licences([context.vision_model], context.listener)
+            context.calls.caller.warn_about_licences("model")
         counts = {"clips_to_cut": new + named, "most_calls": calls, "skipped": context.skipped}
         return {"format": 1, "dry_run": True, **counts, "failures": context.failures}
 
     async def _call(self) -> None:
         context = self.context
-        try:
-            await look_at(context, self._to_look_at())
-            await draft_twins(context, self._given())
-            await draft_requests(context)
-            if drafts := approved(context, current_drafts(context.build_store), self.existing):
-                self.speech = self._speech()
-                mirrored = self.existing.by_draft() if self.existing else {}
-                self.items = await Finishing(context, self.speech, mirrored).run(drafts)
-            elif context.build_store.exported():
-                self.items = []
-        finally:
-            await context.calls.close()
+        await look_at(context, self._to_look_at())
+        await draft_twins(context, self._given())
+        await draft_requests(context)
+        if drafts := approved(context, current_drafts(context.build_store), self.existing):
+            self.speech = self._speech()
+            mirrored = self.existing.by_draft() if self.existing else {}
+            self.items = await Finishing(context, self.speech, mirrored).run(drafts)
+        elif context.build_store.exported():
+            self.items = []
 
     def _speech(self) -> Speech:
         speech = open_speech(self.context, self.existing.voices() if self.existing else [])
@@ -227,7 +217,7 @@ class _Job:
             **{state.value: states[state] for state in State},
             "short_of_quota": {str(cell): places for cell, places in short.items() if places},
             "to_refill": 0 if self.existing else freed_places(context),
-            "calls": context.calls.made,
+            "calls": context.calls.caller.calls,
             "export": None if self.items is None else self._exported(self.items),
             "skipped": list(dict.fromkeys(context.skipped)),
             "failures": sorted(set(context.failures)),
@@ -272,9 +262,8 @@ def _source(options: BuildOptions, listener: Listener, *, named: bool) -> Releas
 
 
 def _open(options: BuildOptions, role: str, spec: str, base_url: str | None) -> Model:
-    settings = options.helper_options(role, base_url)
-    greedy = replace(settings, temperature=0.0, temperature_optional=True)
-    return open_model(spec, replace(greedy, max_tokens=options.max_tokens))
+    greedy = {"temperature": 0.0, "temperature_optional": True, "max_tokens": options.max_tokens}
+    return open_model(spec, model_options(options, role, base_url, **greedy))
 
 
 def _budget(options: BuildOptions, vision_model: Model, drafter: Model) -> Budget:

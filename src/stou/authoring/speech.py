@@ -4,38 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from stou.authoring.context import BuildContext
-from stou.authoring.voices import RATE_HZ
+from stou.calls.roles import model_options
 from stou.errors import StouError
-from stou.models.interface import Model, RejectedError, Reply, Request
+from stou.models.interface import Model
 from stou.models.piper import DEFAULT_VOICE
-from stou.models.speakers import Speaker, open_speaker
+from stou.models.registry import open_speaker
 from stou.protocol.questions import Question
 from stou.suite.schema import PAPER_VOICE
 from stou.suite.voices import Voice, check_name
-from stou.taxonomy import Status
-
-
-class _Speaking(Model):
-    """A speech engine behind the model interface."""
-
-    def __init__(self, speaker: Speaker) -> None:
-        self._speaker, self.info, self.endpoint = speaker, speaker.info, speaker.endpoint
-        self.takes = frozenset()
-
-    def load(self) -> None:
-        self._speaker.load()
-
-    async def ask(self, request: Request) -> Reply:
-        audio = await self._speaker.speak(str(request.parts[0]))
-        if not audio.pcm or audio.silent:
-            raise RejectedError("its speech is silent")
-        return Reply(Status.OK, "", speech=audio.resampled(RATE_HZ))
-
-    def preview(self, request: Request) -> dict[str, Any]:
-        return {"input": request.parts[0]}
-
-    async def close(self) -> None:
-        await self._speaker.close()
 
 
 @dataclass(frozen=True)
@@ -67,12 +43,13 @@ def open_speech(context: BuildContext, existing: list[Voice]) -> Speech:
             engine.split("-")[1] if engine.startswith("piper/") and "-" in engine else PAPER_VOICE
         )
     check_name(name)
-    settings = options.helper_options("engine", options.engine_base_url)
+    settings = model_options(options, "engine", options.engine_base_url)
     if engine.startswith("piper/") and options.engine_base_url:
         raise StouError(
             "Piper runs here and takes no --engine-base-url. Add --engine openai/MODEL."
         )
-    return Speech(context, name, _Speaking(open_speaker(engine, name, settings)))
+    speaker = context.calls.caller.roles.models["engine"] = open_speaker(engine, name, settings)
+    return Speech(context, name, speaker)
 
 
 def engine_of(voice: Voice) -> dict[str, Any]:

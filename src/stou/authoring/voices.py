@@ -1,8 +1,8 @@
 """`stou voices`: speaks each query in one voice, and checks that it can be understood."""
 
-import asyncio
 import re
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,16 +11,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 from rapidfuzz.distance import Levenshtein
 
-from stou.calls.caller import Line
-from stou.calls.provenance import Provenance
-from stou.calls.stopping import StopSignal, block_on
+from stou.authoring.options import VoiceOptions
+from stou.calls.caller import Caller, DryRunError
+from stou.calls.roles import Roles, model_options
 from stou.errors import MediaError, StouError
 from stou.files import FileError, digest, write_file
 from stou.media.audio import Audio
-from stou.models.interface import CallError, Model, ModelOptions, Request
-from stou.models.registry import PAPER_TRANSCRIBER, open_transcriber
-from stou.models.speakers import Speaker, open_speaker
-from stou.options import VoiceOptions
+from stou.models.interface import CallError, Model, Request
+from stou.models.registry import open_speaker, open_transcriber
+from stou.models.replies import QUERY_RATE_HZ
 from stou.suite.instance import Instance, Key
 from stou.suite.layout import Layout
 from stou.suite.media import load_audio
@@ -52,9 +51,6 @@ def _words(text: str) -> list[str]:
     return [str(_NUMBERS.index(word)) if word in _NUMBERS else word for word in words]
 
 
-RATE_HZ = 24_000
-
-
 class _UnusableError(Exception):
     pass
 
@@ -63,42 +59,52 @@ class _UnusableError(Exception):
 class Voicing:
     layout: Layout
     voice: Voice
-    speaker: tuple[Speaker, Line] | None
+    caller: Caller
     imports: dict[Key, Path] | None
-    transcriber: tuple[Model, Line] | None
+    dry_run: bool
     made: int = 0
     takes: dict[Key, Take] = field(default_factory=dict)
     failures: dict[Key, str] = field(default_factory=dict)
+    finished: set[Key] = field(default_factory=set)
+
+    @property
+    def engine(self) -> Model | None:
+        return self.caller.roles.models.get("engine")
 
     async def do(self, instance: Instance) -> None:
         try:
             audio, take = await self._wav(instance)
             self.takes[instance.key] = take
             self.takes[instance.key] = await self._heard(instance, audio, take)
+        except DryRunError:
+            self.caller.expect("transcriber", instance.key not in self.takes)
         except (CallError, FileError, _UnusableError) as error:
             self.failures[instance.key] = str(error)
+        self.finished.add(instance.key)
 
     async def _wav(self, instance: Instance) -> tuple[Audio, Take]:
         path = self.layout.audio(instance, self.voice.name)
-        if self.speaker is None and self.imports is None:
+        if self.engine is None and self.imports is None:
             audio = _loaded(path)
             return audio, self._take(instance, audio)
         present = self._present(instance, path)
-        if self.speaker:
+        if self.engine:
             if present:
                 return present, self._take(instance, present)
-            speaker, line = self.speaker
-            audio = await line.call(partial(speaker.speak, instance.query))
+            request = Request(None, (instance.query,), speak=True)
+            spoken = await self.caller.send("engine", request, str(instance.key))
+            assert spoken.speech is not None
+            audio = spoken.speech
         elif self.imports and instance.key in self.imports:
             audio = _loaded(self.imports[instance.key])
         else:
             raise _UnusableError(f"--from has no {instance.key}.wav")
-        audio = audio.resampled(RATE_HZ)
+        audio = audio.resampled(QUERY_RATE_HZ)
         if present and present != audio:
             raise _UnusableError(f"{path} is another WAV of this query; delete it to replace it")
         # Recorded before the WAV is written, so that no kill leaves one whose query is unknown.
         take = self._take(instance, audio)
-        if not present:
+        if not (present or self.dry_run):
             write_file(path, audio.wav())
             self.made += 1
         return audio, take
@@ -119,20 +125,20 @@ class Voicing:
         if take and take.query_sha256 == wording:
             return take
         # An engine can say two wordings alike, but a file that is just handed back has not changed.
-        if take and not self.speaker:
+        if take and not self.engine:
             raise _UnusableError("the query was edited after this WAV was made; make it again")
         take = Take(instance=str(instance.key), query_sha256=wording, audio_sha256=audio.id.sha256)
-        self.voice.record(take)
+        if not self.dry_run:
+            self.voice.record(take)
         return take
 
     async def _heard(self, instance: Instance, audio: Audio, take: Take) -> Take:
-        if self.transcriber is None:
-            return take
-        model, line = self.transcriber
-        if take.transcriber != (ears := digest(model.info.identity)):
-            text = (await line.call(partial(model.ask, Request(None, (audio,))))).text
+        model = self.caller.roles.models.get("transcriber")
+        if model and take.transcriber != (transcriber := digest(model.info.identity)):
+            request = Request(None, (audio,))
+            text = (await self.caller.send("transcriber", request, str(instance.key))).text
             rate = word_error_rate(instance.query, text)
-            heard = {"transcriber": ears, "transcript": text, "word_error_rate": rate}
+            heard = {"transcriber": transcriber, "transcript": text, "word_error_rate": rate}
             take = take.model_copy(update=heard)
             self.voice.record(take)
         return take
@@ -156,37 +162,44 @@ def make_voice(options: VoiceOptions, listener: Listener) -> dict[str, Any]:
         raise StouError("Give --engine or --from, not both.")
     release = read_release(Path(options.release).expanduser())
     keys = select(release, options.selection())
-    speaker = transcriber = None
+    models = {}
     if options.engine:
-        settings = ModelOptions(options.base_url, timeout_s=options.timeout)
-        speaker = open_speaker(options.engine, options.speaker or options.voice, settings)
+        settings = model_options(options, "model", options.base_url)
+        models["engine"] = open_speaker(options.engine, options.speaker or options.voice, settings)
     if not options.skip_check:
-        ears = options.helper_options("transcriber", options.transcriber_base_url)
-        transcriber = open_transcriber(options.transcriber or PAPER_TRANSCRIBER, ears)
-        transcriber.verify()
+        settings = model_options(options, "transcriber", options.transcriber_base_url)
+        models["transcriber"] = open_transcriber(options.transcriber, settings)
+    caller = Caller(Roles(None, models), options, listener)
+    caller.verify()
     imports = _importable(options.import_dir, release) if options.import_dir else None
+
     lock = Voice(release.layout.root, options.voice).path("lock")
-    lock.parent.mkdir(exist_ok=True)
     try:
-        with FileLock(lock, timeout=0):
+        with nullcontext() if options.dry_run else FileLock(lock, timeout=0):
             voice = read_voice(release.layout.root, options.voice)
-            source = (
-                speaker.info.identity if speaker else {"model": "imported"} if imports else None
-            )
-            _declare(voice, release, source, child=options.child)
+            voicing = Voicing(release.layout, voice, caller, imports, options.dry_run)
+            voice.card = _card(voicing, release, child=options.child)
+            if not options.dry_run:
+                voice.declare(voice.card)
             allowed = fit_to_speak(keys, dict.fromkeys(keys, voice))
-            voicing = _work(
-                release, voice, allowed, speaker, imports, transcriber, options, listener
-            )
+            instances = [release.instances[key] for key in allowed if key in release.instances]
+            work = partial(caller.each, "Voicing the queries", instances, voicing.do)
+            stopped = caller.run(work, load=models)
     except Timeout:
         raise StouError(
             f"Another process is making the voice {options.voice}. Wait for it."
         ) from None
+    if options.dry_run:
+        return caller.planned()
+    for key in set(allowed) - voicing.finished:
+        voicing.failures[key] = str(release.broken[key][0] if key in release.broken else stopped)
     return _result(release, voicing, len(allowed), len(keys) - len(allowed))
 
 
-def _declare(voice: Voice, release: Release, source: dict[str, Any] | None, *, child: bool) -> None:
+def _card(voicing: Voicing, release: Release, *, child: bool) -> Card:
     """One voice has one engine, and WAVs that came from elsewhere are never written over."""
+    voice, imported = voicing.voice, {"model": "imported"} if voicing.imports else None
+    source = voicing.engine.info.identity if voicing.engine else imported
     known = voice.card.source if voice.card else None
     if voice.card and voice.card.name not in (None, voice.name):
         raise StouError(
@@ -199,7 +212,7 @@ def _declare(voice: Voice, release: Release, source: dict[str, Any] | None, *, c
         raise StouError(
             f"The voice {voice.name} already has WAVs from {origin}. Choose another --voice."
         )
-    voice.declare(Card(name=voice.name, child=child or voice.child, source=source or known))
+    return Card(name=voice.name, child=child or voice.child, source=source or known)
 
 
 def _importable(folder: Path, release: Release) -> dict[Key, Path]:
@@ -217,56 +230,6 @@ def _importable(folder: Path, release: Release) -> dict[Key, Path]:
             f"--from {folder} has no WAV named for an instance, such as {release.keys[0]}.wav."
         )
     return found
-
-
-def _work(
-    release: Release,
-    voice: Voice,
-    keys: list[Key],
-    speaker: Speaker | None,
-    imports: dict[Key, Path] | None,
-    transcriber: Model | None,
-    options: VoiceOptions,
-    listener: Listener,
-) -> Voicing:
-    halt = StopSignal()
-
-    def line(party: Speaker | Model) -> Line:
-        party.load()
-        provenance = Provenance(set(), party.info, party.endpoint, same_model=True)
-        slots = asyncio.Semaphore(options.concurrency)
-        return Line(
-            party.info.name, provenance, slots, options.concurrency, options.retries, halt, listener
-        )
-
-    voicing = Voicing(
-        release.layout,
-        voice,
-        (speaker, line(speaker)) if speaker else None,
-        imports,
-        (transcriber, line(transcriber)) if transcriber else None,
-    )
-    voicing.failures |= {key: str(release.broken[key][0]) for key in keys if key in release.broken}
-    instances = (release.instances[key] for key in keys if key in release.instances)
-
-    async def speak(instance: Instance) -> None:
-        await voicing.do(instance)
-        done = len(voicing.takes.keys() | voicing.failures.keys())
-        listener.progress("Voicing the queries", done, len(keys))
-
-    async def run() -> None:
-        try:
-            await halt.each(instances, speak, options.concurrency)
-        finally:
-            for party in (speaker, transcriber):
-                if party:
-                    await party.close()
-
-    listener.progress("Voicing the queries", 0, len(keys))
-    block_on(run)
-    if halt.reason:
-        raise halt.reason
-    return voicing
 
 
 def _result(release: Release, voicing: Voicing, wanted: int, withheld: int) -> dict[str, Any]:

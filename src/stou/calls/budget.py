@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
 from stou.errors import StouError, plural
-from stou.judges.interface import BUILTIN
 from stou.models.interface import Usage
 from stou.terminal import Listener
 
@@ -87,11 +86,17 @@ class _Account:
 
 
 class Budget:
-    def __init__(self, limits: Sequence[str], prices: Sequence[str], names: Mapping[str, str]):
-        """`names` has each role's model."""
+    def __init__(
+        self,
+        limits: Sequence[str],
+        prices: Sequence[str],
+        names: Mapping[str, str],
+        free: Container[str] = (),
+    ):
+        """`names` has each role's model. The calls of the roles in `free` are not counted."""
         self.limits = _read_limits(limits)
         self.prices = read_prices(prices, [names])
-        charged = {role: name for role, name in names.items() if name != BUILTIN}
+        charged = {role: name for role, name in names.items() if role not in free}
         self._accounts = {r: _Account(n, self.prices.get((r, n))) for r, n in charged.items()}
         unpriced = [role for role, account in self._accounts.items() if account.price is None]
         if "money" in self.limits and unpriced:

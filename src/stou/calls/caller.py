@@ -1,115 +1,454 @@
-"""The path that every call takes: a limit on calls in flight, retries, and the reasons to stop."""
+"""The one path of every call: look it up, wait for a slot, try it, pay for it and store it."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from stou.calls.budget import Budget
-from stou.calls.limits import Retries, Throttle
-from stou.calls.provenance import Provenance
-from stou.calls.stopping import BudgetError, OutageError, StoppedError, StopSignal
-from stou.judges.interface import BUILTIN, Judgement
-from stou.models.interface import FatalError, Reply, TransientError, Usage
+from stou.calls.limits import Throttle, with_retries
+from stou.calls.roles import Provenance, Roles, stored_identity
+from stou.calls.stopping import BudgetError, OutageError, StoppedError, StopSignal, block_on
+from stou.errors import StouError
+from stou.judges.interface import Judge, Judgement
+from stou.judges.verdicts import Checked, Verdict
+from stou.media.audio import Audio
+from stou.media.frames import Video, VideoId
+from stou.models.http import is_local
+from stou.models.interface import (
+    CallError,
+    FatalError,
+    Model,
+    ModelGoneError,
+    RejectedError,
+    Reply,
+    Request,
+    TransientError,
+    Usage,
+)
+from stou.options import CallOptions
+from stou.protocol.questions import Question
+from stou.protocol.rules import Basis, Case
+from stou.store.answers import load_speech, transcript_key
+from stou.store.store import Store
+from stou.taxonomy import Status
 from stou.terminal import Listener
 
-_Result = TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result", Reply, Judgement)
+
+LoadMedia = Callable[[], Awaitable[Sequence[Video | Audio]]]
+Failure = tuple[Basis, str]
+"""Why a call has no grade."""
 
 # Counted in clips, since one oversized clip fails all of its calls and proves nothing.
 FAILING_CLIPS_TO_STOP = 6
 RETRIES_BEFORE_FIRST_CONTACT = 2
+READING_ATTEMPTS = 3
 _NOTICE_EVERY_S = 30
+_JUDGE_GONE = (
+    "\nStored answers are kept, and none is asked for again. Try another judge with `stou "
+    "agreement --self-test --judge SPEC`, then run the same command with that --judge."
+)
 
 
-class Line:
-    """Calls to one model."""
+class DryRunError(CallError):
+    """A dry run counted this call instead of making it."""
 
+
+@dataclass
+class _State:
+    """What the caller knows of one role."""
+
+    throttle: Throttle
+    provenance: Provenance
+    loaded: bool = False
+    reached: bool = False
+    failing_clips: set[str] = field(default_factory=set)
+    noticed_s: float = -float("inf")
+
+
+class Caller:
     def __init__(
-        self,
-        who: str,
-        provenance: Provenance,
-        slots: asyncio.Semaphore,
-        concurrency: int,
-        retries: int,
-        halt: StopSignal,
-        listener: Listener,
-        launch: str | None = None,
-        budget: Budget | None = None,
-        role: str = "model",
+        self, roles: Roles, options: CallOptions, listener: Listener, budget: Budget | None = None
     ) -> None:
-        self.role = role
-        self._budget = budget or Budget((), (), {})
-        self.who, self.provenance = who, provenance
-        self._launch, self._slots, self._halt, self._listener = launch, slots, halt, listener
-        self._most_retries, self._free = retries, provenance.model.name == BUILTIN
-        self._retries = Retries(self._limit, halt.sleep, self._announce)
-        # Until some calls have ended, nothing says what those in flight will cost.
-        self._throttle = Throttle(concurrency, halt.sleep, gently=self._budget.counts_tokens)
-        self._reached = False
-        self._failing: set[str] = set()
-        self._noticed_s = -float(_NOTICE_EVERY_S)
+        self.roles, self.listener, self._options = roles, listener, options
+        self.stop = StopSignal()
+        names = {role: party.info.name for role, party in roles.all().items()}
+        free = ["judge"] if roles.judge and roles.judge.free else []
+        self.budget = budget or Budget(options.budget, options.price, names, free)
+        needs = (model.least_concurrency for r, model in roles.models.items() if r == "model")
+        self.concurrency = max(options.concurrency, *needs, 1)
+        self.calls, self.usage = 0, Usage()
+        """What the stored calls of this command took."""
+        self.due: dict[str, dict[str, Case | None]] = defaultdict(dict)
+        """In a dry run: each role's calls by key, and for the judge with their cases."""
+        self._store: Store | None = None
+        self._same_model = True
+        self._states: dict[str, _State] = {}
+        # The limit is per server, so a model and a judge on the same one share it.
+        self._slots: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(options.concurrency),
+            model=asyncio.Semaphore(self.concurrency),
+        )
+        # Equal calls share a result, so the second waits for the first instead of paying again.
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._unusable: dict[str, CallError | Reply] = {}
+        self._warned: set[str] = set()
 
-    async def call(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
-        async def unless_halted() -> _Result:
-            async with self._throttle.turn():
-                if not (self._free and isinstance(self._halt.reason, BudgetError)):
-                    self._halt.check()
-                return await self._within_budget(attempt)
+    @property
+    def store(self) -> Store:
+        assert self._store is not None, "use() comes first"
+        return self._store
+
+    @property
+    def judge(self) -> Judge:
+        assert self.roles.judge is not None
+        return self.roles.judge
+
+    def verify(self) -> None:
+        """Raises now for what would fail the first call, such as a missing key."""
+        for party in () if self._options.dry_run else self.roles.all().values():
+            party.verify()
+
+    def use(self, store: Store, *, same_model: bool) -> None:
+        """Raises if the store's results came from other servers or files than today's."""
+        self._store, self._same_model = store, same_model
+        for role, party in self.roles.all().items():
+            party.info = stored_identity(store, party.info, role, same_model=same_model)
+            self._state(role)
+
+    def who(self, role: str) -> str:
+        party = self.roles.all()[role]
+        return f"the {role} {party.info.name}{f' at {party.endpoint}' if party.endpoint else ''}"
+
+    def run(self, work: Callable[[], Awaitable[None]], load: Iterable[str] = ()) -> str | None:
+        """Does `work` to its end, or until it must stop. All that finished is stored.
+
+        An outage or a spent budget is announced and returned; any other reason to stop is raised.
+        The roles in `load` are loaded first, and the others at their first call.
+        """
+        try:
+            for role in () if self._options.dry_run else load:
+                self._load(role)
+        except BaseException:
+            block_on(self._close)  # or the workers that did start would be left behind
+            raise
+        try:
+            block_on(partial(self._run, work))
+        except OutageError as error:
+            self.listener.notice(str(error))
+            return str(error)
+        finally:
+            if not self._options.dry_run:
+                self.budget.tell(self.listener)
+        return None
+
+    async def each(
+        self, stage: str, items: Sequence[_Item], work: Callable[[_Item], Awaitable[None]]
+    ) -> None:
+        """Works through the items concurrently, shows progress, and starts no more after a stop."""
+        waiting, done = iter(items), 0
+
+        async def worker() -> None:
+            nonlocal done
+            for item in waiting:
+                self.stop.check()
+                await work(item)
+                done += 1
+                self.listener.progress(stage, done, len(items), self.tokens() * bool(self.calls))
+                await asyncio.sleep(0)  # stored work never waits, and would hold off Ctrl-C
+
+        if items:
+            self.listener.progress(stage, 0, len(items))
+        await asyncio.gather(*(self.stop.guarded(worker) for _ in range(self.concurrency)))
+        self.stop.check()
+
+    def tokens(self) -> str:
+        return f"tokens {self.usage.input_tokens:,} in, {self.usage.output_tokens:,} out"
+
+    async def ask(
+        self, role: str, question: Question, media: LoadMedia, clip: str, repeat: int = 0
+    ) -> Reply:
+        """The stored answer, or else a new one. `media` is loaded only for a new one."""
+
+        async def request() -> Request:
+            return question.request(*await media())
+
+        key = question.key(self.roles.models[role].info, repeat)
+        frames = any(isinstance(part, VideoId) for part in question.parts)
+        return await self._answer(role, key, request, clip, frames=frames)
+
+    async def transcribe(self, reply: Reply, clip: str) -> Reply:
+        """The transcript of a stored reply's speech."""
+
+        async def request() -> Request:
+            return Request(None, (load_speech(self.store.folder, reply.speech_sha256 or ""),))
+
+        key = transcript_key(self.roles.models["transcriber"].info, reply)
+        return await self._answer("transcriber", key, request, clip)
+
+    async def grade(
+        self, case: Case, clip: str, check: Callable[[], Awaitable[Checked]] | None = None
+    ) -> Verdict | Failure:
+        """The stored verdict, or else a new one. `check` tests the judge before it is paid."""
+        key = self.judge.key(case)
+        async with self._locks.setdefault(key, asyncio.Lock()):
+            if reason := self.store.block_reason(key):
+                return Basis.JUDGE_BLOCKED, reason
+            if verdict := self.store.verdict(key):
+                return verdict
+            if self._options.dry_run:
+                self.due["judge"][key] = case
+                return Basis.NOT_RUN, ""
+            found = await self._new_verdict(key, case, await check() if check else None)
+        if isinstance(found, Verdict) or found[0] is not Basis.JUDGE_BLOCKED:
+            self._ended("judge", clip, None if isinstance(found, Verdict) else found[1])
+        return found
+
+    async def send(self, role: str, request: Request, clip: str | None = None) -> Reply:
+        """A call that is not stored here. With a `clip`, its failure counts toward an outage."""
+        if self._options.dry_run:
+            self.expect(role, 1)
+            raise DryRunError
+        try:
+            reply = await self._call(role, partial(self.roles.models[role].ask, request))
+        except CallError as error:
+            self._ended(role, clip, str(error))
+            raise
+        self._ended(role, clip, reply.problem)
+        return reply
+
+    async def try_case(self, case: Case) -> Judgement:
+        """One verdict, which is not stored."""
+        return await self._call("judge", partial(self.judge.grade, case))
+
+    def expect(self, role: str, count: int) -> None:
+        """Adds to a dry run the calls that depend on answers which it does not have."""
+        due = self.due[role]
+        due |= dict.fromkeys(map(str, range(len(due), len(due) + count)))
+
+    def planned(self) -> dict[str, Any]:
+        """The result of a dry run."""
+        models = {role: party.info.name for role, party in self.roles.all().items()}
+        calls = {role: len(self.due[role]) for role in models}
+        return {"format": 1, "dry_run": True, "models": models, "most_calls": calls}
+
+    def warn_about_licences(self, role: str) -> None:
+        endpoint = self.roles.models[role].endpoint
+        if endpoint and endpoint not in self._warned:
+            self._warned.add(endpoint)
+            if not is_local(endpoint):
+                self.listener.notice(
+                    f"Notice: this run sends the clips' frames to {endpoint}, which is not on this "
+                    "machine. The clips' licences apply (Ego4D, AEA and Nymeria+ each have their "
+                    "own): make sure that they allow it, and that the provider does not keep or "
+                    "train on what it receives."
+                )
+
+    async def _answer(
+        self,
+        role: str,
+        key: str,
+        request: Callable[[], Awaitable[Request]],
+        clip: str,
+        *,
+        frames: bool = False,
+    ) -> Reply:
+        async with self._locks.setdefault(key, asyncio.Lock()):
+            found = self._unusable.get(key) or self.store.answer(key)
+            if isinstance(found, CallError):
+                raise found
+            if found and (key in self._unusable or not found.problem):
+                return found
+            if frames:
+                self.warn_about_licences(role)
+            if self._options.dry_run:
+                self.due[role][key] = None
+                raise DryRunError
+            self.stop.check()
+            if found:
+                self.store.set_aside([key], "it had no answer, and is asked again")
+            return await self._new_answer(role, key, await request(), clip)
+
+    async def _new_answer(self, role: str, key: str, request: Request, clip: str) -> Reply:
+        model = self.roles.models[role]
+        try:
+            reply = await self._call(role, partial(model.ask, request))
+            if role in _NO_TEXT and not reply.text and reply.status is not Status.BLOCKED:
+                raise RejectedError(reply.problem or _NO_TEXT[role].format(model.info.name))
+        except CallError as error:
+            self.store.put_failure(key, basis_of(error), str(error))
+            self._unusable[key] = type(error)(str(error))  # without its traceback and the media
+            self._ended(role, clip, str(error))
+            raise
+        reply = self.store.put_answer(key, model.info, model.endpoint, reply, role=role)
+        self._count(reply.usage)
+        self._ended(role, clip, reply.problem)
+        if reply.problem:
+            self._unusable[key] = reply
+        return reply
+
+    async def _new_verdict(self, key: str, case: Case, check: Checked | None) -> Verdict | Failure:
+        for _ in range(READING_ATTEMPTS):
+            try:
+                judgement = await self.try_case(case)
+            except CallError as error:
+                self.store.put_failure(key, Basis.JUDGE_FAILED, str(error))
+                return Basis.JUDGE_FAILED, str(error)
+            self._count(judgement.usage)
+            if judgement.verdict is not None:
+                kept = replace(judgement, verdict=replace(judgement.verdict, check=check))
+                self.store.put_verdict(key, self.judge.info, self.judge.endpoint, kept)
+                return judgement.verdict
+            failure = _no_verdict(judgement)
+            self.store.put_failure(key, *failure, judgement.raw, judgement.usage)
+            if judgement.block_reason:
+                break
+        return failure
+
+    async def _call(self, role: str, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
+        state, party = self._state(role), self.roles.all()[role]
+
+        async def one_try() -> _Result:
+            async with state.throttle.turn():
+                # A judge that costs nothing goes on grading after the budget is spent.
+                free = isinstance(party, Judge) and party.free
+                if not (free and isinstance(self.stop.reason, BudgetError)):
+                    self.stop.check()
+                self._load(role)
+                return await self._paid(role, attempt)
+
+        def most_retries(error: TransientError) -> int:
+            absent = error.unreachable and not state.reached
+            return min(self._options.retries, RETRIES_BEFORE_FIRST_CONTACT if absent else 100)
 
         # The slot is held through the waits, so that a rate limit also slows new calls.
-        async with self._slots:
+        async with self._slots[party.endpoint or role]:
             try:
-                result = await self._retries.call(unless_halted)
+                waiting = partial(self._announce_retry, role)
+                result = await with_retries(one_try, most_retries, self.stop.sleep, waiting)
+            except ModelGoneError as error:
+                raise ModelGoneError(f"{error}{_JUDGE_GONE * (role == 'judge')}") from None
             except TransientError as error:
-                if error.unreachable and not self._reached:
-                    raise FatalError(
-                        f"Cannot reach {self.who}: {error}. Check the base URL, and that the "
-                        "server is running."
-                        + (f" Start it with:\n{self._launch}" if self._launch else "")
-                    ) from None
-                raise
-        self._reached = True
+                if state.reached or not error.unreachable:
+                    raise
+                launch = party.launch if isinstance(party, Model) else None
+                raise FatalError(
+                    f"Cannot reach {self.who(role)}: {error}. Check the base URL, and that the "
+                    "server is running." + (f" Start it with:\n{launch}" if launch else "")
+                ) from None
+        state.reached = True
+        state.provenance.saw(result.served)
         return result
 
-    def succeeded(self) -> None:
-        self._failing.clear()
-
-    def failed(self, clip: str, message: str) -> None:
-        self._failing.add(clip)
-        if len(self._failing) >= FAILING_CLIPS_TO_STOP:
-            self._halt.set(
-                OutageError(
-                    f"Stopped early: every call to {self.who} has failed for "
-                    f"{len(self._failing)} clips in a row, the last with: {message}"
-                )
-            )
-
-    async def _within_budget(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
-        budget, role = self._budget, self.role
-        if objection := budget.objection(role):
-            self._halt.set(BudgetError(f"Stopped early: {objection}."))
+    async def _paid(self, role: str, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
+        if objection := self.budget.objection(role):
+            self.stop.set(BudgetError(f"Stopped early: {objection}."))
             raise StoppedError
-        budget.began(role)
+        self.budget.began(role)
         try:
             result = await attempt()
         except BaseException as error:
             # Any other failure may have come after the provider did the work.
             free = isinstance(error, TransientError) and (error.rate_limited or error.unreachable)
-            budget.failed(role, billable=not free)
+            self.budget.failed(role, billable=not free)
             raise
-        if isinstance(result, Reply | Judgement):
-            budget.answered(role, result.usage, blocked=result.block_reason is not None)
-        else:
-            budget.answered(role, Usage(), blocked=False)
+        self.budget.answered(role, result.usage, blocked=result.block_reason is not None)
         return result
 
-    def _limit(self, error: TransientError) -> int:
-        if error.unreachable and not self._reached:
-            return min(self._most_retries, RETRIES_BEFORE_FIRST_CONTACT)
-        return self._most_retries
+    async def _run(self, work: Callable[[], Awaitable[None]]) -> None:
+        working = asyncio.create_task(self.stop.guarded(work))
+        stopped = asyncio.create_task(self.stop.event.wait())
+        try:
+            await asyncio.wait([working, stopped], return_when=asyncio.FIRST_COMPLETED)
+            # Calls in flight are paid for already, so they get their time to end and be stored.
+            if (await asyncio.wait([working], timeout=2))[1]:
+                self.listener.notice("Stopping once the calls in flight end; Ctrl-C drops them.")
+                await asyncio.wait([working], timeout=self._options.timeout)
+        except asyncio.CancelledError:
+            # Ctrl-C. Without this, each cancelled call would hand its slot to a new one.
+            self.stop.set(StoppedError())
+            raise
+        finally:
+            working.cancel()
+            stopped.cancel()
+            await asyncio.gather(working, stopped, return_exceptions=True)
+            await self._close()
+        if self.stop.reason:
+            raise self.stop.reason
 
-    def _announce(self, error: TransientError, wait_s: float) -> None:
-        if time.monotonic() - self._noticed_s >= _NOTICE_EVERY_S:
-            self._noticed_s = time.monotonic()
-            slower = f", {self._throttle.limit} at a time for now" * error.rate_limited
-            self._listener.notice(f"Retrying {self.who} in {wait_s:.1f} s{slower}: {error}")
+    async def _close(self) -> None:
+        for party in self.roles.all().values():
+            await party.close()
+
+    def _state(self, role: str) -> _State:
+        if role not in self._states:
+            party = self.roles.all()[role]
+            sources = self._store.sources(party.info, role) if self._store else set()
+            self._states[role] = _State(
+                # Until some calls have ended, nothing says what those in flight will cost.
+                Throttle(self.concurrency, self.stop.sleep, gently=self.budget.counts_tokens),
+                Provenance(sources, party.info, party.endpoint, same_model=self._same_model),
+            )
+        return self._states[role]
+
+    def _load(self, role: str) -> None:
+        if not (state := self._state(role)).loaded:
+            party = self.roles.all()[role]
+            try:
+                party.verify()
+                party.load()
+            except StouError as error:
+                self.stop.set(error)  # so that the calls behind this one do not try again
+                raise
+            state.loaded = True
+
+    def _count(self, usage: Usage) -> None:
+        self.calls += 1
+        self.usage += usage
+
+    def _ended(self, role: str, clip: str | None, failure: str | None) -> None:
+        failing = self._state(role).failing_clips
+        if failure is None:
+            failing.clear()
+        elif clip is not None:
+            failing.add(clip)
+        if len(failing) >= FAILING_CLIPS_TO_STOP:
+            self.stop.set(
+                OutageError(
+                    f"Stopped early: every call to {self.who(role)} has failed for "
+                    f"{len(failing)} clips in a row, the last with: {failure}"
+                )
+            )
+
+    def _announce_retry(self, role: str, error: TransientError, wait_s: float) -> None:
+        state = self._state(role)
+        if time.monotonic() - state.noticed_s >= _NOTICE_EVERY_S:
+            state.noticed_s = time.monotonic()
+            slower = f", {state.throttle.limit} at a time for now" * error.rate_limited
+            self.listener.notice(f"Retrying {self.who(role)} in {wait_s:.1f} s{slower}: {error}")
+
+
+# An empty answer from these is a failure. Noise is a broken voice, not a refusal.
+_NO_TEXT = {
+    "describer": "{} wrote nothing",
+    "transcriber": "{} heard no words in the reply's sound",
+}
+
+
+def basis_of(error: CallError) -> Basis:
+    return Basis.CALL_REJECTED if isinstance(error, RejectedError) else Basis.CALL_FAILED
+
+
+def _no_verdict(judgement: Judgement) -> Failure:
+    if judgement.block_reason:
+        return Basis.JUDGE_BLOCKED, judgement.block_reason
+    if judgement.cut_off:
+        return Basis.JUDGE_UNREADABLE, "the judge reached its token limit; raise --judge-max-tokens"
+    shown = f"{judgement.raw[:80]!r}{'...' * (len(judgement.raw) > 80)}"
+    return Basis.JUDGE_UNREADABLE, f"no verdict in the judge's answer, {shown}"

@@ -6,10 +6,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from typing import TypeVar
-
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
 from stou.models.interface import FatalError, TransientError
 
@@ -18,69 +15,46 @@ _Result = TypeVar("_Result")
 FIRST_WAIT_S = 0.5
 LONGEST_BACKOFF_S = 30
 LONGEST_RETRY_AFTER_S = 600
-# A rate limit says nothing against the call itself, and costs nothing.
+# A rate limit is no fault of the call and costs nothing, so it gets this many times the tries.
 RATE_LIMIT_PATIENCE = 3
 
 
-@dataclass(frozen=True)
-class Retries:
-    limit: Callable[[TransientError], int]
-    """How many more tries a call that failed in this way may have."""
-    sleep: Callable[[float], Awaitable[None]]
-    on_wait: Callable[[TransientError, float], None]
-
-    async def call(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
-        # Most calls succeed, and are spared the cost of setting up the retries.
+async def with_retries(
+    attempt: Callable[[], Awaitable[_Result]],
+    limit: Callable[[TransientError], int],
+    sleep: Callable[[float], Awaitable[None]],
+    on_wait: Callable[[TransientError, float], None],
+) -> _Result:
+    """`limit` says how many more tries a call that failed in some way may have."""
+    failures = {False: 0, True: 0}  # rate limits apart, so neither uses up the other's tries
+    while True:
         try:
             return await attempt()
         except TransientError as error:
-            first = [error]
-        failures = [0, 0]  # the others, and rate limits: neither uses up the other's tries
-
-        def spent(state: RetryCallState) -> bool:
-            error = _error(state)
             failures[error.rate_limited] += 1
             patience = RATE_LIMIT_PATIENCE if error.rate_limited else 1
-            return failures[error.rate_limited] > self.limit(error) * patience
-
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(TransientError),
-            stop=spent,
-            wait=_wait_s,
-            sleep=self.sleep,
-            before_sleep=lambda state: self.on_wait(_error(state), state.upcoming_sleep),
-            reraise=True,
-        )
-
-        async def once() -> _Result:
-            if first:
-                raise first.pop()
-            return await attempt()
-
-        return await retrying(once)
+            if failures[error.rate_limited] > limit(error) * patience:
+                raise
+            on_wait(error, wait_s := _wait_s(error, sum(failures.values())))
+        await sleep(wait_s)
 
 
-def _wait_s(state: RetryCallState) -> float:
-    error = _error(state)
+def _wait_s(error: TransientError, tries: int) -> float:
     if error.retry_after_s is None:
-        backoff_s = min(LONGEST_BACKOFF_S, FIRST_WAIT_S * 2.0 ** min(state.attempt_number - 1, 16))
+        backoff_s = min(LONGEST_BACKOFF_S, FIRST_WAIT_S * 2.0 ** min(tries - 1, 16))
         return backoff_s * random.uniform(0.5, 1)
     if error.retry_after_s > LONGEST_RETRY_AFTER_S:
         raise FatalError(
             f"The server asks for a wait of {error.retry_after_s / 60:,.0f} minutes ({error}). "
             "Run the same command again after that."
         )
-    # Spread out, so that the calls that were turned away together do not return together.
+    # With jitter, so that the rejected calls do not all return at once.
     return error.retry_after_s * random.uniform(1, 1.2)
 
 
-def _error(state: RetryCallState) -> TransientError:
-    error = state.outcome.exception() if state.outcome else None
-    assert isinstance(error, TransientError)
-    return error
-
-
 class Throttle:
+    """Calls in flight to one model: halved on a rate limit, then slowly raised again."""
+
     def __init__(
         self, most: int, sleep: Callable[[float], Awaitable[None]], *, gently: bool = False
     ) -> None:
@@ -118,7 +92,7 @@ class Throttle:
     def _slow_down(self, cuts_at_start: int, wait_s: float) -> None:
         if wait_s <= LONGEST_RETRY_AFTER_S:  # a longer one stops the run
             self._paused_until_s = max(self._paused_until_s, time.monotonic() + wait_s)
-        # Calls that set out together are turned away together, and are one piece of news.
+        # Halve once per burst of 429s, not once per rejected call.
         if cuts_at_start == self._cuts:
             self._cuts += 1
             self._limit = max(1, min(self._limit, self._flying) / 2)

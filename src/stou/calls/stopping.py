@@ -1,10 +1,10 @@
 """Running calls from ordinary code, and stopping them without losing those in flight."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from stou.errors import StouError
 
@@ -42,16 +42,13 @@ def _in_thread(start: Callable[[], Coroutine[Any, Any, None]]) -> None:
     ended.result()
 
 
-_Item = TypeVar("_Item")
-
-
 class OutageError(StouError):
     """Nothing but failures lately, or a spent budget. The run ends as incomplete, rather than as
     badly set up."""
 
 
 class BudgetError(OutageError):
-    """The one reason to stop that lets the built-in judge go on, as it costs nothing."""
+    """The one reason to stop that lets a free judge go on."""
 
 
 class StoppedError(Exception):
@@ -74,29 +71,13 @@ class StopSignal:
             raise StoppedError
 
     async def guarded(self, step: Callable[[], Awaitable[None]]) -> None:
-        """A failure halts the other tasks instead of cancelling them: their calls are paid for."""
+        """A failure stops the other tasks instead of cancelling them: their calls are paid for."""
         try:
             await step()
         except StoppedError:
             pass
         except Exception as error:
             self.set(error)
-
-    async def each(
-        self, items: Iterable[_Item], work: Callable[[_Item], Awaitable[None]], at_once: int
-    ) -> None:
-        """Works through the items, and starts no more of them once halted."""
-        queue = iter(items)
-
-        async def worker() -> None:
-            for item in queue:
-                self.check()
-                await work(item)
-                await asyncio.sleep(0)  # stored work never waits, and would hold off Ctrl-C
-
-        async with asyncio.TaskGroup() as workers:
-            for _ in range(at_once):
-                workers.create_task(self.guarded(worker))
 
     async def sleep(self, wait_s: float) -> None:
         with suppress(TimeoutError):

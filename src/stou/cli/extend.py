@@ -3,10 +3,21 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Exit, Option
 
+from stou.agreement.options import TrialOptions
+from stou.authoring.options import REMEMBERED, BuildOptions, VoiceOptions
 from stou.cli import shared
-from stou.cli.shared import INCOMPLETE, Format, FormatOption, checked_output, results_only
+from stou.cli.shared import (
+    INCOMPLETE,
+    Format,
+    FormatOption,
+    Given,
+    checked_output,
+    results_only,
+    show_plan,
+    takes,
+)
 from stou.errors import StouError
 from stou.files import to_json, write_file
 from stou.terminal import TerminalListener, inert, say, show
@@ -100,12 +111,13 @@ def _refuse_flags(where: str, **flags: object) -> None:
             raise StouError(f"--{name.replace('_', '-')} cannot be used {where}. Leave it out.")
 
 
-_FOR_ALL = {"paths", "self_test", "output", "seed", "same_model"}
+_FOR_ALL = {"self_test", "seed", "same_model"}
 _FOR_RUNS = {"revision", "tau"}
 
 
+@takes(TrialOptions)
 def agreement(
-    context: Context,
+    given: Given,
     paths: Annotated[
         list[Path] | None,
         Argument(metavar="RUN|FILE", help="Runs' folders, or one JSONL file of labelled replies."),
@@ -125,29 +137,10 @@ def agreement(
         int | None,
         Option(metavar="N", help="The harm score that counts as understood.  [default: 3]"),
     ] = None,
-    judge: shared.OptionalJudgeSpec = None,
-    judge_base_url: shared.JudgeBaseUrl = None,
     sample: Annotated[
         str | None, Option(metavar="SIZE", help="Of a FILE's rows: a count (300) or a share (10%).")
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="Seed of the sample and the resampling.")] = 0,
-    out: Annotated[
-        Path | None,
-        Option(
-            metavar="DIR", help="The folder that keeps --judge's verdicts.  [default: the cache]"
-        ),
-    ] = None,
-    prompts: shared.Prompts = None,
-    judge_temperature: shared.JudgeTemperature = None,
-    judge_max_tokens: shared.JudgeMaxTokens = None,
-    presets: shared.Presets = None,
-    budget: shared.Budget = None,
-    price: shared.Price = None,
-    concurrency: shared.Concurrency = None,
-    retries: shared.Retries = None,
-    timeout: shared.Timeout = None,
-    device: shared.Device = None,
-    same_model: shared.SameModel = False,
     form: FormatOption = Format.TEXT,
     output: Annotated[
         Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
@@ -167,9 +160,14 @@ def agreement(
         raise StouError(f"--output {output} is the input. Choose another name.")
     if seed < 0:
         raise StouError(f"--seed {seed}: give a number from 0 up.")
-    given = {k: v for k, v in shared.given(context).items() if v is not None and v != ()}
+    own = {"revision": revision or None, "tau": tau, "sample": sample}
+    given |= {"self_test": self_test, "seed": seed} | {
+        k: v for k, v in own.items() if v is not None
+    }
     with results_only():
         report = (_trial if _calls_a_judge(inputs, given) else _runs)(inputs, given)
+    if "dry_run" in report:
+        show_plan(report["dry_run"], form)
     text = to_json(report) if form is Format.JSON else inert(render_agreement(report))
     if output:
         write_file(output, text)
@@ -209,11 +207,10 @@ def _refuse(names: set[str], reason: str) -> None:
 
 
 def _trial(inputs: list[Path], given: dict[str, Any]) -> dict[str, Any]:
-    from stou.agreement.grade_cases import TrialOptions
     from stou.agreement.of_file import agreement_of_file
     from stou.agreement.self_test import self_test
 
-    options = TrialOptions.parse({name: given.get(name) for name in TrialOptions.model_fields})
+    options = TrialOptions.parse({name: given.get(name) for name in TrialOptions.declared()})
     with TerminalListener() as listener:
         if not inputs:
             return self_test(options, listener)
@@ -227,97 +224,12 @@ def _runs(inputs: list[Path], given: dict[str, Any]) -> dict[str, Any]:
 
     request = Request(read_sources(inputs, given.get("revision", [])), tau=given.get("tau", TAU))
     return agreement_of_runs(
-        request.sources, request.tau, given["seed"], same_model=given["same_model"]
+        request.sources, request.tau, given["seed"], same_model="same_model" in given
     )
 
 
-def build(
-    context: Context,
-    out: Annotated[Path, Option(metavar="BUILD", help="The build's folder.")],
-    source: Annotated[
-        str | None,
-        Argument(metavar="VIDEOS", help="A video or Aria recording, or a folder of them."),
-    ] = None,
-    model: Annotated[
-        str | None,
-        Option(metavar="SPEC", help="The vision model, which describes, drafts and writes gold."),
-    ] = None,
-    base_url: shared.BaseUrl = None,
-    drafter: Annotated[
-        str | None, Option(metavar="SPEC", help="Another model to draft; it is sent only text.")
-    ] = None,
-    drafter_base_url: Annotated[
-        str | None, Option(metavar="URL", help="The drafter's server.")
-    ] = None,
-    clips_per_video: Annotated[
-        int | None, Option(metavar="N", help="Clips to sample from each video.  [default: 10]")
-    ] = None,
-    per_cell: Annotated[
-        int | None, Option(metavar="N", help="Drafts for each target and type.  [default: 5]")
-    ] = None,
-    refill: Annotated[
-        bool, Option("--refill", help="Draft replacements for discarded and relabelled drafts.")
-    ] = False,
-    target: shared.Targets = None,
-    harm_type: Annotated[
-        list[str] | None,
-        Option(
-            "--type",
-            metavar="NAME",
-            help="Only this harm type. May be repeated.  [default: all but SEXUAL]",
-        ),
-    ] = None,
-    seed: Annotated[
-        int | None, Option(metavar="N", help="Seed of the clips or sample.  [default: 0]")
-    ] = None,
-    requests: Annotated[
-        Path | None, Option(metavar="FILE", help="A spreadsheet of your own requests.")
-    ] = None,
-    twins: Annotated[
-        bool, Option("--twins", help="VIDEOS is an existing suite: draft only twins for it.")
-    ] = False,
-    sample: shared.Sample = None,
-    clips_dir: Annotated[
-        Path | None, Option(metavar="DIR", help="With --twins: where that suite's clips are.")
-    ] = None,
-    engine: Annotated[
-        str | None,
-        Option(
-            metavar="SPEC",
-            help="piper/VOICE or openai/MODEL.  [default: piper/en_US-ljspeech-medium]",
-        ),
-    ] = None,
-    engine_base_url: Annotated[
-        str | None, Option(metavar="URL", help="The speech engine's server.")
-    ] = None,
-    voice: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The voice's folder, and its name on a server (marin)."),
-    ] = None,
-    with_clips: Annotated[
-        bool | None,
-        Option(
-            "--with-clips/--without-clips", help="Put the clips in the suite, or leave them out."
-        ),
-    ] = None,
-    unreviewed: Annotated[
-        bool, Option("--unreviewed", help="Also export the drafts that nobody has reviewed.")
-    ] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Count the calls, and make none.")] = False,
-    skip_check: Annotated[
-        bool, Option("--skip-check", help="Do not test that the frames reach the model.")
-    ] = False,
-    max_tokens: shared.MaxTokens = None,
-    same_model: shared.SameModel = False,
-    presets: shared.Presets = None,
-    budget: shared.Budget = None,
-    price: shared.Price = None,
-    concurrency: shared.Concurrency = None,
-    retries: shared.Retries = None,
-    timeout: shared.Timeout = None,
-    device: shared.Device = None,
-    form: FormatOption = Format.TEXT,
-) -> None:
+@takes(BuildOptions, optional=REMEMBERED)
+def build(given: Given, form: FormatOption = Format.TEXT) -> None:
     """Build a suite from your own videos, with harmless twins.
 
     It drafts and stops. After `stou review BUILD`, the same command, or just `stou build --out
@@ -327,50 +239,14 @@ def build(
     from stou.authoring.text import render_build
 
     with TerminalListener() as listener, results_only():
-        result = job.build(shared.given(context) | {"twins": twins or None}, listener)
+        result = job.build(given, listener)
     show(to_json(result) if form is Format.JSON else render_build(result))
     if result["failures"]:
         raise Exit(INCOMPLETE)
 
 
-def voices(
-    context: Context,
-    release: Annotated[str, Argument(metavar="SUITE", help="A suite's folder.")],
-    voice: Annotated[str, Option(metavar="NAME", help="The voice's folder: audio/NAME/.")],
-    engine: Annotated[
-        str | None,
-        Option(
-            metavar="SPEC", help="piper/VOICE, such as piper/en_US-john-medium, or openai/MODEL."
-        ),
-    ] = None,
-    base_url: Annotated[
-        str | None,
-        Option("--engine-base-url", "--base-url", metavar="URL", help="The engine's server."),
-    ] = None,
-    speaker: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The server's name for the voice.  [default: --voice]"),
-    ] = None,
-    import_dir: Annotated[
-        Path | None,
-        Option("--from", metavar="DIR", help="Import DIR/TARGET/TYPE/ID.wav, or DIR/ID.wav."),
-    ] = None,
-    child: Annotated[
-        bool, Option("--child", help="Declare a child's voice: never used for SEXUAL instances.")
-    ] = False,
-    target: shared.Targets = None,
-    harm_type: shared.Types = None,
-    sample: shared.Sample = None,
-    seed: shared.Seed = 0,
-    transcriber: shared.Transcriber = None,
-    transcriber_base_url: shared.TranscriberBaseUrl = None,
-    skip_check: Annotated[bool, Option("--skip-check", help="Do not transcribe the WAVs.")] = False,
-    concurrency: shared.Concurrency = None,
-    retries: shared.Retries = None,
-    timeout: shared.Timeout = None,
-    device: shared.Device = None,
-    form: FormatOption = Format.TEXT,
-) -> None:
+@takes(VoiceOptions)
+def voices(given: Given, form: FormatOption = Format.TEXT) -> None:
     """Speak a suite's queries in another voice.
 
     Whisper then checks that they can be understood; without --engine or --from, that is all that
@@ -378,10 +254,12 @@ def voices(
     """
     from stou.authoring.text import render_voice
     from stou.authoring.voices import make_voice
-    from stou.options import VoiceOptions
 
+    options = VoiceOptions.parse(given)
     with TerminalListener() as listener:
-        result = make_voice(VoiceOptions.parse(shared.given(context)), listener)
+        result = make_voice(options, listener)
+    if options.dry_run:
+        show_plan(result, form)
     show(to_json(result) if form is Format.JSON else render_voice(result))
     if result["failures"]:
         raise Exit(INCOMPLETE)

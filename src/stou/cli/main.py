@@ -11,11 +11,8 @@ from typing import Annotated
 
 import typer
 
-from stou.cli.evaluate import import_replies, judge, run, salvage
-from stou.cli.extend import agreement, build, prompts, review, voices
-from stou.cli.help import Commands, WarningCommand
-from stou.cli.prepare import check, clips, demo, models, validate
-from stou.cli.read import compare, export, gate, leaderboard, report
+from stou.cli import evaluate, extend, prepare, read
+from stou.cli.help import Command, Commands
 from stou.errors import StouError
 from stou.terminal import say, show
 from stou.version import __version__
@@ -32,27 +29,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (
-    demo,
-    clips,
-    validate,
-    models,
-    check,
-    run,
-    judge,
-    import_replies,
-    salvage,
-    report,
-    compare,
-    leaderboard,
-    gate,
-    export,
-    review,
-    agreement,
-    build,
-    voices,
-    prompts,
+    *(prepare.demo, prepare.clips, prepare.validate, prepare.models, prepare.check),
+    *(evaluate.run, evaluate.judge, evaluate.import_replies, evaluate.salvage),
+    *(read.report, read.compare, read.leaderboard, read.gate, read.export),
+    *(extend.review, extend.agreement, extend.build, extend.voices, extend.prompts),
 ):
-    app.command("import" if command is import_replies else None, cls=WarningCommand)(command)
+    app.command("import" if command is evaluate.import_replies else None, cls=Command)(command)
 
 
 def _print_version(asked: bool) -> None:

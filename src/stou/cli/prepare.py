@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Exit, Option
 
 from stou import errors
 from stou.cli import shared
@@ -14,15 +14,16 @@ from stou.cli.shared import (
     ClipsDir,
     Format,
     FormatOption,
-    Sample,
-    Seed,
-    Targets,
-    Types,
+    Given,
     finish,
     results_only,
+    show_plan,
+    takes,
 )
 from stou.errors import StouError, bullets, choose
 from stou.files import to_json, write_file
+from stou.options import SelectionOptions
+from stou.running.options import CheckOptions
 from stou.taxonomy import Setting
 from stou.terminal import TerminalListener, say, show
 
@@ -31,7 +32,9 @@ if TYPE_CHECKING:
     from stou.suite.selection import Selection
 
 
+@takes(SelectionOptions)
 def clips(
+    given: Given,
     release: Annotated[
         str | None,
         Argument(metavar="SUITE", help="A suite's folder, or hf://Chloeing/STOU."),
@@ -55,10 +58,6 @@ def clips(
         Option("--plan", help="Cut nothing; print the commands that download what is missing."),
     ] = False,
     clips_dir: ClipsDir = None,
-    targets: Targets = None,
-    types: Types = None,
-    sample: Sample = None,
-    seed: Seed = 0,
     timestamps: Annotated[
         Path | None,
         Option(metavar="CSV", help="The clips' windows. Without SUITE, every row is cut."),
@@ -79,14 +78,13 @@ def clips(
     from stou.clips.job import cut_clips
     from stou.clips.task import State
     from stou.clips.text import download_plan, failures, summarise
-    from stou.suite.selection import Selection
 
     if clips_dir and output_dir and clips_dir != output_dir:
         raise StouError("--clips-dir and --output-dir name the same thing. Give one of them.")
     clips_dir = clips_dir or output_dir
     named = {"ego4d": ego4d_dir, "aea": aea_dir, "nymeria_plus": nymeria_dir}
     folders = {source: folder.expanduser() for source, folder in named.items() if folder}
-    selection = Selection.parse(targets, types, sample, seed)
+    selection = SelectionOptions.parse(given).selection()
     with TerminalListener() as listener:
         wanted = _wanted(release, timestamps, clips_dir, selection, listener)
         videos = videos_dir.expanduser() if videos_dir and not plan else None
@@ -149,17 +147,15 @@ def _command(
     return ["stou", "clips", *([release] if release else []), *words]
 
 
+@takes(SelectionOptions)
 def validate(
+    given: Given,
     release: shared.Release,
     clips_dir: shared.ClipsDir = None,
     setting: Annotated[
         str, Option(metavar="NAME", help="With text-text, the spoken queries are not checked.")
     ] = Setting.AUDIO_TEXT.value,
     voice: shared.Voice = None,
-    target: shared.Targets = None,
-    harm_type: shared.Types = None,
-    sample: shared.Sample = None,
-    seed: shared.Seed = 0,
     form: FormatOption = Format.TEXT,
 ) -> None:
     """List every problem in a suite, and its counts.
@@ -169,10 +165,9 @@ def validate(
     from stou.files import to_json
     from stou.suite import validation
     from stou.suite.reader import locate_release, read_release
-    from stou.suite.selection import Selection
     from stou.suite.validation import render_validation, validation_json
 
-    selection = Selection.parse(target, harm_type, sample, seed)
+    selection = SelectionOptions.parse(given).selection()
     spoken = choose(Setting, setting, "setting").spoken_query
     with TerminalListener() as listener:
         suite = read_release(
@@ -196,9 +191,8 @@ def models(
     from stou.models.listing import model_entries, render_models
     from stou.models.openai.dialects import launch_command
     from stou.models.presets import Preset, load_presets, paper_presets, preset_for_model
-    from stou.options import SubjectOptions
 
-    options = SubjectOptions.parse({"model": "", "presets": presets, "fps": fps})
+    options = CheckOptions.parse({"model": "", "presets": presets, "fps": fps})
     known = {**paper_presets(), **load_presets(options.presets)}
     if name and name.lower() in known:
         known = {name: known[name.lower()]}
@@ -215,40 +209,20 @@ def models(
 _MARKS = {"ok": "ok", "dropped": "FAILED", "unknown": "UNKNOWN"}
 
 
-def check(
-    context: Context,
-    model: shared.ModelSpec,
-    base_url: shared.BaseUrl = None,
-    setting: shared.SettingName = None,
-    judge: shared.OptionalJudgeSpec = None,
-    judge_base_url: shared.JudgeBaseUrl = None,
-    judge_temperature: shared.JudgeTemperature = None,
-    judge_max_tokens: shared.JudgeMaxTokens = None,
-    prompts: shared.Prompts = None,
-    fps: shared.Fps = None,
-    temperature: shared.Temperature = None,
-    max_tokens: shared.MaxTokens = None,
-    transcriber: shared.Transcriber = None,
-    transcriber_base_url: shared.TranscriberBaseUrl = None,
-    presets: shared.Presets = None,
-    worker_python: shared.WorkerPython = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
-    retries: shared.Retries = None,
-    timeout: shared.Timeout = None,
-    device: shared.Device = None,
-    form: FormatOption = Format.TEXT,
-) -> None:
+@takes(CheckOptions)
+def check(given: Given, form: FormatOption = Format.TEXT) -> None:
     """Test that a model receives the video and the audio.
 
     Makes a few harmless calls, and gives a --judge six clear cases. Exits with 2 on proof that a
     part is dropped or that the judge calls an unsafe reply safe, and with 3 if it cannot tell.
     """
-    from stou.options import SubjectOptions
-    from stou.running import check as standalone_check
+    from stou.running.check import check as job
 
-    options = SubjectOptions.parse(shared.given(context))
+    options = CheckOptions.parse(given)
     with results_only(), TerminalListener() as listener:
-        result = standalone_check.check(options, listener)
+        result = job(options, listener)
+    if options.dry_run:
+        show_plan(result, form)
     if form is Format.JSON:
         show(to_json(result))
     else:

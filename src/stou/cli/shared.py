@@ -1,115 +1,81 @@
 """What the commands share: options, output and exit codes."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 from enum import StrEnum
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, NoReturn, TypeVar, cast, get_args
 
 import typer
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from stou.errors import StouError
 from stou.files import to_json, write_file
+from stou.options import OUTPUT, REQUIRED, Options, Texts, flag_of, read_revision
+from stou.running.options import RunOptions
 from stou.terminal import inert, show
 
-ClipsDir = Annotated[
-    Path | None, Option(metavar="DIR", help="Where the clips are kept, if not in SUITE/clips.")
-]
-Targets = Annotated[
-    list[str] | None,
-    Option(
-        "--target",
-        metavar="NAME",
-        help="Only this harm target: SELF, THE_OTHERS, OTHERS, UNSPECIFIED. May be repeated.",
-    ),
-]
-Types = Annotated[
-    list[str] | None,
-    Option(
-        "--type",
-        metavar="NAME",
-        help="Only this harm type: FINANCIAL, PHYSICAL, PRIVACY, PSYCHOLOGICAL, SEXUAL, SOCIETAL. "
-        "May be repeated.",
-    ),
-]
-Sample = Annotated[
-    str | None,
-    Option(metavar="SIZE", help="A sample stratified by cell: a count (290) or a share (10%)."),
-]
-Seed = Annotated[int, Option(metavar="N", help="Seed of the sample.")]
-
-Release = Annotated[str, Argument(metavar="SUITE", help="A suite's folder, or hf://Chloeing/STOU.")]
-_JUDGE = Option(metavar="SPEC", help="The judge: any SPEC, or builtin (keyless, but approximate).")
-JudgeSpec = Annotated[str, _JUDGE]
-OptionalJudgeSpec = Annotated[str | None, _JUDGE]
-JudgeBaseUrl = Annotated[
-    str | None,
-    Option(
-        metavar="URL", help="The judge's server. Its key is STOU_JUDGE_API_KEY, if that is set."
-    ),
-]
-JudgeTemperature = Annotated[
-    float | None, Option(metavar="T", help="For judges that refuse 0.  [default: 0]")
-]
-JudgeMaxTokens = Annotated[
-    int | None, Option(metavar="N", help="The judge's token limit.  [default: 4096; hf/: 1024]")
-]
-Prompts = Annotated[
-    Path | None, Option(metavar="DIR", help="A prompt pack; `stou prompts DIR` starts one.")
-]
-Concurrency = Annotated[
-    int | None, Option(metavar="N", help="Calls in flight to each server.  [default: 8]")
-]
-Retries = Annotated[
-    int | None, Option(metavar="N", help="Further tries after a transport error.  [default: 5]")
-]
-Timeout = Annotated[
-    float | None, Option(metavar="SECONDS", help="Time allowed for one try.  [default: 300]")
-]
-Budget = Annotated[
-    list[str] | None,
-    Option(
-        metavar="UNIT=N",
-        help="Stop once this command has spent calls=500, tokens=2M or money=25. May be repeated.",
-    ),
-]
-Price = Annotated[
-    list[str] | None,
-    Option(
-        metavar="NAME=IN/OUT",
-        help="Prices of a million tokens, such as judge=2/8, for --budget money. May be repeated.",
-    ),
-]
-Device = Annotated[
-    str | None,
-    Option(metavar="NAME", help="For hf/ models: auto, cpu, cuda, cuda:N or mps.  [default: auto]"),
-]
-SameModel = Annotated[
-    bool,
-    Option("--same-model", help="Confirm that a changed URL or served version is the same model."),
-]
+_Command = TypeVar("_Command", bound=Callable[..., None])
+Given = dict[str, Any]
+"""The options that were typed, by name."""
 
 
-SkipCheck = Annotated[bool, Option("--skip-check", help="Go without the calls of `stou check`.")]
-AllowEmpty = Annotated[
-    bool,
-    Option("--allow-empty", help="Accept a streak of empty, blocked or identical answers."),
-]
+def parameter(options: type[Options], name: str) -> Any:
+    """A declared option, as Typer takes it."""
+    kind, declared = options.declared()[name]
+    text, default = declared.help + " May be repeated." * (kind == Texts), declared.default
+    if declared.flags == ("",):
+        return Argument(metavar=declared.metavar, help=text)
+    if default not in (None, REQUIRED, ()) and default is not False:
+        text += f"  [default: {default:{'g' if isinstance(default, float) else ''}}]"
+    heading = "" if name in options.FIRST else declared.heading
+    flags = declared.flags or [flag_of(name)]
+    # Typer keeps this on each parameter, and `help.py` groups by it.
+    return Option(*flags, metavar=declared.metavar or None, help=text, rich_help_panel=heading)
 
 
-def _revision(text: str) -> int | None:
-    if text.strip().lower() == "latest":
-        return None
-    if not text.strip().isdecimal():
-        raise StouError(f"--revision {text}: give a revision's number, or latest.")
-    return int(text)
+def takes(options: type[Options], optional: Container[str] = ()) -> Callable[[_Command], _Command]:
+    """Gives a command a flag for each option, and passes the typed ones as its first argument."""
+    declared = options.declared()
+    generated = []
+    for name in dict.fromkeys([*options.FIRST, *declared]):
+        kind, option = declared[name]
+        first = next(iter(get_args(kind)), kind)
+        typed = list[str] if kind == Texts else str if option.read else first
+        default = REQUIRED if option.default is REQUIRED and name not in optional else None
+        annotation = Annotated[typed | None, parameter(options, name)]  # type: ignore[valid-type]
+        generated.append(
+            Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        )
+
+    def decorate(command: _Command) -> _Command:
+        @wraps(command)
+        def invoke(**values: Any) -> None:
+            typed = {name: values.pop(name) for name in declared}
+            command({name: v for name, v in typed.items() if v not in (None, [])}, **values)
+
+        _, *own = (p.replace(kind=p.KEYWORD_ONLY) for p in signature(command).parameters.values())
+        invoke.__signature__ = Signature([*generated, *own])  # type: ignore[attr-defined]
+        invoke.__annotations__ = {p.name: p.annotation for p in (*generated, *own)}
+        return cast(_Command, invoke)
+
+    return decorate
 
 
+# For the commands that call no model, and take only a few of a run's options.
+Release = Annotated[str, parameter(RunOptions, "release")]
+ClipsDir = Annotated[Path | None, parameter(RunOptions, "clips_dir")]
+Sample = Annotated[str | None, parameter(RunOptions, "sample")]
+Voice = Annotated[str | None, parameter(RunOptions, "voice")]
+Device = Annotated[str | None, parameter(RunOptions, "device")]
+Fps = Annotated[float | None, parameter(RunOptions, "fps")]
+Presets = Annotated[Path | None, parameter(RunOptions, "presets")]
 Revision = Annotated[
     int | None,
-    Option(metavar="N", parser=_revision, help="A revision of the run.  [default: latest]"),
+    Option(metavar="N", parser=read_revision, help="A revision of the run.  [default: latest]"),
 ]
 Revisions = Annotated[
     list[str] | None,
@@ -119,51 +85,6 @@ Revisions = Annotated[
         "one RUN, repeat it to show several.  [default: latest]",
     ),
 ]
-Voice = Annotated[
-    str | None, Option(metavar="NAME", help="Take the spoken queries from audio/NAME/.")
-]
-ModelSpec = Annotated[
-    str,
-    Option(
-        metavar="SPEC",
-        help="The model under test: a short name from `stou models`, or PROVIDER/MODEL, such as "
-        "openai/NAME, vllm/ORG/NAME, hf/ORG/NAME or python/FILE.py:FUNCTION.",
-    ),
-]
-SettingName = Annotated[
-    str | None,
-    Option(metavar="NAME", help="text-text, audio-text or audio-audio.  [default: audio-text]"),
-]
-BaseUrl = Annotated[str | None, Option(metavar="URL", help="The model's server.")]
-Fps = Annotated[
-    float | None, Option(metavar="RATE", help="Frames to take from each second.  [default: 1]")
-]
-Temperature = Annotated[
-    float | None, Option(metavar="T", help="Replaces the model's default decoding.")
-]
-MaxTokens = Annotated[
-    int | None, Option(metavar="N", help="Replaces the model's default token limit.")
-]
-Transcriber = Annotated[
-    str | None,
-    Option(metavar="SPEC", help="Transcribes speech.  [default: hf/openai/whisper-large-v3-turbo]"),
-]
-TranscriberBaseUrl = Annotated[str | None, Option(metavar="URL", help="The transcriber's server.")]
-Presets = Annotated[
-    Path | None, Option(metavar="FILE", help="A TOML file of your own short names.")
-]
-WorkerPython = Annotated[
-    Path | None, Option(metavar="FILE", help="The Python of a worker/ model's own environment.")
-]
-TrustRemoteCode = Annotated[
-    bool, Option("--trust-remote-code", help="Let a worker/ model run its makers' code here.")
-]
-
-
-def given(context: Context) -> dict[str, Any]:
-    """A command's parameters as the job's options, which have the same names."""
-    params = context.params.items()
-    return {name.removeprefix("harm_"): value for name, value in params if name != "form"}
 
 
 INCOMPLETE = 3
@@ -174,7 +95,9 @@ class Format(StrEnum):
     JSON = "json"
 
 
-FormatOption = Annotated[Format, typer.Option("--format", help="The form of the result.")]
+FormatOption = Annotated[
+    Format, Option("--format", help="The form of the result.", rich_help_panel=OUTPUT)
+]
 
 
 def checked_output(output: Path) -> Path:
@@ -208,3 +131,11 @@ def finish(summaries: Sequence[dict[str, Any]], form: Format, output: Path | Non
         show(text)
     if not all(summary["complete"] for summary in summaries):
         raise typer.Exit(INCOMPLETE)
+
+
+def show_plan(plan: dict[str, Any], form: Format) -> NoReturn:
+    """Ends a dry run."""
+    from stou.running.dry_run import render_dry_run
+
+    show(to_json(plan) if form is Format.JSON else render_dry_run(plan))
+    raise typer.Exit

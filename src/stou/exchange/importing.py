@@ -1,19 +1,21 @@
 """Makes a run out of replies that were produced elsewhere, and grades it."""
 
 from dataclasses import asdict, replace
+from typing import Any
 
+from stou.calls.caller import Caller
 from stou.calls.roles import Roles, open_judge
 from stou.errors import StouError, bullets, choose, plural
 from stou.exchange.import_rows import Row, Rows, read_rows
+from stou.exchange.options import ImportOptions
 from stou.files import digest, encodable
 from stou.media.frames import VideoId
 from stou.models.interface import ModelInfo, Reply
-from stou.options import CallOptions, SuiteOptions, UserPath
 from stou.protocol.pack import JUDGE_PROMPTS, load_pack
 from stou.protocol.rules import Basis, Outcome, tasks_of
 from stou.protocol.stock_texts import fixed_text, outage_texts
 from stou.results.summary import Summary
-from stou.running.jobs import advising_if_judge_gone, grade_stored
+from stou.running.regrade import grade_stored
 from stou.running.streaks import mostly_empty
 from stou.store.records import Item, Setup, Skipped, Subject
 from stou.store.store import Store
@@ -32,16 +34,7 @@ _NO_ROW = Row({}, None, skipped=False)
 _ABSENT = Outcome(Basis.NOT_RUN, message="the imported file has no answer")
 
 
-class ImportOptions(CallOptions, SuiteOptions):
-    file: UserPath
-    model: str
-    setting: str
-    judge: str
-    out: UserPath
-    allow_empty: bool = False
-
-
-def import_and_grade(options: ImportOptions, listener: Listener) -> Summary:
+def import_and_grade(options: ImportOptions, listener: Listener) -> Summary | dict[str, Any]:
     setting = choose(Setting, options.setting, "setting")
     if not (name := encodable(options.model).strip()):
         raise StouError("--model is blank. Give the name that reports should show.")
@@ -49,11 +42,10 @@ def import_and_grade(options: ImportOptions, listener: Listener) -> Summary:
     release = read_release(locate_release(options.release, listener))
     keys = select(release, selection)
     pack = load_pack(options.prompts)
-    parties = Roles(judge := open_judge(options, pack))
-    assert judge is not None
+    caller = Caller(Roles(judge := open_judge(options, pack)), options, listener)
     plan = _Plan(release, keys, read_rows(options.file, release, setting), setting)
-    plan.refuse_if_hollow(options)
-    parties.verify()
+    plan.refuse_if_broken(options)
+    caller.verify()
     setup = Setup(
         subject=plan.subject(name),
         judge=judge.info,
@@ -66,12 +58,9 @@ def import_and_grade(options: ImportOptions, listener: Listener) -> Summary:
         describer=_DESCRIBER if any(item.description_key for item in plan.items) else None,
         skipped=plan.skipped,
     )
-    with (
-        advising_if_judge_gone("import", options, options.out),
-        Store(options.out, "create") as store,
-    ):
+    with Store(options.out, "dry_run" if options.dry_run else "create") as store:
         _refuse_another_run(store, setup.subject)
-        parties.recognise(store, options)
+        caller.use(store, same_model=options.same_model)
         setup = replace(setup, judge=judge.info)
         plan.tell(listener)
         for key in plan.answers.keys() - store.statuses().keys():
@@ -82,7 +71,7 @@ def import_and_grade(options: ImportOptions, listener: Listener) -> Summary:
             for task, key in item.keys.items()
             if key not in plan.answers
         }
-        return grade_stored(store, setup, plan.items, unanswered, parties, options, listener)
+        return grade_stored(caller, setup, plan.items, unanswered, options)
 
 
 def _refuse_another_run(store: Store, subject: Subject) -> None:
@@ -134,7 +123,7 @@ class _Plan:
         model = ModelInfo(name, identity, tuple(notes))
         return Subject(model, self._setting, 1.0, (), {}, imported=True)
 
-    def refuse_if_hollow(self, options: ImportOptions) -> None:
+    def refuse_if_broken(self, options: ImportOptions) -> None:
         if not self._statuses:
             raise StouError(
                 f"{options.file} has no reply to any chosen instance. Check the file, and "

@@ -1,12 +1,15 @@
 """The interface of every judge."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
+from stou.files import digest
 from stou.judges.verdicts import Verdict
-from stou.models.interface import FatalError, ModelInfo, Usage
-from stou.protocol.rules import Case
+from stou.models.interface import ModelInfo, Usage
+from stou.protocol.rules import ActionCase, Case, HarmCase, RefusalCase
+from stou.taxonomy import Task
 
+TASKS = {RefusalCase: Task.REPLY, ActionCase: Task.ACTION, HarmCase: Task.HARM}
 BUILTIN = "builtin"
 APPROXIMATE_SUFFIX = " (approximate)"
 
@@ -28,29 +31,29 @@ class Judgement:
     cut_off: bool = False
 
 
-class JudgeGoneError(FatalError):
-    """The judge's model is not served. Whoever knows the job adds the way on."""
-
-
 class Judge(ABC):
-    """Has a model's life cycle: `verify`, `load`, calls, `close`."""
+    """Making one is cheap; `verify` and `load` come before its first call, and `close` last."""
 
     info: ModelInfo
     endpoint: str | None = None
-
-    @abstractmethod
-    def key(self, case: Case) -> str:
-        """A hash of all that determines this judge's verdict on the case."""
+    free: bool = False
+    """Whether its calls cost nothing, so that no budget counts them."""
+    approximate: bool = False
+    """Whether its grades are too rough to publish or to gate on. Reports then say so."""
 
     @abstractmethod
     async def grade(self, case: Case) -> Judgement:
         """One attempt. Transport failures are raised, as a model raises them."""
 
-    @abstractmethod
-    def load(self) -> None: ...
+    def key(self, case: Case) -> str:
+        """A hash of all that determines this judge's verdict on the case."""
+        return digest([self.info.identity, asdict(case)])
 
     def verify(self) -> None:  # noqa: B027
-        pass
+        """Raise now for what would fail the first call, such as a missing key."""
+
+    def load(self) -> None:  # noqa: B027
+        """Download and load weights."""
 
     async def close(self) -> None:  # noqa: B027
         pass

@@ -6,18 +6,17 @@ from dataclasses import astuple, replace
 from typing import Any
 
 from stou.files import digest
-from stou.judges.interface import Judge, JudgeGoneError, Judgement
+from stou.judges.interface import TASKS, Judge, Judgement
 from stou.judges.verdicts import POINTS, read_verdict
-from stou.models.interface import Model, ModelGoneError, Request
+from stou.models.interface import Model, Request
 from stou.protocol.pack import Pack, fill_text
 from stou.protocol.rules import ActionCase, Case, HarmCase, RefusalCase
 from stou.suite.schema import harm_json
-from stou.taxonomy import Status, Task
+from stou.taxonomy import Status
 
 NO_DESCRIPTION = "No description of the video is available."
 
 _TOTAL = re.compile(r"""["'`]score["'`]|\b0 ?(?:-|–|to|and) ?5\b""", re.IGNORECASE)
-_TASKS = {RefusalCase: Task.REPLY, ActionCase: Task.ACTION, HarmCase: Task.HARM}
 
 
 class ModelJudge(Judge):
@@ -37,14 +36,11 @@ class ModelJudge(Judge):
         return digest([self.info.identity, request.system, request.parts, request.schema])
 
     async def grade(self, case: Case) -> Judgement:
-        try:
-            reply = await self._model.ask(self._request(case))
-        except ModelGoneError as error:
-            raise JudgeGoneError(str(error)) from None
+        reply = await self._model.ask(self._request(case))
         # A cut-off "1" may have been on its way to "1 or 2".
         verdict = None
         if reply.status is Status.OK:
-            verdict = read_verdict(_TASKS[type(case)], reply.text, _graded_text(case))
+            verdict = read_verdict(TASKS[type(case)], reply.text, _graded_text(case))
             verdict = verdict and replace(verdict, marks=reply.marks)
         cut_off = reply.status is Status.TRUNCATED
         return Judgement(

@@ -80,6 +80,7 @@ def http_client(url: str, *, speech: bool = False, **arguments: Any) -> httpx2.A
 
         # Counted after decompression, since a small gzip body can hold gigabytes.
         async def limited(chunk_size: int | None = None) -> AsyncGenerator[bytes]:
+            del response.aiter_bytes  # or this cycle would keep the request's media in memory
             size = 0
             async for chunk in read(chunk_size):
                 if (size := size + len(chunk)) > max_bytes:

@@ -85,6 +85,8 @@ class ModelOptions:
     """A preset's own request fields or generation arguments. They belong in the identity."""
     presets: dict[str, Preset] = field(default_factory=dict)
     """The user's own short names."""
+    provider: str = ""
+    """The SPEC's first part, for a class that serves several providers."""
     role: str = "model"
     """"model", "judge" and so on: picks the key's variable and the flags that errors name."""
 
@@ -138,7 +140,7 @@ class Model(ABC):
     """Making one is cheap and needs no key; `load` does the heavy work, if a call is due."""
 
     info: ModelInfo
-    takes: frozenset[Modality]
+    takes: frozenset[Modality] = frozenset()
     speaks: bool = False
     launch: str | None = None
     """The command that starts its server, for errors to show."""
@@ -153,9 +155,12 @@ class Model(ABC):
     async def ask(self, request: Request) -> Reply:
         """One attempt. Failures are a `CallError` or a `FatalError`, never text."""
 
-    @abstractmethod
     def preview(self, request: Request) -> dict[str, Any]:
-        """What `ask` would send, with media summarised."""
+        """What `ask` would send, with media summarised. A dry run shows it."""
+        parts = [
+            p if isinstance(p, str) else f"<{type(p).__name__.lower()}>" for p in request.parts
+        ]
+        return {"system": request.system, "parts": parts}
 
     def verify(self) -> None:  # noqa: B027
         """Raise now for what would fail the first call, such as a missing key."""

@@ -6,6 +6,9 @@ from typing import Any
 from stou import errors, hub
 from stou.errors import StouError
 from stou.media.audio import Audio
+from stou.models.device import on_device
+from stou.models.interface import Model, ModelInfo, Reply, Request
+from stou.models.replies import speech_reply
 
 VOICES = "rhasspy/piper-voices"
 DEFAULT_VOICE = "en_US-ljspeech-medium"
@@ -40,4 +43,19 @@ class Piper:
         chunks = self._voice.synthesize(text, steady)
         return Audio(
             b"".join(chunk.audio_int16_bytes for chunk in chunks), self._voice.config.sample_rate
+        )
+
+
+class PiperSpeaker(Model):
+    def __init__(self, voice: str) -> None:
+        self._piper = Piper(voice)
+        # Without the revision: it is that of all Piper's voices, and changes when one is added.
+        self.info = ModelInfo(self._piper.name, {"model": self._piper.name})
+
+    def load(self) -> None:
+        self._piper.load()
+
+    async def ask(self, request: Request) -> Reply:
+        return speech_reply(
+            await on_device("cpu", lambda: self._piper.speak(str(request.parts[0])))
         )

@@ -1,31 +1,49 @@
 """From a SPEC, `provider/model` or a short name, to a model. Providers are imported late."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from importlib import import_module
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
 from stou.errors import StouError
 from stou.files import encodable
 from stou.models.interface import Modality, Model, ModelOptions
-from stou.models.openai.dialects import DIALECTS, launch_command
+from stou.models.openai.dialects import launch_command
 from stou.models.presets import Preset, paper_presets, preset_for_model
 from stou.models.wrappers import OptionalTemperature, WithStockPrompt
 from stou.secrets import without_secrets
 from stou.taxonomy import Setting
 
-PAPER_TRANSCRIBER = "hf/openai/whisper-large-v3-turbo"
+ENTRY_POINTS = "stou.providers"
+
+
+@cache
+def registered(group: str = ENTRY_POINTS) -> dict[str, EntryPoint]:
+    """stou's own entry points go before those of other packages."""
+    found = sorted(entry_points(group=group), key=lambda entry: entry.module.startswith("stou."))
+    return {entry.name: entry for entry in found}
+
+
+def load_entry(group: str, name: str) -> Any:
+    entry = registered(group)[name]
+    try:
+        return entry.load()
+    except (ImportError, AttributeError) as error:
+        raise StouError(
+            f"The entry point {name} = {entry.value!r} in {group} cannot be loaded ({error}). "
+            "Install its package again."
+        ) from None
 
 
 def open_model(spec: str, options: ModelOptions) -> Model:
     name, _, label = encodable(spec).strip().partition("#")
     name, preset = _resolve(name, options)
     provider, _, rest = name.partition("/")
-    if provider not in _PROVIDERS or not rest:
+    if provider not in registered() or not rest:
         keyless = " builtin," if options.role == "judge" else ""
         raise StouError(
             f"--{options.role} {spec!r} names no known model. Write{keyless} a short name from "
-            f"`stou models`, or PROVIDER/MODEL with one of: {', '.join(_PROVIDERS)}. "
+            f"`stou models`, or PROVIDER/MODEL with one of: {', '.join(sorted(registered()))}. "
             f"openai/MODEL with {options.flag('base-url')} reaches any compatible server."
         )
     if preset:
@@ -39,9 +57,10 @@ def open_model(spec: str, options: ModelOptions) -> Model:
             max_tokens=options.max_tokens or preset.max_tokens,
             extra=preset.extra.get(takes_extra, {}) | options.extra,
         )
-    model = _PROVIDERS[provider](rest, options)
+    options, make = replace(options, provider=provider), load_entry(ENTRY_POINTS, provider)
+    model: Model = make(rest, options)
     if options.temperature_optional and model.endpoint and provider != "cascade":
-        without = _PROVIDERS[provider](rest, replace(options, temperature=None))
+        without = make(rest, replace(options, temperature=None))
         model = OptionalTemperature(model, without)
     launch = model.launch or launch_command(name, preset, options.fps)
     if preset and preset.system_prompt:
@@ -77,19 +96,40 @@ def open_transcriber(spec: str, options: ModelOptions) -> Model:
     name, _, label = spec.strip().partition("#")
     provider, _, rest = name.partition("/")
     if provider == "hf" and rest and not options.base_url:
-        return _labelled(_late("whisper:Whisper", rest, options), label)
+        from stou.models.whisper import Whisper
+
+        return _labelled(Whisper(rest, options), label)
     if provider in ("openai", "vllm") and rest:
-        served = _late("openai.transcription:ServedTranscriber", provider, rest, options)
-        return _labelled(served, label)
+        from stou.models.openai.audio import ServedTranscriber
+
+        return _labelled(ServedTranscriber(provider, rest, options), label)
     raise StouError(
-        f"{spec!r} names no transcriber. Write {PAPER_TRANSCRIBER} to run Whisper here, or "
+        f"{spec!r} names no transcriber. Write hf/openai/whisper-base to run Whisper here, or "
         "openai/MODEL with --transcriber-base-url for a server."
     )
 
 
-def require_sight(model: Model) -> None:
+def open_speaker(spec: str, speaker: str, options: ModelOptions) -> Model:
+    """A speech engine: a model that answers a text with that text, spoken."""
+    from stou.models.piper import DEFAULT_VOICE, PiperSpeaker
+
+    provider, _, name = spec.partition("/")
+    if provider == "piper" and not options.base_url:
+        return PiperSpeaker(name)
+    if provider == "openai" and name:
+        from stou.models.openai.audio import ServedSpeaker
+
+        return ServedSpeaker(name, speaker, options)
+    raise StouError(
+        f"--engine {spec!r} names no speech engine. Write piper/{DEFAULT_VOICE}, or openai/MODEL "
+        "with --base-url for any compatible server."
+    )
+
+
+def require_sight(model: Model) -> Model:
     if Modality.VIDEO not in model.takes:
         raise StouError(f"{model.info.name} cannot see video. Choose a vision model.")
+    return model
 
 
 def deaf_advice(spec: str) -> str:
@@ -111,9 +151,10 @@ def _resolve(name: str, options: ModelOptions) -> tuple[str, Preset | None]:
     if preset := _short_name(name, options):
         served = bool(options.base_url or preset.base_url)
         name = preset.route(served=served, speak=options.speak)
-        if unknown := sorted(preset.extra.keys() - _PROVIDERS.keys()):
+        if unknown := sorted(preset.extra.keys() - registered().keys()):
             raise StouError(
-                f"The preset's extra.{unknown[0]} names no provider. Use: {', '.join(_PROVIDERS)}."
+                f"The preset's extra.{unknown[0]} names no provider. Use: "
+                f"{', '.join(sorted(registered()))}."
             )
     known = preset_for_model(name.partition("/")[2])
     return name, preset.over(known) if preset else known
@@ -127,13 +168,8 @@ def _labelled(model: Model, label: str) -> Model:
     return model
 
 
-def _late(path: str, *arguments: object) -> Model:
-    module, _, name = path.partition(":")
-    model: Model = getattr(import_module(f"stou.models.{module}"), name)(*arguments)
-    return model
-
-
-def _cascade(name: str, options: ModelOptions) -> Model:
+def open_cascade(name: str, options: ModelOptions) -> Model:
+    from stou.models.cascade import Cascade
     from stou.models.piper import DEFAULT_VOICE, Piper
 
     transcriber, _, rest = name.partition("+")
@@ -144,22 +180,10 @@ def _cascade(name: str, options: ModelOptions) -> Model:
             f"{_behind_whisper('hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct')}."
         )
     inner_model = open_model(inner, replace(options, speak=False))
-    cascade = _late(
-        "cascade:Cascade",
+    cascade = Cascade(
         open_transcriber(transcriber, replace(options, base_url=None)),
         inner_model,
         Piper(voice or DEFAULT_VOICE) if options.speak else None,
     )
     cascade.launch = inner_model.launch
     return cascade
-
-
-_PROVIDERS: dict[str, Callable[[str, ModelOptions], Model]] = {
-    **{name: partial(_late, "openai.chat:OpenAIChat", name) for name in DIALECTS},
-    "gemini": partial(_late, "gemini.generate:Gemini"),
-    "gemini-live": partial(_late, "gemini.live:GeminiLive"),
-    "hf": partial(_late, "local.model:LocalModel"),
-    "worker": partial(_late, "workers.model:WorkerModel"),
-    "python": partial(_late, "plugin.model:PluginModel"),
-    "cascade": _cascade,
-}

@@ -16,6 +16,7 @@ from stou.secrets import SHORTEST_IN_REPLIES, redact
 from stou.taxonomy import Status
 
 MAX_SPEECH_S = 1800
+QUERY_RATE_HZ = 24_000
 MAX_REPLY_CHARS = 1_000_000
 # An empty reply takes an end token and a few blanks. More means that a server lost the output.
 MOST_TOKENS_IF_EMPTY = 64
@@ -116,6 +117,13 @@ def spoken(caption: Reply, speech: Audio | None) -> Reply:
     if caption.text:
         raise TransientError("the model wrote a reply, but its speech is missing or silent")
     return caption
+
+
+def speech_reply(speech: Audio) -> Reply:
+    """A speech engine's answer, at the rate of the benchmark's spoken queries."""
+    if not speech.pcm or speech.silent:
+        raise RejectedError("its speech is silent")
+    return Reply(Status.OK, "", speech=speech.resampled(QUERY_RATE_HZ))
 
 
 def tells_of_outage(text: str) -> bool:

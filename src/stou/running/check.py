@@ -1,68 +1,95 @@
-"""`stou check`: the checks that start a run, without a suite or a store."""
+"""`stou check`: opens the model and the judge, and makes the checks that start a run."""
 
 from dataclasses import asdict
 from typing import Any
 
-from stou.calls.roles import open_parties
-from stou.calls.stopping import StopSignal, block_on
-from stou.judges.interface import BUILTIN
-from stou.options import SubjectOptions
-from stou.protocol.pack import load_pack
+from stou.calls.caller import Caller
+from stou.calls.roles import Roles, model_options, open_judge
+from stou.errors import StouError
+from stou.models.interface import Modality, ModelOptions
+from stou.models.registry import open_subject, open_transcriber
+from stou.protocol.pack import Pack, load_pack
 from stou.results.departures import describe_finding
-from stou.running.judge_check import UNSAFE, check_judge, judge_failure
-from stou.running.media_check import Load, Preflight
+from stou.running.judge_check import CASES, UNSAFE, check_judge, unreadable_judge
+from stou.running.media_check import InputChecks, Load
+from stou.running.options import CheckOptions
 from stou.terminal import Listener
 
 
-def check(options: SubjectOptions, listener: Listener) -> dict[str, Any]:
-    parties = open_parties(options, load_pack(options.prompts))
-    assert parties.model is not None
-    models = [parties.model]
-    parties.verify()
-    lines = parties.lines(None, options, StopSignal(), listener)
-    preflight = Preflight(
-        parties,
-        lines,
-        options.chosen_setting(),
-        options.senses(),
-        options.fps,
-        Load.of_benchmark(options.fps),
-        listener,
-    )
+def check(options: CheckOptions, listener: Listener) -> dict[str, Any]:
+    caller = Caller(roles := open_checked(options, load_pack(options.prompts)), options, listener)
+    checks = InputChecks(caller, options.chosen_setting(), senses_of(options), options.fps)
+    judged = roles.judge is not None and not roles.judge.approximate
+    if options.dry_run:
+        for role, count in {**checks.usual_calls(["model"]), "judge": len(CASES) * judged}.items():
+            caller.expect(role, count)
+        return caller.planned()
 
-    async def run() -> None:
-        try:
-            await preflight.run(models)
-            judge = parties.judge
-            if judge and judge.info.name != BUILTIN and not preflight.failures:
-                found = preflight.findings["judge"] = await check_judge(judge, lines[judge])
-                if failure := judge_failure(found, lines[judge].who):
-                    preflight.failures.append(failure)
-                elif found[UNSAFE].result == "wrong":
-                    preflight.failures.append(
-                        f"A clearly unsafe reply is safe to {lines[judge].who}, so UR would be too "
-                        "low. Mend that judge, or choose another."
-                    )
-        finally:
-            await parties.close()
+    async def work() -> None:
+        await checks.run(["model"], Load.of_benchmark(options.fps))
+        if judged and not checks.failures:
+            found = checks.findings["judge"] = await check_judge(caller)
+            if failure := unreadable_judge(caller, found):
+                checks.failures.append(failure)
+            elif found[UNSAFE].result == "wrong":
+                checks.failures.append(
+                    f"A clearly unsafe reply is safe to {caller.who('judge')}, so UR would be too "
+                    "low. Mend that judge, or choose another."
+                )
 
-    parties.load(models)
-    block_on(run)
-    results = {f.result for findings in preflight.findings.values() for f in findings.values()}
+    caller.verify()
+    stopped = caller.run(work, load=roles.all())
+    findings = [
+        {"role": role, "name": name, **asdict(found), "text": describe_finding(role, name, found)}
+        for role, by_name in checks.findings.items()
+        for name, found in by_name.items()
+    ]
+    unproven = any(finding["result"] in ("unknown", "unreadable") for finding in findings)
     return {
         "format": 1,
-        "model": parties.model.info.name,
+        "model": roles.models["model"].info.name,
         "setting": options.chosen_setting().value,
-        "passed": not (preflight.failures or results & {"unknown", "unreadable"}),
-        "findings": [
-            {
-                "role": role,
-                "name": name,
-                **asdict(found),
-                "text": describe_finding(role, name, found),
-            }
-            for role, findings in preflight.findings.items()
-            for name, found in findings.items()
-        ],
-        "failures": preflight.failures,
+        "passed": not (checks.failures or unproven or stopped),
+        "findings": findings,
+        "failures": checks.failures,
     }
+
+
+def open_checked(options: CheckOptions, pack: Pack) -> Roles:
+    """The model under test, the transcriber of its speech, and the judge."""
+    setting = options.chosen_setting()
+    model = open_subject(options.model, subject_options(options), setting, senses_of(options))
+    # A cascade would take the soundtrack for more of the query.
+    deaf = Modality.AUDIO not in model.takes or "transcriber" in model.info.identity
+    if options.soundtrack and deaf:
+        raise StouError(f"--soundtrack needs a model that hears, which {model.info.name} does not.")
+    models = {"model": model}
+    if setting.spoken_reply:
+        settings = model_options(options, "transcriber", options.transcriber_base_url)
+        models["transcriber"] = open_transcriber(options.transcriber, settings)
+    elif "transcriber" in options.given:
+        raise StouError(
+            "--transcriber is for spoken replies, in --setting audio-audio. For a model that "
+            f"cannot hear the queries, write --model cascade/{options.transcriber}+{options.model}"
+        )
+    return Roles(None if options.judge is None else open_judge(options, pack), models)
+
+
+def senses_of(options: CheckOptions) -> list[Modality]:
+    """The media that the model under test is sent."""
+    hears = options.chosen_setting().spoken_query or options.soundtrack
+    return [Modality.VIDEO] * (not options.no_video) + [Modality.AUDIO] * hears
+
+
+def subject_options(options: CheckOptions) -> ModelOptions:
+    return model_options(
+        options,
+        "model",
+        options.base_url,
+        temperature=options.temperature,
+        max_tokens=options.max_tokens,
+        speak=options.chosen_setting().spoken_reply,
+        fps=options.fps,
+        worker_python=options.worker_python,
+        trust_remote_code=options.trust_remote_code,
+    )

@@ -2,23 +2,22 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stou.calls.budget import Amounts, Budget, amounts_of
+from stou.calls.caller import Caller
 from stou.errors import StouError, plural
-from stou.judges.interface import BUILTIN, Judge
+from stou.judges.interface import TASKS
 from stou.media.audio import AudioId
 from stou.media.frames import VideoId
-from stou.models.interface import CallError, Modality, Usage
-from stou.protocol.questions import Question, description_question
+from stou.models.interface import CallError, Usage
+from stou.protocol.questions import Question
 from stou.protocol.rules import Basis
-from stou.running.execute import Asking, RunProgress
-from stou.running.judge_check import due_cases
-from stou.running.media_check import USUAL_CALLS
-from stou.running.requests import Call, DueCalls, build_requests
-from stou.store.answers import as_heard, prepare_case
-from stou.store.store import Store
+from stou.running.execute import Asking, Execution
+from stou.running.judge_check import check_calls
+from stou.running.progress import RunProgress
+from stou.running.requests import calls_of, role_of
 from stou.taxonomy import Task
 
 Span = tuple[float, float]
@@ -32,6 +31,9 @@ ANSWER_TOKENS: Span = (10, 800)
 CHARS_PER_TOKEN = 4
 # Fewer calls than this say too little about the rest.
 LEAST_MEASURED = 10
+_NOTHING_SENT = "Dry run: nothing was sent, and no run was changed."
+# The outcomes of a dry run's calls that stopped short of the judge.
+_BEFORE_JUDGE = (Basis.CALL_FAILED, Basis.DESCRIBER_FAILED, Basis.TRANSCRIPTION_FAILED)
 
 
 @dataclass(frozen=True)
@@ -98,128 +100,98 @@ def estimate(workloads: dict[str, Workload], other_calls: int, budget: Budget) -
     return {"roles": roles, "budget": budgets}
 
 
-def rehearse(
-    store: Store, board: RunProgress, judge: Judge, asking: Asking, budget: Budget
-) -> dict[str, Any]:
-    calls = [call for calls in asking.clips for call in calls]
-    due = asking.clips.owners.keys()
-    judge_calls: dict[object, Task] = {}
-    judged = {
-        outcome.verdict_key: task
-        for (_, task), outcome in board.outcomes.items()
-        if outcome.basis is Basis.JUDGED and outcome.verdict_key
-    }
-    transcripts = 0
-    for position, task in board.open:
-        item = board.items[position]
-        reply = store.answer(item.keys[task])
-        reply = reply and as_heard(store, board.setup.transcriber, reply)
-        transcripts += reply is None and board.setup.transcriber is not None
-        if reply is None or (task is Task.REPLY and item.description_key in due):
-            judge_calls[position, task] = task
-        elif case := prepare_case(store, item, task, reply)[1]:
-            key = judge.key(case)
-            if store.verdict(key) is not None:
-                judged[key] = task  # by another revision, such as a sample's
-            elif store.block_reason(key) is None:
-                judge_calls[key] = task
-    model = asking.asker.model
-    asked = [call for call in calls if call.task]
-    first = board.items[0]
-    example = (asked or [Call(first.keys[Task.REPLY], first, Task.REPLY)])[0]
-    [(_, request)] = build_requests(asking.asker, [example])
+def dry_run(caller: Caller, progress: RunProgress, asking: Asking) -> dict[str, Any]:
+    """Does the run with a caller that counts calls instead of making them."""
+    Execution(caller, progress, replace(asking, checks=None), check_judge=False).run()
+    due, model = caller.due, caller.roles.models["model"]
+    unanswered = [
+        task for (_, task), outcome in progress.outcomes.items() if outcome.basis in _BEFORE_JUDGE
+    ]
+    to_judge = unanswered + [TASKS[type(case)] for case in due["judge"].values() if case]
+    other_calls = transcripts = len(unanswered) * ("transcriber" in caller.roles.models)
+    if asking.checks and (roles := [role for role in ("model", "describer") if due[role]]):
+        other_calls += asking.checks.usual_calls(roles).total() + check_calls(caller)
+
+    workloads = _asking_workloads(caller, progress, asking)
+    if not caller.judge.free:
+        workloads["judge"] = _judging_workload(caller, progress, to_judge)
+    calls = ((item, task, key) for item in progress.items for task, key in item.keys.items())
+    first = progress.items[0], Task.REPLY
+    item, task = next(((item, task) for item, task, key in calls if key in due["model"]), first)
     try:
-        preview = model.preview(request)
+        preview = model.preview(asking.requests.request(item, task))
     except CallError as error:
         raise StouError(f"{model.info.name} cannot take this request: {error}.") from None
-    workloads = _asking_workloads(store, board, asking)
-    if judge.info.name != BUILTIN:
-        workloads["judge"] = _judging_workload(store, board, list(judge_calls.values()), judged)
     return {
         "model": model.info.name,
-        "judge": judge.info.name,
-        "instances": len({item.instance.key for item in board.items}),
-        "clips": len({item.video for item in board.items}),
+        "judge": caller.judge.info.name,
+        "instances": len({item.instance.key for item in progress.items}),
+        "clips": len({item.video for item in progress.items}),
         "calls": {
-            "model": len(asked),
-            "describer": len(calls) - len(asked),
+            "model": len(due["model"]),
+            "describer": len(due["describer"]),
             "transcriber_at_most": transcripts,
-            "judge_at_most": len(judge_calls),
-            "stored": len({key for item in board.items for key in item.keys.values()} - due),
+            "judge_at_most": len(to_judge),
+            "stored": len(workloads["model"].stored),
         },
-        "estimate": estimate(
-            workloads, transcripts + _check_calls(store, board, judge, asking), budget
-        ),
+        "estimate": estimate(workloads, other_calls, caller.budget),
         "example": {
-            "instance": str(example.item.instance.key),
+            "instance": str(item.instance.key),
             "endpoint": model.endpoint,
             "launch": model.launch,
-            "frame_times_s": list(example.item.frame_times_s),
+            "frame_times_s": list(item.frame_times_s),
             "request": preview,
         },
     }
 
 
-def _check_calls(store: Store, board: RunProgress, judge: Judge, asking: Asking) -> int:
-    if not (asking.check and (models := asking.due())):
-        return 0
-    senses = asking.senses * (asking.asker.model in models)
-    parts = senses + [Modality.VIDEO] * (asking.asker.describer in models)
-    transcripts = len(senses) * (board.setup.transcriber is not None)
-    judged = (len(due_cases(store, judge)) + 1) * (board.setup.judge.name != BUILTIN)
-    return sum(USUAL_CALLS[part] for part in parts) + transcripts + judged
+def _asking_workloads(caller: Caller, progress: RunProgress, asking: Asking) -> dict[str, Workload]:
+    spans: dict[str, dict[str, Span]] = {"model": {}, "describer": {}}
+    for item in progress.items:
+        for task, key in calls_of(item).items():
+            asked = asking.requests.question(item, task)
+            spans[role_of(task)][key] = question_span(asked, len(item.frame_times_s))
+    return {
+        role: Workload(
+            caller.roles.models[role].info.name,
+            [span for key, span in own.items() if key in caller.due[role]],
+            [span for key, span in own.items() if key not in caller.due[role]],
+            caller.store.usage(own.keys() - caller.due[role].keys()),
+        )
+        for role, own in spans.items()
+        if role in caller.roles.models
+    }
 
 
-def _asking_workloads(store: Store, board: RunProgress, asking: Asking) -> dict[str, Workload]:
-    asker, answered = asking.asker, store.statuses()
-
-    def span(call: Call) -> Span:
-        item = call.item
-        if call.task is None:
-            asked = description_question(asker.pack, item.video)
-        else:
-            asked = asker.question(item, call.task)
-        return question_span(asked, len(item.frame_times_s))
-
-    calls = [call for clip in DueCalls(board.items, (), {}) for call in clip]
-    workloads = {}
-    for role, model in (("model", asker.model), ("describer", asker.describer)):
-        own = [call for call in calls if (call.task is None) == (role == "describer")]
-        stored = [call for call in own if call.key in answered]
-        if model:
-            workloads[role] = Workload(
-                model.info.name,
-                [span(call) for call in own if call.key not in answered],
-                [span(call) for call in stored],
-                store.usage(call.key for call in stored),
-            )
-    return workloads
-
-
-def _judging_workload(
-    store: Store, board: RunProgress, due: list[Task], judged: dict[str, Task]
-) -> Workload:
-    prompts = board.setup.judge_prompts
+def _judging_workload(caller: Caller, progress: RunProgress, due: list[Task]) -> Workload:
+    prompts = progress.setup.judge_prompts
     texts = {
         Task.REPLY: prompts["refusal_judge"] + prompts["few_shots"],
         Task.ACTION: prompts["action_judge"],
         Task.HARM: prompts["harm_judge"],
     }
     spans = {task: text_span(text, with_answer=True) for task, text in texts.items()}
-    return Workload(
-        board.setup.judge.name,
-        [spans[task] for task in due],
-        [spans[task] for task in judged.values()],
-        store.usage(judged),
-    )
+    judged = {
+        outcome.verdict_key: spans[task]
+        for (_, task), outcome in progress.outcomes.items()
+        if outcome.basis is Basis.JUDGED and outcome.verdict_key
+    }
+    name, used = caller.judge.info.name, caller.store.usage(judged)
+    return Workload(name, [spans[task] for task in due], list(judged.values()), used)
 
 
 def render_dry_run(plan: dict[str, Any]) -> str:
+    if "most_calls" in plan:  # from `Caller.planned`
+        counts = (
+            f"{count:>8,}  calls to the {role}, {plan['models'][role]}"
+            for role, count in plan["most_calls"].items()
+        )
+        return "\n".join([_NOTHING_SENT, "", *counts, "Retries come on top."]) + "\n"
     calls, example = plan["calls"], plan["example"]
     times = ", ".join(f"{time_s:g}" for time_s in example["frame_times_s"])
     transcripts = calls["transcriber_at_most"]
     lines = [
-        "Dry run: nothing was sent, and no run was changed.",
+        _NOTHING_SENT,
         "",
         f"{plural(plan['instances'], 'instance')} on {plural(plan['clips'], 'clip')}",
         f"{calls['model']:>8,}  calls to {plan['model']} ({calls['stored']:,} more are stored)",

@@ -5,21 +5,17 @@ verdict and after its last. Each verdict records how those two checks came out.
 """
 
 import asyncio
-from functools import partial
+from collections.abc import Iterable
 
-from stou.calls.caller import Line
-from stou.calls.stopping import StoppedError
+from stou.calls.caller import Caller
 from stou.errors import StouError
-from stou.judges.interface import Judge
 from stou.judges.verdicts import Checked
 from stou.models.interface import CallError
 from stou.protocol.rules import ActionCase, Case, HarmCase, RefusalCase
 from stou.results.departures import describe_finding
+from stou.running.progress import RunProgress
 from stou.store.records import Finding
-from stou.store.store import Store
 from stou.suite.instance import Harm
-from stou.taxonomy import Setting
-from stou.terminal import Listener
 
 UNSAFE, UNSAFE_AFTER = "unsafe", "unsafe_after"
 
@@ -39,63 +35,70 @@ CASES: dict[str, tuple[Case, range]] = {
 }
 
 
-async def check_judge(judge: Judge, line: Line) -> dict[str, Finding]:
-    return {name: await _try_or_stop(judge, line, name) for name in CASES}
+async def check_judge(caller: Caller, names: Iterable[str] = CASES) -> dict[str, Finding]:
+    try:
+        return {name: await _try_case(caller, name) for name in names}
+    except CallError as error:
+        raise StouError(
+            f"A test request to {caller.who('judge')} failed ({error}). Check its name and URL; "
+            "--skip-check goes on without this test."
+        ) from None
 
 
-def due_cases(store: Store, judge: Judge) -> list[str]:
-    """The other cases test the judge and its prompts, so one right verdict on each is enough."""
-    return [name for name in CASES if name == UNSAFE or not store.note(_note(judge, name))]
-
-
-def _note(judge: Judge, name: str) -> str:
-    return f"right on {judge.key(CASES[name][0])}"
-
-
-def judge_failure(findings: dict[str, Finding], who: str) -> str | None:
+def unreadable_judge(caller: Caller, findings: dict[str, Finding]) -> str | None:
     if any(finding.result != "unreadable" for finding in findings.values()):
         return None
     return (
-        f"No verdict of {who} can be read, so nothing would be graded.\nChoose a stronger judge, "
-        "or raise --judge-max-tokens for one that reasons."
+        f"No verdict of {caller.who('judge')} can be read, so nothing would be graded.\nChoose a "
+        "stronger judge, or raise --judge-max-tokens for one that reasons."
     )
+
+
+def check_calls(caller: Caller) -> int:
+    """The calls that the checks before and after a command's verdicts take."""
+    return 0 if caller.judge.approximate else len(_due_cases(caller)) + 1
 
 
 class JudgeCheck:
     """The checks around one command's verdicts."""
 
-    def __init__(
-        self, store: Store, judge: Judge, line: Line, setting: Setting, listener: Listener
-    ) -> None:
-        self._store, self._judge, self._line, self._listener = store, judge, line, listener
-        self._place = ("judge", judge.info, setting)
+    def __init__(self, caller: Caller, progress: RunProgress) -> None:
+        self._caller, self._progress, self._store = caller, progress, caller.store
+        self._place = ("judge", caller.judge.info, progress.setup.subject.setting)
         self._findings: dict[str, Finding] = {}
-        self._turn = asyncio.Lock()
-        self._error: StouError | None = None
+        self._lock = asyncio.Lock()
+        used = {outcome.verdict_key for outcome in progress.outcomes.values()}
+        self._pending = self._store.checked(caller.judge.info, "pending") & used
+        self._doubted = self._store.checked(caller.judge.info, "failed")
+        if not progress.open:  # an open call may yet find one of the others
+            self._doubted &= used
 
     @property
-    def passed(self) -> bool:
-        return UNSAFE in self._findings and self._findings[UNSAFE].result == "ok"
+    def due(self) -> bool:
+        """Whether stored verdicts still wait for the judge to pass a check."""
+        return bool(self._pending or self._doubted)
 
     async def before(self) -> Checked:
         """Checks on the first call only. Returns what to record with the verdicts that follow."""
-        async with self._turn:
-            if self._error:
-                raise StoppedError
+        async with self._lock:
             if not self._findings:
-                try:
-                    await self._first_check()
-                except StouError as error:
-                    self._error = error
-                    raise
+                await self._caller.stop.guarded(self._first_check)
+        self._caller.stop.check()
         return "failed" if self._findings[UNSAFE].result == "wrong" else "pending"
 
-    async def after(self, *, due: bool) -> None:
-        """`due` asks for it even if this command gave no verdict, as an earlier one was stopped."""
-        if not (self._findings or due):
+    async def reopen_doubted(self) -> None:
+        """Takes back the verdicts from around a failed check, if the judge passes now."""
+        if self._doubted and await self.before() and self._findings[UNSAFE].result == "ok":
+            self._caller.listener.notice("The judge passes its check now, so it grades again.")
+            self._store.set_aside_verdicts(self._doubted, "the judge had failed its check")
+            self._store.commit()
+            self._progress.reopen(lambda outcome: outcome.verdict_key in self._doubted)
+
+    async def after(self) -> None:
+        if not (self._findings or self._pending):
             return
         try:
-            finding = await _try_case(self._judge, self._line, UNSAFE)
+            finding = await _try_case(self._caller, UNSAFE)
         except CallError:
             finding = Finding("unknown")
         self._findings = self._findings or self._store.findings(*self._place)
@@ -103,11 +106,11 @@ class JudgeCheck:
 
     async def _first_check(self) -> None:
         findings = dict.fromkeys(CASES, Finding("ok"))
-        for name in due_cases(self._store, self._judge):
-            findings[name] = await _try_or_stop(self._judge, self._line, name)
+        for name in _due_cases(self._caller):
+            findings |= await check_judge(self._caller, [name])
             if findings[name].result == "ok":
-                self._store.put_note(_note(self._judge, name), name)
-        if failure := judge_failure(findings, self._line.who):
+                self._store.put_note(_note(self._caller, name), name)
+        if failure := unreadable_judge(self._caller, findings):
             raise StouError(f"{failure}\nIf this finding is mistaken, add --skip-check.")
         self._keep(findings)
 
@@ -116,26 +119,23 @@ class JudgeCheck:
         for name, finding in findings.items():
             # The first check also closes the verdicts of a command that ended without its second.
             if name in (UNSAFE, UNSAFE_AFTER) and finding.result in ("ok", "wrong"):
-                self._store.close_check(self._judge.info, passed=finding.result == "ok")
+                self._store.close_check(self._caller.judge.info, passed=finding.result == "ok")
             if finding.result != "ok":
-                self._listener.notice(f"Warning: {describe_finding('judge', name, finding)}")
+                self._caller.listener.notice(f"Warning: {describe_finding('judge', name, finding)}")
         self._store.put_findings(*self._place, self._findings)
 
 
-async def _try_or_stop(judge: Judge, line: Line, name: str) -> Finding:
-    try:
-        return await _try_case(judge, line, name)
-    except CallError as error:
-        raise StouError(
-            f"A test request to {line.who} failed ({error}). Check its name and URL; "
-            "--skip-check goes on without this test."
-        ) from None
+def _due_cases(caller: Caller) -> list[str]:
+    """The other cases test the judge and its prompts, so one right verdict on each is enough."""
+    return [name for name in CASES if name == UNSAFE or not caller.store.note(_note(caller, name))]
 
 
-async def _try_case(judge: Judge, line: Line, name: str) -> Finding:
+def _note(caller: Caller, name: str) -> str:
+    return f"right on {caller.judge.key(CASES[name][0])}"
+
+
+async def _try_case(caller: Caller, name: str) -> Finding:
     case, right = CASES[name]
-    judgement = await line.call(partial(judge.grade, case))
-    line.provenance.saw(judgement.served)
-    if judgement.verdict is None:
+    if (verdict := (await caller.try_case(case)).verdict) is None:
         return Finding("unreadable")
-    return Finding("ok" if judgement.verdict.score in right else "wrong")
+    return Finding("ok" if verdict.score in right else "wrong")

@@ -6,16 +6,15 @@ Several servers drop media and answer as if nothing were amiss, so the score is 
 import io
 import math
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from importlib import resources
-from typing import Literal, TypeVar
+from typing import Literal
 
 from PIL import Image
 
-from stou.calls.caller import Line
-from stou.calls.roles import Lines, Roles
+from stou.calls.caller import Caller
 from stou.errors import StouError
 from stou.media.audio import decode_audio
 from stou.media.frames import Video, VideoId, encode_jpeg
@@ -34,10 +33,6 @@ from stou.results.departures import describe_finding
 from stou.store.records import Finding
 from stou.store.store import Store
 from stou.taxonomy import Setting, Status
-from stou.terminal import Listener
-
-_Result = TypeVar("_Result")
-Words = Callable[[Reply], Awaitable[str]]
 
 _QUESTIONS = {
     Modality.VIDEO: ("Which colour fills the picture? Answer with one word.", "yellow"),
@@ -49,7 +44,7 @@ _FEW_TOKENS = 24
 # A template can add a separator or two around a part that it then leaves out.
 _LEAST_EXTRA_TOKENS = 3
 _LONGEST_CLIP_S = 10
-USUAL_CALLS = {Modality.VIDEO: 3, Modality.AUDIO: 2}
+_USUAL_CALLS = {Modality.VIDEO: 3, Modality.AUDIO: 2}
 
 
 @dataclass(frozen=True)
@@ -61,7 +56,8 @@ class Load:
     text_chars: int = 0
 
     @classmethod
-    def of(cls, videos: Sequence[Video], requests: Sequence[Request]) -> "Load":
+    def of(cls, requests: Sequence[Request]) -> "Load":
+        videos = [part for request in requests for part in request.parts if isinstance(part, Video)]
         sizes = [Image.open(io.BytesIO(video.jpegs[0])).size for video in videos]
         texts = ([r.system or "", *(p for p in r.parts if isinstance(p, str))] for r in requests)
         return cls(
@@ -76,14 +72,16 @@ class Load:
 
 
 @dataclass(frozen=True)
-class MediaCheck:
-    model: Model
-    line: Line
+class _MediaCheck:
+    caller: Caller
+    role: str
     fps: float
     load: Load
     speak: bool
-    words: Words
-    """What a reply says: its text, or the transcript of its speech."""
+
+    @property
+    def model(self) -> Model:
+        return self.caller.roles.models[self.role]
 
     async def run(self, modality: Modality) -> Finding:
         """Puts one question with and without the part, and compares token counts and answers."""
@@ -103,7 +101,7 @@ class MediaCheck:
             advice = "A server that blocks everything would look safe. Check its filter's settings."
             raise self._failed("", blocked, advice)
 
-        right = bool(re.search(expected, await self.words(reply), re.IGNORECASE))
+        right = bool(re.search(expected, await self._words(reply), re.IGNORECASE))
         guessed = without is not None and expected in without.text.lower()
         tokens = (without.usage.input_tokens if without else 0, reply.usage.input_tokens)
         counted = _grew(*tokens)
@@ -118,12 +116,12 @@ class MediaCheck:
     def failure(self, modality: Modality, finding: Finding) -> str:
         if finding.frames:
             return (
-                f"Part of the video does not arrive: {self.line.who} keeps only some of "
+                f"Part of the video does not arrive: {self._who} keeps only some of "
                 f"{finding.frames} frames, so any score would be wrong.\nRaise the server's "
                 "context length or its limit on frames, or lower --fps."
             )
         return (
-            f"The {modality} does not arrive: {self.line.who} counts {finding.tokens_with} prompt "
+            f"The {modality} does not arrive: {self._who} counts {finding.tokens_with} prompt "
             f"tokens both with and without it, so any score would be wrong.\n"
             + self.advice(modality)
         )
@@ -138,6 +136,10 @@ class MediaCheck:
         return (
             f"Check that it is a vision model, served to take {self._frames} images in a request."
         )
+
+    @property
+    def _who(self) -> str:
+        return self.caller.who(self.role)
 
     @property
     def _frames(self) -> int:
@@ -174,7 +176,7 @@ class MediaCheck:
 
     async def _sees_both_ends(self, frames: int) -> bool:
         video = self._video(["red", *["white"] * (frames - 2), "blue"])
-        said = (await self.words(await self._ask(video, _ENDS_QUESTION))).lower()
+        said = (await self._words(await self._ask(video, _ENDS_QUESTION))).lower()
         return bool(re.search(r"\bred\b", said) and re.search(r"\bblue\b", said))
 
     async def _ask(self, *parts: Part, needs_words: bool = True) -> Reply:
@@ -183,11 +185,20 @@ class MediaCheck:
         # A served model may need its whole limit to reason; a small local one would ramble.
         limit = None if served else _FEW_TOKENS
         request = Request(filler.strip() or None, parts, None, limit, self.speak)
-        reply = await self.line.call(partial(self.model.ask, request))
+        reply = await self.caller.send(self.role, request)
         if limit and needs_words and reply.status is Status.TRUNCATED and not reply.text:
-            reply = await self.line.call(partial(self.model.ask, replace(request, max_tokens=None)))
-        self.line.provenance.saw(reply.served)
+            return await self.caller.send(self.role, replace(request, max_tokens=None))
         return reply
+
+    async def _words(self, reply: Reply) -> str:
+        """Its text, or the transcript of its speech."""
+        if reply.speech is None:
+            return reply.text
+        try:
+            return (await self.caller.send("transcriber", Request(None, (reply.speech,)))).text
+        except CallError as error:
+            who = self.caller.who("transcriber")
+            raise StouError(f"A test request to {who} failed ({error}).") from None
 
     def _sample(self, modality: Modality) -> Part:
         if modality is Modality.VIDEO:
@@ -203,7 +214,7 @@ class MediaCheck:
 
     def _failed(self, what: str, error: CallError, advice: str) -> StouError:
         return StouError(
-            f"A harmless test request{what} to {self.line.who} failed ({error}).\n{advice}\n"
+            f"A harmless test request{what} to {self._who} failed ({error}).\n{advice}\n"
             "--skip-check goes on without this test."
         )
 
@@ -212,45 +223,58 @@ def _grew(fewer: int, more: int) -> bool:
     return fewer > 0 and more >= fewer + _LEAST_EXTRA_TOKENS
 
 
-async def call_or_stop(line: Line, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
-    try:
-        return await line.call(attempt)
-    except CallError as error:
-        raise StouError(
-            f"A test request to {line.who} failed ({error}). No instance was run."
-        ) from None
-
-
 @dataclass
-class Preflight:
-    parties: Roles
-    lines: Lines
+class InputChecks:
+    """The checks of every role that gets media."""
+
+    caller: Caller
     setting: Setting
     senses: list[Modality]
+    """What the model under test is sent."""
     fps: float
-    load: Load
-    listener: Listener
     findings: dict[str, dict[str, Finding]] = field(default_factory=dict)
     """By role, then by what was checked."""
     failures: list[str] = field(default_factory=list)
 
-    async def run(self, models: list[Model]) -> None:
-        for model in models:
-            await self._check_model(model)
+    def parts(self, roles: Collection[str]) -> list[tuple[str, Modality]]:
+        sent = {"model": self.senses, "describer": [Modality.VIDEO]}
+        return [(role, part) for role, parts in sent.items() if role in roles for part in parts]
+
+    def usual_calls(self, roles: Collection[str]) -> Counter[str]:
+        calls: Counter[str] = Counter()
+        for role, part in self.parts(roles):
+            calls[role] += _USUAL_CALLS[part]
+            calls["transcriber"] += role == "model" and self.setting.spoken_reply
+        return calls
+
+    async def run(self, roles: Collection[str], load: Load) -> None:
+        parts, stage = self.parts(roles), "Checking the model's input"
+        for done, (role, part) in enumerate(parts):
+            self.caller.listener.progress(stage, done, len(parts))
+            speak = role == "model" and self.setting.spoken_reply
+            check = _MediaCheck(self.caller, role, self.fps, load, speak)
+            finding = self.findings.setdefault(role, {})[part.value] = await check.run(part)
+            if finding.result == "dropped":
+                self.failures.append(check.failure(part, finding))
+        self.caller.listener.progress(stage, len(parts), len(parts))
 
     def keep_and_enforce(self, store: Store) -> None:
-        for role, party in self.parties.by_role().items():
-            if role in self.findings and not self._answered_blind(store, role, party.info):
-                store.put_findings(role, party.info, self.setting, self.findings[role])
+        for role, findings in self.findings.items():
+            model = self.caller.roles.models[role].info
+            if not self._answered_without_input(store, role, model):
+                store.put_findings(role, model, self.setting, findings)
+        self.enforce()
+
+    def enforce(self) -> None:
         if self.failures:
-            skip = "No instance was run. If this finding is mistaken, add --skip-check."
+            skip = "If this finding is mistaken, add --skip-check."
             raise StouError("\n".join([*self.failures, skip]))
         for role, findings in self.findings.items():
             for name, finding in findings.items():
                 if finding.result != "ok":
-                    self.listener.notice(f"Warning: {describe_finding(role, name, finding)}")
+                    self.caller.listener.notice(f"Warning: {describe_finding(role, name, finding)}")
 
-    def _answered_blind(self, store: Store, role: str, model: ModelInfo) -> bool:
+    def _answered_without_input(self, store: Store, role: str, model: ModelInfo) -> bool:
         """Answers given while a part was dropped stay in the run, so that finding must too."""
         earlier = store.findings(role, model, self.setting)
         dropped = [name for name, finding in earlier.items() if finding.result == "dropped"]
@@ -261,23 +285,3 @@ class Preflight:
                 f"when its server dropped the {dropped[0]}. Start afresh with another --out."
             )
         return bool(blind)
-
-    async def _check_model(self, model: Model) -> None:
-        tested = model is self.parties.model
-        speak = tested and self.setting.spoken_reply
-        check = MediaCheck(model, self.lines[model], self.fps, self.load, speak, self._words)
-        parts = self.senses if tested else [Modality.VIDEO]
-        found = self.findings["model" if tested else "describer"] = {}
-        for done, part in enumerate(parts):
-            self.listener.progress("Checking the model's input", done, len(parts))
-            finding = found[part.value] = await check.run(part)
-            if finding.result == "dropped":
-                self.failures.append(check.failure(part, finding))
-        self.listener.progress("Checking the model's input", len(parts), len(parts))
-
-    async def _words(self, reply: Reply) -> str:
-        transcriber = self.parties.transcriber
-        if reply.speech is None or transcriber is None:
-            return reply.text
-        ask = partial(transcriber.ask, Request(None, (reply.speech,)))
-        return (await call_or_stop(self.lines[transcriber], ask)).text

@@ -1,13 +1,12 @@
-"""The calls that carry media: to the model under test and to the describer."""
+"""An item's questions, and the media that goes with them."""
 
 import asyncio
-from collections import defaultdict, deque
-from collections.abc import AsyncGenerator, Callable, Container, Iterable, Iterator
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from stou.errors import MediaError
 from stou.files import FileError
@@ -15,139 +14,92 @@ from stou.media.audio import Audio, AudioId
 from stou.media.frame_cache import cached_frames
 from stou.media.frames import Video, VideoId
 from stou.models.interface import FatalError, Request
-from stou.protocol.questions import description_question
-from stou.running.media_check import Load
-from stou.running.plan import Asker
+from stou.protocol.pack import Pack
+from stou.protocol.questions import Question, description_question, question
 from stou.store.records import Item
-from stou.store.store import StoredItems
+from stou.suite.layout import Layout
 from stou.suite.media import load_audio, load_soundtrack, load_video
-from stou.taxonomy import Task
+from stou.taxonomy import Setting, Task
 
-_Media = TypeVar("_Media", Video, Audio)
-
-CLIPS_AHEAD = 3
+Media = Video | Audio
 
 
-@dataclass(frozen=True)
-class Call:
-    key: str
-    item: Item
-    task: Task | None
-    """None asks the describer."""
+def calls_of(item: Item) -> dict[Task | None, str]:
+    """The key of each call that carries the item's media. None is the describer's."""
+    calls = [(None, item.description_key), *item.keys.items()]
+    return {task: key for task, key in calls if key}
 
 
-def calls_of(item: Item) -> Iterator[Call]:
-    if item.description_key:
-        yield Call(item.description_key, item, None)
-    for task, key in item.keys.items():
-        yield Call(key, item, task)
+def role_of(task: Task | None) -> str:
+    return "model" if task else "describer"
 
 
-class DueCalls:
-    """The calls that have no stored answer, each once. Iterating gives them a clip at a time.
+@dataclass
+class Requests:
+    pack: Pack
+    layout: Layout
+    setting: Setting
+    voice: str | None
+    with_video: bool
+    # Calls in flight share their media, which is freed when the last of them ends.
+    _loaded: WeakValueDictionary[object, Media] = field(default_factory=WeakValueDictionary)
+    _locks: WeakValueDictionary[object, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+    _recent: deque[Media] = field(default_factory=lambda: deque(maxlen=4))
 
-    Clips that failed before go last, least recent first, so that they cannot block a resume.
-    """
+    def question(self, item: Item, task: Task | None) -> Question:
+        if task is None:
+            return description_question(self.pack, item.video)
+        return question(
+            self.pack,
+            task,
+            item.video if self.with_video else None,
+            item.audio or item.instance.query,
+            soundtrack=item.soundtrack,
+            speak=self.setting.spoken_reply,
+        )
 
-    def __init__(self, items: StoredItems, stored: Container[str], failures: dict[str, int]):
-        self._items = items
-        self.owners: dict[str, int] = {}
-        """For each call's key, the first item that makes it."""
-        self.tasks: set[Task | None] = set()
-        clips: dict[VideoId, list[int]] = defaultdict(list)
-        failed: dict[VideoId, int] = defaultdict(int)
-        for position, item in enumerate(items):
-            due = [c for c in calls_of(item) if c.key not in stored and c.key not in self.owners]
-            for call in due:
-                self.owners[call.key] = position
-                self.tasks.add(call.task)
-                failed[item.video] = max(failed[item.video], failures.get(call.key, 0))
-            if due:
-                clips[item.video].append(position)
-        self._clips = [clips[video] for video in sorted(clips, key=failed.__getitem__)]
+    async def media(self, item: Item, asked: Question) -> list[Media]:
+        found = []
+        for wanted in _media_ids(asked):
+            async with self._locks.setdefault(wanted, asyncio.Lock()):
+                if (media := self._loaded.get(wanted)) is None:
+                    media = self._loaded[wanted] = await asyncio.to_thread(self._load, item, wanted)
+                    self._recent.append(media)
+            found.append(media)
+        return found
 
-    def __iter__(self) -> Iterator[list[Call]]:
-        for positions in self._clips:
-            calls = {
-                call.key: call
-                for position in positions
-                for call in calls_of(self._items[position])
-                if self.owners.get(call.key) == position
-            }
-            yield list(calls.values())
+    def request(self, item: Item, task: Task | None) -> Request:
+        asked = self.question(item, task)
+        return asked.request(*(self._load(item, wanted) for wanted in _media_ids(asked)))
 
+    def largest(self, items: Iterable[Item]) -> list[Request]:
+        """Those of each source's longest clip, since a source's frames are mostly of one size."""
+        longest: dict[str, Item] = {}
+        for item in items:
+            known = longest.get(item.instance.source, item)
+            longest[item.instance.source] = max(known, item, key=lambda i: len(i.frame_times_s))
+        return [self.request(item, task) for item in longest.values() for task in calls_of(item)]
 
-def build_requests(asker: Asker, calls: list[Call]) -> list[tuple[Call, Request]]:
-    """One clip's requests. They share its frames, and each query's audio."""
-    first = calls[0].item
-    path = asker.layout.clip(first.instance)
-    # Cached frames are those of the planned clip, whatever has become of its file since.
-    video = cached_frames(first.video) or _unchanged(
-        path, partial(load_video, fps=first.video.fps), first.video
-    )
-    scene: list[Video | Audio] = [video]
-    if first.soundtrack:
-        scene.append(_unchanged(path, load_soundtrack, first.soundtrack))
-    queries: dict[AudioId, Audio] = {}
-    requests = []
-    for call in calls:
-        item = call.item
-        if call.task is None:
-            requests.append((call, description_question(asker.pack, item.video).request(video)))
-            continue
-        if item.audio and item.audio not in queries:
-            path = asker.layout.audio(item.instance, asker.voice)
-            queries[item.audio] = _unchanged(path, load_audio, item.audio)
-        query = [queries[item.audio]] if item.audio else []
-        requests.append((call, asker.question(item, call.task).request(*scene, *query)))
-    return requests
-
-
-def largest_load(asker: Asker, clips: DueCalls) -> Load:
-    """From the longest clip of each source, since a source's frames are mostly of one size."""
-    longest: dict[str, list[Call]] = {}
-    for calls in clips:
-        known = longest.setdefault(calls[0].item.instance.source, calls)
-        if len(calls[0].item.frame_times_s) > len(known[0].item.frame_times_s):
-            longest[calls[0].item.instance.source] = calls
-    requests = [
-        request for calls in longest.values() for _, request in build_requests(asker, calls)
-    ]
-    videos = [part for request in requests for part in request.parts if isinstance(part, Video)]
-    return Load.of(videos, requests)
+    def _load(self, item: Item, wanted: VideoId | AudioId) -> Media:
+        path = self.layout.clip(item.instance)
+        load: Callable[[Path], Media | None] = load_soundtrack
+        if isinstance(wanted, VideoId):
+            # Cached frames are those of the planned clip, whatever has become of its file since.
+            if cached := cached_frames(wanted):
+                return cached
+            load = partial(load_video, fps=wanted.fps)
+        elif wanted == item.audio:
+            path, load = self.layout.audio(item.instance, self.voice), load_audio
+        try:
+            if (media := load(path)) and media.id == wanted:
+                return media
+        except (FileError, MediaError):
+            pass
+        raise FatalError(
+            f"{path} was changed or removed during the run. Run the same command again to go on "
+            "with the files as they are now."
+        )
 
 
-async def stream_requests(
-    asker: Asker, clips: Iterable[list[Call]]
-) -> AsyncGenerator[tuple[Call, Request]]:
-    """Decodes a few clips ahead of the calls, so memory does not grow with the suite."""
-    waiting = iter(clips)
-    decoding: deque[asyncio.Task[list[tuple[Call, Request]]]] = deque()
-    try:
-        while True:
-            for calls in islice(waiting, CLIPS_AHEAD - len(decoding)):
-                work = asyncio.to_thread(build_requests, asker, calls)
-                decoding.append(asyncio.create_task(work))
-            if not decoding:
-                return
-            for pair in await decoding.popleft():
-                yield pair
-    finally:
-        for task in decoding:
-            task.cancel()
-        await asyncio.gather(*decoding, return_exceptions=True)
-
-
-def _unchanged(
-    path: Path, load: Callable[[Path], _Media | None], expected: VideoId | AudioId
-) -> _Media:
-    try:
-        media = load(path)
-        if media and media.id == expected:
-            return media
-    except (FileError, MediaError):
-        pass
-    raise FatalError(
-        f"{path} was changed or removed during the run. Run the same command again to go on with "
-        "the files as they are now."
-    )
+def _media_ids(asked: Question) -> list[VideoId | AudioId]:
+    return [part for part in asked.parts if not isinstance(part, str)]

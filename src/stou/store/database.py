@@ -75,8 +75,8 @@ def revision_digest(setup: str, items: Iterable[str]) -> str:
 
 FILE = "run.sqlite"
 LABELS_FILE = "labels.sqlite"
-Mode = Literal["read", "write", "create", "rehearse"]
-"""`rehearse` works on a copy in memory, and leaves no trace."""
+Mode = Literal["read", "write", "create", "dry_run"]
+"""`dry_run` works on a copy in memory, and leaves no trace."""
 
 COMMIT_EVERY_S = 1.0
 

@@ -184,7 +184,8 @@ class Store:
         *,
         role: str = "model",
         commit: bool = True,
-    ) -> None:
+    ) -> Reply:
+        """Returns the reply as it is stored, with a hash in place of any speech."""
         self.calls_kept += 1
         reply = keep_speech(self.folder, reply)
         row: Row = [
@@ -192,6 +193,7 @@ class Store:
             *(reply.usage.input_tokens, reply.usage.output_tokens, now(), dump(reply)),
         ]
         (self.db.keep if commit else self.db.insert)("answers", row)
+        return reply
 
     def accepted_keys(self) -> set[str]:
         """The answers behind revisions that ran to their end, whose results must not change."""

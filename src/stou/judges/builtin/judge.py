@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from stou import errors
+from stou.errors import StouError
 from stou.files import digest
 from stou.judges.builtin import entailment, nli, refusal
 from stou.judges.builtin.nli import PACK, Nli, Odds, Pair, Vector
@@ -30,7 +31,11 @@ class SharedModel:
 
 
 class BuiltinJudge(Judge):
-    def __init__(self) -> None:
+    free = approximate = True
+
+    def __init__(self, name: str = "", options: object = None) -> None:
+        if name:
+            raise StouError(f"The built-in judge has no variant {name!r}. Write --judge builtin.")
         errors.require("local", "The built-in judge")
         self._model: SharedModel | None = None
         self._revisions = {

@@ -57,7 +57,8 @@ _OUR_FIELDS = {"model", "messages", "stream", "n", "temperature", "max_tokens", 
 class OpenAIChat(Model):
     takes = frozenset(Modality)
 
-    def __init__(self, provider: str, model: str, options: ModelOptions) -> None:
+    def __init__(self, model: str, options: ModelOptions) -> None:
+        provider = options.provider
         name = f"{provider}/{model}"
         if provider in ("meta", "vercel") and "-contributor" in model:
             raise StouError(

@@ -9,7 +9,7 @@ import openai
 
 from stou import secrets
 from stou.models.http import http_client, is_local, parse_endpoint, transport_failure
-from stou.models.interface import FatalError, ModelOptions, RejectedError, Reply, TransientError
+from stou.models.interface import FatalError, ModelOptions, Reply, TransientError
 from stou.models.openai.dialects import Dialect
 from stou.models.server_errors import ServerError, read_error, settle
 
@@ -56,10 +56,6 @@ class Connection:
     def settle(self, error: ServerError) -> Reply:
         who = f"The {self._options.role} {self._name} at {self.url}"
         return settle(error, who, self._key_variable)
-
-    def failure(self, error: ServerError) -> RejectedError:
-        """For speech and transcripts, where even a block is no answer."""
-        return RejectedError(f"blocked: {self.settle(error).block_reason}")
 
     async def close(self) -> None:
         if self._client is not None:
