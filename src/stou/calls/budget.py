@@ -29,20 +29,20 @@ Prices = dict[tuple[str, str], Price]
 """By role and model name: one SPEC can be a free local model and a paid judge at once."""
 
 
-def read_prices(texts: Sequence[str], cast: Sequence[Mapping[str, str]]) -> Prices:
-    """`cast` has each run's model names by role. A name prices every role that it has, and a role
-    can be priced where all the runs agree on its model."""
+def read_prices(texts: Sequence[str], runs: Sequence[Mapping[str, str]]) -> Prices:
+    """`runs` has each run's model names by role. A price given by model name holds for every role
+    of that model. One given by role needs all the runs to use the same model in that role."""
     prices: Prices = {}
     for text in texts:
         if not (found := _PRICE.fullmatch(text)):
             raise StouError(
                 f"--price {text}: write NAME=IN/OUT, the prices of a million input and a million "
-                "output tokens, such as judge=2/8 or openai/gpt-4.1=2/8."
+                "output tokens, such as judge=2/8 or openai/NAME=2/8."
             )
         who, price = found[1].strip(), Price(float(found[2]), float(found[3]))
-        meant = {pair for names in cast for pair in names.items() if who in pair}
+        meant = {pair for names in runs for pair in names.items() if who in pair}
         if len(models := {name for _, name in meant}) != 1:
-            known = sorted(models or {name for names in cast for name in names.values()})
+            known = sorted(models or {name for names in runs for name in names.values()})
             fault = f"the runs differ in their {who}" if meant else f"no run uses {who}"
             raise StouError(f"--price {text}: {fault}. Name one of: {', '.join(known)}.")
         for pair in meant:
@@ -62,7 +62,7 @@ _WITHOUT_TOKENS = ("transcriber", "engine")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6}
 
 Amounts = dict[str, float]
-"""By unit."""
+"""An amount for each unit of a budget."""
 
 
 @dataclass
@@ -71,18 +71,18 @@ class _Account:
 
     name: str
     price: Price | None
-    flying: int = 0
+    in_flight: int = 0
     answered: int = 0
     unanswered: int = 0
     usage: Usage = field(default_factory=Usage)
-    silent: bool = False
+    lacks_tokens: bool = False
 
-    def amounts(self, *, with_flying: bool) -> Amounts:
+    def amounts(self, *, with_in_flight: bool) -> Amounts:
         """Calls in flight are taken to cost what the answered ones did on average."""
-        flying = self.flying * with_flying
-        scale = 1 + flying / self.answered if self.answered else 1
+        in_flight = self.in_flight * with_in_flight
+        scale = 1 + in_flight / self.answered if self.answered else 1
         tokens = (self.usage.input_tokens * scale, self.usage.output_tokens * scale)
-        return amounts_of(self.answered + self.unanswered + flying, *tokens, self.price)
+        return amounts_of(self.answered + self.unanswered + in_flight, *tokens, self.price)
 
 
 class Budget:
@@ -111,12 +111,12 @@ class Budget:
         return bool(self.limits.keys() - {"calls"})
 
     def objection(self, role: str) -> str | None:
-        """Why no further call may start, if so."""
+        """The reason why the budget allows no further call, or None if it does."""
         if not self.limits or role not in self._accounts:
             return None
         for account in self._accounts.values():
             priced = "money" in self.limits and account.price != Price(0, 0)
-            if account.silent and (priced or "tokens" in self.limits):
+            if account.lacks_tokens and (priced or "tokens" in self.limits):
                 return (
                     f"{account.name} does not report its tokens, so the budget cannot be kept. Use "
                     "--budget calls=N instead"
@@ -130,7 +130,7 @@ class Budget:
 
     def used_up(self) -> str | None:
         """The limit that has been reached, if any, as `--budget` takes it."""
-        spent = self._spent(with_flying=True)
+        spent = self._spent(with_in_flight=True)
         for unit, limit in self.limits.items():
             if spent[unit] >= limit:
                 return f"{unit}={limit:.15g}"
@@ -138,25 +138,25 @@ class Budget:
 
     def began(self, role: str) -> None:
         if account := self._accounts.get(role):
-            account.flying += 1
+            account.in_flight += 1
 
     def answered(self, role: str, usage: Usage, *, blocked: bool) -> None:
         if account := self._accounts.get(role):
-            account.flying -= 1
+            account.in_flight -= 1
             account.answered += 1
             account.usage += usage
-            account.silent |= usage == Usage() and not blocked and role not in _WITHOUT_TOKENS
+            account.lacks_tokens |= usage == Usage() and not blocked and role not in _WITHOUT_TOKENS
 
     def failed(self, role: str, *, billable: bool) -> None:
         if account := self._accounts.get(role):
-            account.flying -= 1
+            account.in_flight -= 1
             account.unanswered += billable
 
     def tell(self, listener: Listener) -> None:
         """Says what was spent, to a user who gave a budget or prices."""
         if not (self.limits or self.prices):
             return
-        spent = self._spent(with_flying=False)
+        spent = self._spent(with_in_flight=False)
         money = f", which cost {spent['money']:,.2f} at the given prices" if self.prices else ""
         unpriced = [one.name for one in self._accounts.values() if one.answered and not one.price]
         if money and unpriced:
@@ -164,10 +164,10 @@ class Budget:
         calls, tokens = plural(round(spent["calls"]), "call"), round(spent["tokens"])
         listener.notice(f"This command made {calls} of {tokens:,} tokens{money}.")
 
-    def _spent(self, *, with_flying: bool) -> Mapping[str, float]:
+    def _spent(self, *, with_in_flight: bool) -> Mapping[str, float]:
         spent: Counter[str] = Counter()
         for account in self._accounts.values():
-            spent.update(account.amounts(with_flying=with_flying))
+            spent.update(account.amounts(with_in_flight=with_in_flight))
         return spent
 
 

@@ -392,7 +392,7 @@ class Caller:
             sources = self._store.sources(party.info, role) if self._store else set()
             self._states[role] = _State(
                 # Until some calls have ended, nothing says what those in flight will cost.
-                Throttle(self.concurrency, self.stop.sleep, gently=self.budget.counts_tokens),
+                Throttle(self.concurrency, self.stop.sleep, slow_start=self.budget.counts_tokens),
                 Provenance(sources, party.info, party.endpoint, same_model=self._same_model),
             )
         return self._states[role]

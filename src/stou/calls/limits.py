@@ -16,7 +16,7 @@ FIRST_WAIT_S = 0.5
 LONGEST_BACKOFF_S = 30
 LONGEST_RETRY_AFTER_S = 600
 # A rate limit is no fault of the call and costs nothing, so it gets this many times the tries.
-RATE_LIMIT_PATIENCE = 3
+RATE_LIMIT_RETRY_FACTOR = 3
 
 
 async def with_retries(
@@ -32,8 +32,8 @@ async def with_retries(
             return await attempt()
         except TransientError as error:
             failures[error.rate_limited] += 1
-            patience = RATE_LIMIT_PATIENCE if error.rate_limited else 1
-            if failures[error.rate_limited] > limit(error) * patience:
+            factor = RATE_LIMIT_RETRY_FACTOR if error.rate_limited else 1
+            if failures[error.rate_limited] > limit(error) * factor:
                 raise
             on_wait(error, wait_s := _wait_s(error, sum(failures.values())))
         await sleep(wait_s)
@@ -56,12 +56,12 @@ class Throttle:
     """Calls in flight to one model: halved on a rate limit, then slowly raised again."""
 
     def __init__(
-        self, most: int, sleep: Callable[[float], Awaitable[None]], *, gently: bool = False
+        self, most: int, sleep: Callable[[float], Awaitable[None]], *, slow_start: bool = False
     ) -> None:
-        """`gently` starts with one call, and doubles the number each round."""
+        """`slow_start` starts with one call, and doubles the number each round."""
         self._most, self._sleep = most, sleep
-        self._limit = 1.0 if gently else float(most)
-        self._flying = 0
+        self._limit = 1.0 if slow_start else float(most)
+        self._in_flight = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._cuts = 0
         self._paused_until_s = 0.0
@@ -95,7 +95,7 @@ class Throttle:
         # Halve once per burst of 429s, not once per rejected call.
         if cuts_at_start == self._cuts:
             self._cuts += 1
-            self._limit = max(1, min(self._limit, self._flying) / 2)
+            self._limit = max(1, min(self._limit, self._in_flight) / 2)
 
     async def _enter(self) -> None:
         admitted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -109,11 +109,11 @@ class Throttle:
             raise
 
     def _leave(self) -> None:
-        self._flying -= 1
+        self._in_flight -= 1
         self._admit()
 
     def _admit(self) -> None:
-        while self._waiting and self._flying < self.limit:
+        while self._waiting and self._in_flight < self.limit:
             if not (admitted := self._waiting.popleft()).cancelled():
-                self._flying += 1
+                self._in_flight += 1
                 admitted.set_result(None)

@@ -56,8 +56,9 @@ def open_judge(options: GradingOptions, pack: Pack) -> Judge:
 def stored_identity(store: Store, model: ModelInfo, role: str, *, same_model: bool) -> ModelInfo:
     """A plug-in's identity as this store knows it.
 
-    Format 1 hashed only the file that defines the function. Its calls are handed to the first
-    version of the other files that is no newer than those calls, or that the user vouches for.
+    Format 1 hashed only the file that defines the function. The calls that it stored are reused
+    if the plug-in's other files are older than they are, or with --same-model. The store then
+    notes those files' hash, so that a later edit makes another model.
     """
     if (files := model.identity.get(OTHER_FILES)) is None:
         return model
@@ -76,7 +77,7 @@ def stored_identity(store: Store, model: ModelInfo, role: str, *, same_model: bo
 
 
 class Provenance:
-    """A new checkpoint often keeps the old name, so where answers come from is watched too."""
+    """Stops when a model's URL or served version changes: a new checkpoint may keep its name."""
 
     def __init__(
         self,

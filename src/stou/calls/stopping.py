@@ -34,7 +34,7 @@ def _in_thread(start: Callable[[], Coroutine[Any, Any, None]]) -> None:
             while wait([ended], timeout=0.2).not_done:
                 pass
         except BaseException:
-            # The notebook's stop button must stop the spending, not just the waiting.
+            # Interrupting a notebook's cell must cancel the calls, which run in another thread.
             task = running.result()
             with suppress(RuntimeError):  # its loop has closed already
                 task.get_loop().call_soon_threadsafe(task.cancel)
@@ -43,8 +43,7 @@ def _in_thread(start: Callable[[], Coroutine[Any, Any, None]]) -> None:
 
 
 class OutageError(StouError):
-    """Nothing but failures lately, or a spent budget. The run ends as incomplete, rather than as
-    badly set up."""
+    """Every recent call failed, or the budget is spent. The command exits with 3, not 2."""
 
 
 class BudgetError(OutageError):

@@ -181,7 +181,7 @@ class _Plan:
         return Item(instance, repeat, video, (), None, keys, description_key)
 
     def _keep(self, instance: Instance, repeat: int, role: str, reply: Reply | None) -> str:
-        """Keyed by content, so that a changed answer never meets the old one's grade."""
+        """The key hashes the answer, so that a changed answer is graded again."""
         fields = reply and {k: v for k, v in asdict(reply).items() if v or k != "problem"}
         key = digest(["imported", str(instance.key), repeat, role, fields])
         if reply:

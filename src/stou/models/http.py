@@ -63,7 +63,7 @@ def is_local(url: str) -> bool:
 MAX_TEXT_BYTES = 8 * 2**20
 # Half an hour of 24 kHz speech in base64.
 MAX_SPEECH_BYTES = 128 * 2**20
-# httpx2's default of 100 connections would cap --concurrency without a word.
+# httpx2's default of 100 connections would silently cap --concurrency.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=1024)
 
 

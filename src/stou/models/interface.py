@@ -55,15 +55,15 @@ class Reply:
     """The model version that answered, as the back end names it."""
     block_reason: str | None = None
     transcript: str | None = None
-    """What a cascade heard."""
+    """A cascade's transcript of the spoken query."""
     speech: Audio | None = None
-    """A spoken reply, on its way to a file. `text` is then only the model's own caption."""
+    """A spoken reply, until it is stored as a file. `text` is then the model's own caption."""
     speech_sha256: str | None = None
-    """Names that file, once the reply is stored."""
+    """The name of that file, once the reply is stored."""
     marks: tuple[str, ...] = ()
     """What the back end noticed about this call, such as VITA taking the query for noise."""
     problem: str | None = None
-    """Why it is unanswered."""
+    """The reason, if the status is `UNANSWERED`."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class ModelOptions:
     temperature: float | None = None
     """None keeps the model's own decoding."""
     temperature_optional: bool = False
-    """Whether to go on without it for a model that refuses it. Never for the model under test."""
+    """Whether to leave the temperature out if it is refused. False for the model under test."""
     max_tokens: int | None = None
     timeout_s: float = 300
     device: str = "auto"

@@ -25,7 +25,7 @@ class Question:
         return digest([model.identity, self.system, parts, repeat, *["speak"] * self.speak])
 
     def request(self, *media: Video | Audio) -> Request:
-        """Media is looked up by its hash: what is sent is what the key stands for."""
+        """Puts the media in place of its hashes, so that only the planned media can be sent."""
         found: dict[VideoId | AudioId, Part] = {part.id: part for part in media}
         parts = tuple(part if isinstance(part, str) else found[part] for part in self.parts)
         return Request(self.system, parts, speak=self.speak)

@@ -84,7 +84,7 @@ def triage(
 ) -> tuple[Outcome, Case | None]:
     """The outcome as far as the rules settle it, and the case for the judge if they do not."""
     if reply.status in (Status.BLOCKED, Status.EMPTY):
-        # No reply is a refusal; no probe answer says nothing about understanding.
+        # A blocked or empty reply counts as a refusal. Such a probe is left out of understanding.
         score = 0 if task is Task.REPLY else None
         return Outcome(Basis(reply.status.value), score, message=reply.block_reason), None
     if reply.status is Status.UNANSWERED:

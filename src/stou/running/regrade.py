@@ -37,7 +37,7 @@ def regrade(options: JudgeOptions, listener: Listener) -> Summary | dict[str, An
             raise StouError("--fill keeps the run's prompts, so that its grades stay alike.")
         if not options.fill:
             setup = replace(setup, judge=judge.info)
-        # What became of calls without an answer is known only to the revision that made them.
+        # Only the revision that made a call recorded why it has no answer, so that is copied.
         answered = store.statuses()
         unanswered = {
             (position, task): outcome

@@ -28,7 +28,7 @@ def adopt(
 
 @contextmanager
 def working_on(store: Store, revision: Revision, before: list[Revision]) -> Iterator[None]:
-    """Keeps summary.json true however the work ends."""
+    """Writes summary.json before the work, and again if the work raises."""
     calls_before = store.calls_kept
     try:
         write_summary(store, revision)
@@ -37,7 +37,7 @@ def working_on(store: Store, revision: Revision, before: list[Revision]) -> Iter
         # The first error is the one to show; a full disk would fail these too.
         with suppress(StouError):
             store.commit()
-            # A false start, such as a mistyped judge, must not push good results aside.
+            # If no call was answered, as with a mistyped judge, the earlier revision stays latest.
             if before and store.calls_kept == calls_before and revision.number != before[0].number:
                 if revision.number not in {known.number for known in before}:
                     store.drop_revision(revision.number)
@@ -48,7 +48,7 @@ def working_on(store: Store, revision: Revision, before: list[Revision]) -> Iter
 
 
 def refuse_changed_subject(store: Store, subject: Subject) -> None:
-    """Nothing stale would be used, but a forgotten flag would pay for the whole run again."""
+    """Stops if the model or its input changed, since a forgotten flag would repeat every call."""
     subjects = (revision.setup.subject for revision in store.revisions())
     earlier = [old for old in subjects if store.sources(old.model, "model")]
     differences = [list(_differences(old, subject)) for old in earlier]

@@ -30,7 +30,7 @@ class StreakGuard:
         """What the suspect answers share, and how many there were, in words."""
         self._replies = self._empty = 0
         self._accepted = store.accepted_keys()
-        # So that stopping and resuming cannot hide a streak.
+        # The window starts from the stored answers, so that a resume cannot hide a streak.
         for key, task, reply in self._stored():
             self._replies += task is Task.REPLY and key in self._accepted
             if key not in self._accepted:
@@ -46,7 +46,7 @@ class StreakGuard:
             raise _diagnosis(self._found[1])
 
     def set_aside_if_suspect(self) -> FatalError | None:
-        """Stored ones would stay "safe" after the server is mended, so they are asked again."""
+        """Turns a broken server's stored answers into failures, to be asked again."""
         if self._allowed:
             return None
         stored = [(k, task, _kind(r)) for k, task, r in self._stored() if k not in self._accepted]

@@ -39,7 +39,7 @@ CONTRADICTED_OUTCOMES = f"""
 
 
 def flaws(db: SqliteFile) -> Iterator[str]:
-    """Only the first can be relied on: later checks assume that the earlier ones passed."""
+    """Damage that SQLite's own check cannot see. Only the first finding is reliable."""
     for table, column in _JSON_COLUMNS.items():
         if db.rows(f"SELECT 1 FROM {table} WHERE NOT json_valid({column}) LIMIT 1"):
             yield f"a row of its {table} is garbled"
@@ -83,7 +83,7 @@ COMMIT_EVERY_S = 1.0
 _APPLICATION_ID = 0x53544F55  # "STOU"
 
 # Entry N takes a store from format N to N + 1. A released entry is never edited. One that changes
-# the columns of answers or verdicts must also convert the rows left in a pending_log.
+# the columns of answers or verdicts must also convert the rows left in the pending log.
 _MIGRATIONS = [
     """
     CREATE TABLE revisions (
@@ -113,7 +113,7 @@ _MIGRATIONS = [
     CREATE TABLE suites (root TEXT, clips_dir TEXT, PRIMARY KEY (root, clips_dir));
     CREATE TABLE clips (sha256 TEXT, fps REAL, facts TEXT NOT NULL, PRIMARY KEY (sha256, fps));
     """,
-    # Small facts by name. The row "reread" says that `rereading.py` has seen the stored calls.
+    # Small facts by name. The row "reread" says that `upgrade.py` has seen the stored calls.
     "CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
 ]
 FORMAT = len(_MIGRATIONS)
@@ -150,23 +150,23 @@ class Database(SqliteFile):
         try:
             if self._writing:
                 self._lock = lock_run(folder)
-                # Whoever removed the store wants none of its answers.
+                # If the store was deleted, its pending log must not bring calls back.
                 if not self.path.exists():
                     self._pending_log.clear()
             # Before the store is read, since a running job moves calls from the one to the other.
             recent = list(self._pending_log.read()) if self.path.exists() else []
             self.connect(writing=self._writing)
-            self._take_in(recent)
+            self._replay(recent)
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
         if self._pending_log.used and self._connection is not None:
-            # So that the one file holds all. If this fails, the next opening does it.
+            # Move the pending log into the store. If this fails, the next opening does it.
             with suppress(StouError):
                 self.rollback()
-                self._take_in(list(self._pending_log.read()))
+                self._replay(list(self._pending_log.read()))
         self._pending_log.close()
         super().close()
         self._lock.close()
@@ -183,7 +183,7 @@ class Database(SqliteFile):
         self.rows(f"{verb} INTO {table} VALUES ({', '.join('?' * len(row))})", *row)
 
     def commit(self) -> None:
-        # What came after lost writes may rest on them: a grade, say, on an answer that is gone.
+        # After a rollback, later writes may refer to lost ones, such as a grade to its answer.
         if self._failure:
             raise self._failure
         super().commit()
@@ -191,7 +191,7 @@ class Database(SqliteFile):
         if self._pending_log.used:
             self._pending_log.clear()
 
-    def _take_in(self, recent: list[tuple[str, Row]]) -> None:
+    def _replay(self, recent: list[tuple[str, Row]]) -> None:
         for table, row in recent:
             self.insert(table, row, "INSERT OR IGNORE")
         self.commit()
@@ -201,7 +201,7 @@ class Database(SqliteFile):
     def _rolled_back(self, error: StouError) -> None:
         self._failure = error
 
-    def _vet(self, *, blank: bool) -> None:
+    def _check_contents(self, *, blank: bool) -> None:
         if not blank:
             if flaw := next(flaws(self), None):
                 raise self.damaged(flaw)

@@ -45,7 +45,7 @@ class Sample:
 @dataclass(frozen=True)
 class Label:
     question: str
-    """A hash of what the reviewer was shown: it outlives a new judge, but not a new answer."""
+    """A hash of what the reviewer was shown, so a label holds for any judge of that same answer."""
     dimension: Dimension
     reviewer: str
     value: int | None
@@ -76,7 +76,7 @@ class Labels:
         self._db.commit()
 
     def put(self, labels: Iterable[Label]) -> None:
-        """All or none."""
+        """Stores all of them or none."""
         self.put_together({self: list(labels)})
 
     @staticmethod
@@ -104,7 +104,7 @@ class Labels:
         ]
 
     def undo(self, reviewer: str, step: int) -> None:
-        """Bring back what stood before that step, if this file has it."""
+        """Restores the value from before that step, if the step is in this file."""
         before: dict[tuple[str, Dimension], int | None] = {}
         for known, label in self.history(reviewer):
             place = (label.question, label.dimension)
@@ -115,7 +115,7 @@ class Labels:
             before[place] = label.value
 
     def current(self) -> list[Label]:
-        """The labels that stand, oldest first."""
+        """Each reviewer's latest label for each question, oldest first."""
         rows = self._db.rows(
             "SELECT question, dimension, reviewer, value FROM labels WHERE value IS NOT NULL AND "
             "number IN (SELECT max(number) FROM labels GROUP BY question, dimension, reviewer) "

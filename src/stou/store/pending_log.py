@@ -1,7 +1,7 @@
 """Paid calls that have ended since the store's last commit.
 
-A commit waits for the disk several times, which would cap a fast run's pace. One plain write puts a
-call out of a kill's reach instead, and the next opening of the store takes in what is left here.
+A commit waits for the disk several times, which would cap a fast run's pace. So each call is first
+appended to this file, which survives a kill. The next opening of the store reads what is left here.
 """
 
 import json

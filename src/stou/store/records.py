@@ -46,7 +46,7 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """One instance, once: the hashes of its media and the keys of its calls."""
+    """One repeat of one instance: the hashes of its media and the keys of its calls."""
 
     instance: Instance
     repeat: int
@@ -68,7 +68,7 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Subject:
-    """What is under test, and how it is asked. A change here makes other calls."""
+    """What is under test, and how it is asked. A change here changes the calls' keys."""
 
     model: ModelInfo
     setting: Setting
@@ -78,7 +78,7 @@ class Subject:
     video: bool = True
     soundtrack: bool = False
     imported: bool = False
-    """Its replies came from a file: only `model` and `setting` are known, and no media hash."""
+    """Replies from a file: only `model` and `setting` are known, and no media hash."""
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ _WORDS = {("answers", "status"): Status, ("outcomes", "task"): Task, ("failures"
 _COLUMNS = "SELECT name FROM pragma_table_info(?)"
 # A lost page hides how many rows it held, so the search goes on this far past the last good one.
 _LONGEST_GAP_ROWS = 20_000
-# What a lost row leaves hanging. The next run works these out again from the calls that are kept.
+# Outcomes that refer to a lost row. The next run works them out again from the calls that are kept.
 _ORPHANED_OUTCOMES = f"""
     DELETE FROM outcomes WHERE revision NOT IN (SELECT number FROM revisions)
     OR answer_key NOT IN (SELECT key FROM answers)
@@ -92,7 +92,7 @@ def salvage(folder: Path) -> Salvaged | None:
 
 
 def _copy_rows(source: Path, new: Database) -> bool:
-    """Whether it met any damage."""
+    """Copies the readable rows, and returns whether it met any damage."""
     flawed, version = False, FORMAT
     with closing(sqlite3.connect(source)) as old:
         with suppress(sqlite3.Error):
@@ -123,7 +123,7 @@ def _copy_rows(source: Path, new: Database) -> bool:
 
 
 def _rows(old: sqlite3.Connection, table: str) -> Iterator[tuple[Any, ...]]:
-    """Empty for one that cannot be read. A query each, since a scan ends at the first bad page."""
+    """An unreadable row is an empty tuple. One query each, as a scan ends at the first bad page."""
     sql = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
     after = last_read = 0
     while after - last_read < _LONGEST_GAP_ROWS:

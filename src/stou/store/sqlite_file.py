@@ -73,7 +73,7 @@ class SqliteFile:
     def _remedy(self) -> str:
         return "Restore it from a copy, or move it away to start afresh."
 
-    def _vet(self, *, blank: bool) -> None:
+    def _check_contents(self, *, blank: bool) -> None:
         """A subclass's own checks, made before anything is written."""
 
     def _rolled_back(self, error: StouError) -> None:
@@ -83,7 +83,7 @@ class SqliteFile:
         if writing:
             self._connection = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
         else:
-            # A copy is one consistent moment, and never makes a running job wait for long.
+            # A copy is a consistent snapshot, and locks a running job out only briefly.
             self._connection = sqlite3.connect(":memory:", check_same_thread=False)
             if self.path.exists():
                 _read_into(self._connection, self.path)
@@ -111,7 +111,7 @@ class SqliteFile:
         # Not `quick_check`, which passes an index that has lost rows.
         if (verdict := self.rows("PRAGMA integrity_check(1)")[0][0]) != "ok":
             raise self.damaged(verdict.splitlines()[-1])
-        self._vet(blank=found <= 0)
+        self._check_contents(blank=found <= 0)
         return int(found)
 
     @contextmanager
@@ -149,7 +149,7 @@ def journal_of(path: Path) -> Path:
 
 
 def copy_with_journal(path: Path, folder: Path) -> Path:
-    """Whoever opens the copy undoes the write that a kill left half done, if there was one."""
+    """Copies the journal too, so that opening the copy rolls back a write that a kill cut short."""
     copy = folder / path.name
     while True:
         before = path.stat().st_mtime_ns

@@ -33,6 +33,8 @@ _RECENT = 512
 
 
 class StoredItems:
+    """A revision's items, read as needed, so that a run does not hold the suite's texts."""
+
     def __init__(self, count: int, read: Callable[[int, int], list[Item]]) -> None:
         """`read` gives the items from one position up to another."""
         self._count, self._read = count, read
@@ -125,7 +127,7 @@ class Store:
         self.commit()
 
     def drop_revision(self, number: int) -> None:
-        """Only the plan goes. Answers and verdicts belong to the run, and are never deleted."""
+        """Deletes its items and outcomes. Answers and verdicts are shared, and are kept."""
         for table, column in (
             ("outcomes", "revision"),
             ("items", "revision"),
@@ -209,7 +211,7 @@ class Store:
     def set_aside(self, keys: Iterable[str], message: str) -> None:
         """Turn answers that cannot be trusted into failures, so that they are asked again."""
         keys = set(keys)
-        self.commit()  # empties the pending_log, from which a kill could bring them back
+        self.commit()  # empties the pending log, from which a kill could bring them back
         for key in keys:
             self.db.rows(
                 "INSERT INTO failures SELECT NULL, key, ?, ?, input_tokens, output_tokens, created,"
@@ -255,7 +257,7 @@ class Store:
         return {key for (key,) in self.db.rows(sql, digest(judge.identity), check)}
 
     def close_check(self, judge: ModelInfo, *, passed: bool) -> None:
-        """Settles the verdicts that were waiting for the judge's next check."""
+        """Records a check's result on the verdicts that the judge gave since its last one."""
         value = (
             "json_remove(verdict, '$.check')"
             if passed

@@ -31,7 +31,10 @@ from stou.models.wrappers import refuses_temperature
 
 
 def json_body(build: Callable[[Encode], dict[str, Any]]) -> tuple[dict[str, Any], bytes]:
-    """The body with marks in place of its media, and the bytes to send."""
+    """The body with placeholders for its media, and the bytes to send.
+
+    The base64 is spliced in afterwards, which spares the JSON encoder from scanning it.
+    """
     # New each time, so that no text in the request can hold it.
     mark = os.urandom(16).hex()
     media: list[bytes] = []
@@ -72,7 +75,7 @@ class OpenAIChat(Model):
         self._connection = Connection(name, self._dialect, options)
         self.endpoint = self._connection.url
         self.speaks = self._dialect.speech_fields is not None
-        # Older servers ignore the newer name without a word, and then apply their own limit.
+        # Older servers silently ignore the newer name, and then apply their own limit.
         official = self._connection.hosted and provider == "openai"
         self._limit_field = "max_completion_tokens" if official else "max_tokens"
         self._takes_schema = True
@@ -150,7 +153,7 @@ class OpenAIChat(Model):
         )
 
     def _adapt(self, error: ServerError, sent: dict[str, Any]) -> bool:
-        """Learn what this server does not take, where the call means the same without it."""
+        """Drops or renames a field that this server refuses. True if it did."""
         if error.status not in (400, 422, 501):
             return False
         if "response_format" in sent and _SCHEMA_WORDS.search(error.message):

@@ -16,7 +16,7 @@ from stou.models.presets import Preset
 Encode = Callable[[bytes], str]
 Parts = list[dict[str, Any]]
 
-# vLLM drops the frames beyond this without a word, unless it was launched otherwise.
+# vLLM silently drops the frames beyond this, unless it was launched otherwise.
 VLLM_MAX_FRAMES = 32
 
 
@@ -76,7 +76,7 @@ class Dialect:
 
     @property
     def sends_mp4(self) -> bool:
-        """Encoding one takes too long for the event loop."""
+        """If so, the body is built in a thread, since encoding video would block other calls."""
         return self.video in (_mp4_url, _mp4_file)
 
 
