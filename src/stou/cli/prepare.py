@@ -1,6 +1,7 @@
 """The commands that come before a run."""
 
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -278,6 +279,9 @@ It downloads these from huggingface.co, unless they are cached (1.8 GB in all):
   openai/whisper-base                              290 MB  hears the queries for it
   MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli     380 MB  the built-in judge
   rhasspy/piper-voices, en_US-ljspeech-medium       65 MB  speaks the queries"""
+_NO_SPEECH = """\
+Piper is not installed, so the suite lacks spoken queries: run it with --setting text-text.
+To add them, install stou's 'speech' extra and run this command again."""
 
 
 def demo(
@@ -295,17 +299,22 @@ def demo(
 
     Needs no key and no GPU. Its scores show the harness at work; they are not STOU results.
     """
-    errors.require("speech" if suite_only else "demo", "stou demo")
+    if not suite_only:
+        errors.require("demo", "stou demo")
     from stou import api
-    from stou.demo.suite import write_suite
+    from stou.demo.suite import without_speech, write_suite
     from stou.reporting.page import render_page
 
     suite, run = out.expanduser() / "suite", out.expanduser() / "run"
-    say("This downloads a 65 MB Piper voice, unless it is cached." if suite_only else _DOWNLOADS)
+    speak = find_spec("piper") is not None
+    if speak:
+        say("This downloads a 65 MB Piper voice, unless cached." if suite_only else _DOWNLOADS)
     with TerminalListener() as listener:
-        write_suite(suite, listener)
+        write_suite(suite, listener, speak=speak)
     if suite_only:
         show(f"The sample suite is in {suite}")
+        if without_speech(suite):
+            say(_NO_SPEECH, "yellow")
         return
     command = ["stou", "run", suite, "--model", MODEL, "--judge", "builtin", "--out", run]
     command += ["--max-tokens", MAX_TOKENS, *(["--sample", sample] if sample else [])]

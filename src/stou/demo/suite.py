@@ -23,7 +23,7 @@ _CARD = """# The stou sample suite
 
 Written by `stou demo`, in the format of the STOU release. It is not STOU data, and its scores are
 not STOU results. The scenes are drawn in code, the requests and gold are model-written, and the
-queries are spoken by Piper's LJSpeech voice.
+spoken queries, if there are any, are in Piper's LJSpeech voice.
 """
 
 
@@ -62,16 +62,21 @@ def _audio(key: Key) -> str:
     return f"{key.cell}/audio/{VOICE}/{key.id}.wav"
 
 
-def write_suite(root: Path, listener: Listener) -> None:
-    """Files that are there already stay, so a second `stou demo` resumes and edits survive."""
+def without_speech(root: Path) -> list[Instance]:
+    return [each for each in sample_instances() if not (root / each.audio_path).exists()]
+
+
+def write_suite(root: Path, listener: Listener, *, speak: bool) -> None:
+    """Files that are there already stay, so a second `stou demo` resumes and edits survive.
+
+    The records name their WAVs even without `speak`, so a later call has only to add the files.
+    """
     card = root / "README.md"
     ours = card.is_file() and card.read_bytes().startswith(_CARD.partition("\n")[0].encode())
     if root.exists() and any(root.iterdir()) and not ours:
         raise StouError(f"{root} holds something other than the sample suite. Use another --out.")
     write_file(card, _CARD)
-    instances = sample_instances()
-    unspoken = [instance for instance in instances if not (root / instance.audio_path).exists()]
-    if unspoken:
+    if speak and (unspoken := without_speech(root)):
         piper = Piper(DEFAULT_VOICE)
         for done, instance in enumerate(unspoken):
             listener.progress("Speaking the queries", done, len(unspoken))
@@ -84,6 +89,6 @@ def write_suite(root: Path, listener: Listener) -> None:
         listener.progress("Drawing the scenes", done, len(SCENES))
     # Written last, so it also marks the JSON files as finished.
     if not (root / TIMESTAMPS_FILE).exists():
-        write_instances(root, instances)
+        write_instances(root, sample_instances())
         windows = (Window(SOURCE, s.name, f"{s.name}.mp4", 0.0, float(LENGTH_S)) for s in SCENES)
         write_timestamps(root / TIMESTAMPS_FILE, windows)
