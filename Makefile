@@ -5,12 +5,15 @@ BIN := $(VENV)/bin
 PEERS := .venv-peers
 PEER_TESTS := tests/clips/test_cutting_peers.py tests/exchange/test_export_inspect.py
 
-.PHONY: benchmarks demo test test-full
+.PHONY: benchmarks demo docs test test-full
 
 demo: $(VENV)/.demo
 	$(BIN)/stou demo
 
-test: $(VENV)/.dev
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
+test: $(VENV)/.dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -2,7 +2,7 @@
 
 python benchmarks/soak.py [--instances N]
 
-The exit code is 0 only if every promise holds. docs/faults.md describes the method.
+The exit code is 0 only if every promise holds. docs/reference/faults.md describes the method.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""Print the figures of docs/builtin-judge.md: python training/measure.py LABELS [--only PART]"""
+"""Print the figures of docs/reference/builtin-judge.md.
+
+python training/measure.py LABELS [--only PART]
+"""
 
 import argparse
 import asyncio

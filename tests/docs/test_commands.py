@@ -8,7 +8,7 @@ from itertools import dropwhile
 
 import pytest
 from support.docs_reader import parsed
-from support.docs_tables import ADDED_FLAGS, EXIT_CODES, NOT_RUN, RUN_AS_WRITTEN, STAND_INS, look_up
+from support.docs_tables import ADDED_FLAGS, EXIT_CODES, NOT_RUN, STAND_INS, look_up
 from support.pages import PAGES, ROOT, Page
 
 RUNNABLE = [page for page in PAGES if {"sh", "python"} & dict(page.blocks).keys()]
@@ -27,11 +27,7 @@ def test_a_page_can_be_followed(page, reader, refused):
 
 @pytest.mark.parametrize(
     "line",
-    [
-        line
-        for line, words in COMMANDS.items()
-        if words[0] not in ("stou", *RUN_AS_WRITTEN) or look_up(NOT_RUN, words)
-    ],
+    [line for line, words in COMMANDS.items() if words[0] != "stou" or look_up(NOT_RUN, words)],
 )
 def test_a_command_that_is_not_run_has_a_reason_and_names_real_things(line):
     words = without_variables(COMMANDS[line])

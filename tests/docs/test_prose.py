@@ -1,6 +1,7 @@
-"""The flags, commands, files and links that the docs and the help screens name all exist."""
+"""What the docs and the help screens name exists, and the manual keeps its shape."""
 
 import re
+import runpy
 from urllib.parse import unquote
 
 import pytest
@@ -14,6 +15,13 @@ FLAGS = {
     for name, command in COMMANDS.items()
 }
 EVERY_FLAG = {"--version"}.union(*FLAGS.values())
+WRITTEN = [page for page in PAGES if page.path.name != "commands.md"]
+GUIDES = [page for page in PAGES if page.path.parent.name == "guides"]
+METHODS = (
+    *("wilson", "tango", "newcombe", "mcnemar", "holm", "bonferroni", "kappa", "krippendorff"),
+    *("bootstrap", "permutation", "score test", "t-test", "p-value", "stratified", "psnr"),
+    *("balanced accuracy", "prediction-powered", "cross-validation", "effective sample size"),
+)
 every_page = pytest.mark.parametrize("page", PAGES, ids=str)
 
 
@@ -34,7 +42,7 @@ def test_flags_and_commands_exist(page):
 @every_page
 def test_files_of_the_repository_exist(page):
     paths = re.findall(
-        r"(?<![\w/])(?:src|tests|benchmarks|training)/[\w/.-]*", " ".join(page.spans)
+        r"(?<![\w/])(?:src|tests|benchmarks|scripts|training)/[\w/.-]*", " ".join(page.spans)
     )
     assert not [path for path in paths if not (ROOT / path).exists()]
 
@@ -55,14 +63,37 @@ def test_no_command_hides_in_a_block_that_is_not_run(page):
         assert language == "sh" or not re.search(r"^(\$ )?stou [a-z]", text, re.MULTILINE), text
 
 
-def test_the_readme_links_to_every_page():
-    readme, *others = PAGES
-    assert {f"docs/{page}" for page in others} <= {link.partition("#")[0] for link in readme.links}
+def test_the_index_links_to_every_page():
+    linked = {link.partition("#")[0] for link in Page(ROOT / "docs/index.md").links}
+    assert {str(page) for page in PAGES} - linked == {"README.md", "index.md"}
+
+
+def test_the_guides_and_the_tutorial_stay_short():
+    pages = [*GUIDES, Page(ROOT / "docs/tutorial.md")]
+    assert sum(len(page.path.read_text("utf-8").split()) for page in pages) < 9_000
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=str)
+def test_a_guide_opens_with_an_example(page):
+    assert page.opening == "fence"
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if p.path.name != "statistics.md"], ids=str)
+def test_a_page_that_names_a_statistical_method_links_to_its_meaning(page):
+    linked = " ".join(link for link in page.links if "statistics.md#" in link)
+    named = [method for method in METHODS if method in page.prose.lower()]
+    assert not [method for method in named if method.replace(" ", "-") not in linked]
+
+
+def test_the_command_reference_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "scripts/command_reference.py"))
+    stored = script["PAGE"].read_text("utf-8")
+    assert stored == script["render"](), "Run: python scripts/command_reference.py"
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_is_in_the_docs_and_its_help_lists_its_own_flags(name):
-    assert any(f"stou {name}" in page.path.read_text("utf-8") for page in PAGES)
+    assert any(f"stou {name}" in page.path.read_text("utf-8") for page in WRITTEN)
     flags = {flag for flag in FLAGS[name] if flag.startswith("--")}
     without_other_commands = re.sub("`stou [^`]*`", "", stou(name, "--help").out)
     assert set(FLAG.findall(without_other_commands)) == flags

@@ -178,6 +178,6 @@ def test_bad_filters_are_explained(flags, words):
 
 
 def test_the_manuals_figures_are_the_commands():
-    page = (Path(__file__).parents[2] / "docs" / "leaderboard.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/leaderboard.md").read_text("utf-8")
     text = stou("leaderboard", "--setting", "text-text").out
     assert text.partition("\n  * ")[0] in page

@@ -47,6 +47,16 @@ def regraded_run(path):
     done("judge", path, "--judge", "openai/second")
 
 
+def run_on(source):
+    def make(path):
+        """One to compare with the page's own runs on that suite."""
+        if not Path(source).exists():
+            suite(Path(source))
+        done("run", source, "--out", path, "--model", "openai/other", "--judge", "openai/grader")
+
+    return make
+
+
 def release(path):
     """As it is published: with the clips' windows, and without the clips."""
     make_suite(path, 2, CELLS)
@@ -84,6 +94,9 @@ def replies(path):
 INPUTS = {
     "SUITE": suite,
     "suite": suite,
+    "stou-demo/suite": suite,
+    "stou-demo/run": run_on("stou-demo/suite"),
+    "runs/kid": run_on("SUITE"),
     "release": release,
     "clips": clips,
     "clip_timestamps.csv": timestamps,
@@ -96,10 +109,7 @@ INPUTS = {
     "runs/a": regraded_run,
     **{
         name: run_of(name.rpartition("/")[2].lower())
-        for name in (
-            *("RUN", "RUN1", "RUN2", "LAST_RELEASE", "runs/b", "runs/qwen", "runs/gemini"),
-            *("runs/marin", "runs/john", "runs/kid"),
-        )
+        for name in ("RUN", "RUN1", "RUN2", "LAST_RELEASE", "runs/b")
     },
 }
 

@@ -2,14 +2,13 @@
 
 import ast
 import shlex
-import subprocess
 from itertools import pairwise
 from pathlib import Path
 
 import typer
 from support.commands import stou
 from support.docs_inputs import INPUTS, review
-from support.docs_tables import ADDED_FLAGS, EXIT_CODES, NOT_RUN, RUN_AS_WRITTEN, STAND_INS, look_up
+from support.docs_tables import ADDED_FLAGS, EXIT_CODES, NOT_RUN, STAND_INS, look_up
 from support.pages import commands_in
 
 from stou.cli.main import app
@@ -41,13 +40,11 @@ class Reader:
         for language, text in page.blocks:
             if language == "csv":
                 Path("requests.csv").write_text(text, "utf-8")
-        for language, text in page.blocks:
+        for language, text in page.runnable_blocks:
             if language == "python":
                 self.python(text)
             for words in commands_in(text) if language == "sh" else ():
-                if words[0] in RUN_AS_WRITTEN:
-                    subprocess.run(words, check=True)
-                elif words[0] == "stou" and not look_up(NOT_RUN, words):
+                if words[0] == "stou" and not look_up(NOT_RUN, words):
                     self.command(words)
 
     def command(self, words):

@@ -4,24 +4,20 @@
 # they are, since their providers' variables point at loopback.
 STAND_INS = {
     "SPEC": "openai/any{flag}",  # so that the model and the judge differ
-    "openai/gpt-4.1": "openai/gpt-4.1",
     "openai/mine": "openai/mine",
     "openai/assistant": "openai/assistant",
     "gemini-3-flash": "gemini-3-flash",
     "gemini-3.1-flash-live": "gemini-3.1-flash-live",
     "qwen2.5-omni-7b": "qwen2.5-omni-7b",
     "python/mine.py:assistant": "python/mine.py:assistant",
+    "hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct": "openai/small",
     "builtin": "openai/grader",
     "piper/en_US-john-medium": "openai/voice",
     "URL": "{server}",
     "$ASSISTANT_URL": "{server}",
     "http://127.0.0.1:8000/v1": "{server}",
     "hf://Chloeing/STOU": "release",
-    "RUN...": "RUN",
 }
-
-# Other programs that touch only the scratch folder.
-RUN_AS_WRITTEN = ("cp",)
 
 # The tables below are keyed by how a command starts, and by any later words of it.
 
@@ -41,17 +37,19 @@ EXIT_CODES = {
 
 # Why each of these is not run. A `stou` command is still parsed; another must name real files.
 NOT_RUN = {
-    "stou run --ray": "needs a cluster; see tests/models/test_cluster_real.py",
+    "stou demo": "needs real weights or a Piper voice; see tests/demo",
+    "stou run --ray": "needs a cluster; see tests/models/cluster",
     "stou run --worker-python": "needs a GPU and real weights",
     "stou run cascade/hf/openai/whisper-base+hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct": (
         "needs real weights; see tests/real"
     ),
-    "stou export logs/run.eval": "Inspect is tested apart, in tests/reports/test_export_inspect.py",
+    "stou export logs/run.eval": "needs Inspect; see tests/exchange/test_export_inspect.py",
     "python -m pip install": "installs",
     "python": "a benchmark, a training script or a long search",
     "pytest": "is a test itself",
     "make": "installs, and then runs the demo, the tests or the benchmarks",
     "export": "the tests set their own keys",
+    "sh download.sh": "downloads the source recordings",
     "hf auth login": "another program",
     "inspect view": "another program",
     "ray start": "another program",

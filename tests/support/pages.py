@@ -16,7 +16,7 @@ class Page:
     path: Path
 
     def __str__(self):
-        return self.path.name
+        return self.path.relative_to(ROOT).as_posix().removeprefix("docs/")
 
     @cached_property
     def _tokens(self):
@@ -26,6 +26,18 @@ class Page:
     def blocks(self):
         """The language and the text of each fenced block."""
         return [(token.info, token.content) for token in self._tokens if token.type == "fence"]
+
+    @property
+    def runnable_blocks(self):
+        """Without each block that directly follows a comment such as `<!-- not run: why -->`."""
+        pairs = zip(self._tokens, self._tokens[1:], strict=False)
+        marked = [after.content for it, after in pairs if it.content.startswith("<!-- not run:")]
+        return [(language, text) for language, text in self.blocks if text not in marked]
+
+    @property
+    def opening(self):
+        """The kind of Markdown element that comes right after the title, such as `fence`."""
+        return self._tokens[3].type
 
     @property
     def commands(self):
@@ -64,4 +76,4 @@ def commands_in(script):
     return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
-PAGES = [Page(path) for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
+PAGES = [Page(path) for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))]

@@ -111,7 +111,7 @@ def test_a_file_that_cannot_be_loaded(run, source, message):
 
 
 def test_the_documented_example_runs(run):
-    page = (Path(__file__).parents[3] / "docs/models.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/guides/your-own-assistant.md").read_text("utf-8")
     [example] = re.findall(r"```python\n(# mine.py.*?)```", page, re.DOTALL)
     assert run(example).code == 0
 
