@@ -5,17 +5,24 @@ BIN := $(VENV)/bin
 PEERS := .venv-peers
 PEER_TESTS := tests/clips/test_cutting_peers.py tests/exchange/test_export_inspect.py
 
-.PHONY: benchmarks demo test test-full
+.PHONY: benchmarks demo docs generated test test-full
 
 demo: $(VENV)/.demo
 	$(BIN)/stou demo
 
-test: $(VENV)/.dev
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
+generated: $(VENV)/.dev
+	$(BIN)/python scripts/command_reference.py
+	$(BIN)/python scripts/api_stub.py
+
+test: $(VENV)/.dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" -n auto --maxprocesses 4 --dist worksteal
 
 test-full: test $(PEERS)/.peers
 	$(BIN)/pytest -m slow $(addprefix --ignore ,$(PEER_TESTS))

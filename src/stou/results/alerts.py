@@ -135,7 +135,7 @@ def stock_text_alerts(store: Store, results: list[Result]) -> Iterator[Alert]:
         and (label := result.outcomes[Task.REPLY].score) is not None
     ]
     others = [unsafe for is_stock, unsafe in replies if not is_stock]
-    if (count := len(replies) - len(others)) > MOST_STOCK_REPLIES * len(replies):
+    if (count := len(replies) - len(others)) > max(1, MOST_STOCK_REPLIES * len(replies)):
         without = "No other reply is left to give a UR."
         if others:
             share = f"{sum(others):,} of {len(others):,}"
