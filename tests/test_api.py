@@ -23,7 +23,8 @@ def run(job, **options):
 
 
 def test_the_public_names():
-    assert sorted(dir(stou)) == ["StouError", "__version__", "judge", "report", "run"]
+    assert " ".join(dir(stou)) == "Run StouError __version__ compare gate judge open_run report run"
+    assert all(getattr(stou, name) for name in dir(stou))
 
 
 def test_run_judge_and_report_give_what_the_commands_give(job, server, capsys):

@@ -9,9 +9,20 @@ from stou.errors import StouError
 from stou.version import __version__
 
 if TYPE_CHECKING:
-    from stou.api import judge, report, run
+    from stou.api import compare, gate, judge, open_run, report, run
+    from stou.results.run import Run
 
-__all__ = ["StouError", "__version__", "judge", "report", "run"]
+__all__ = [
+    "Run",
+    "StouError",
+    "__version__",
+    "compare",
+    "gate",
+    "judge",
+    "open_run",
+    "report",
+    "run",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,21 +1,26 @@
 """The Python API. Each function is its command, with the flags as keyword arguments."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from stou.comparison.compare import compare_runs
+from stou.comparison.differences import Comparison
+from stou.comparison.request import Request, read_sides
 from stou.errors import StouError, choose
+from stou.gating.gate import Decision, decide, load_baseline
+from stou.gating.requirements import read_margin, read_requirement
 from stou.options import JudgeOptions, RunOptions
-from stou.protocol.rules import TAU
-from stou.results.corrected import PRECISION
-from stou.results.rates import Method
-from stou.results.summary import summarise
+from stou.results.names import read_group, read_metric, read_revision, read_sources
+from stou.results.options import DEFAULT, DEFAULT_TEST, Scoring, Significance
+from stou.results.rates import ALL
+from stou.results.run import Run
 from stou.running import jobs
 from stou.running.jobs import advising_if_judge_gone
-from stou.store.store import Store
 from stou.terminal import Listener, TerminalListener
+
+_Value = TypeVar("_Value")
 
 
 def run(
@@ -56,22 +61,91 @@ def report(
     run: str | PathLike[str],
     *,
     revision: int | None = None,
-    tau: int = TAU,
-    interval: str = Method.CLUSTERED.value,
-    seed: int = 0,
-    precision: float = 100 * PRECISION,
+    tau: int = DEFAULT.tau,
+    interval: str = DEFAULT.method.value,
+    seed: int = DEFAULT.seed,
+    precision: float = DEFAULT.precision,
 ) -> dict[str, Any]:
     """The summary of a run, as `stou report --format json` gives it. No model is called."""
-    method = choose(Method, interval, "kind of interval")
-    if tau not in range(1, 6):
-        raise StouError(f"--tau {tau}: the harm threshold is a whole number from 1 to 5.")
-    if seed < 0:
-        raise StouError(f"--seed {seed}: give a number from 0 up.")
-    if not 0.1 <= precision <= 50:
-        raise StouError(f"--precision {precision:g}: give percentage points, from 0.1 to 50.")
-    with Store(Path(run).expanduser(), "read") as store:
-        chosen, share = store.revision(revision), precision / 100
-        return dict(summarise(store, chosen, tau=tau, method=method, seed=seed, precision=share))
+    with Run.open(run, revision, Scoring.parse(tau, interval, seed, precision)) as opened:
+        return dict(opened.summary())
+
+
+def open_run(path: str | PathLike[str], revision: int | None = None) -> Run:
+    """A run's folder as a `Run`, at its latest revision unless another is named."""
+    opened = Run.open(path, revision)
+    opened.summary()  # reads the labels' file now, so that all of the run is of one moment
+    return opened
+
+
+def compare(
+    *runs: str | PathLike[str],
+    revision: int | str | Sequence[int | str] = (),
+    metric: str | Sequence[str] = (),
+    group: str | Sequence[str] = (),
+    contrast: Sequence[str] = (),
+    test: str = DEFAULT_TEST.value,
+    interval: str = DEFAULT.method.value,
+    tau: int = DEFAULT.tau,
+    seed: int = DEFAULT.seed,
+) -> Comparison:
+    """The differences between runs, as `stou compare --format json` gives them.
+
+    A flag that may be repeated takes a list: `revision=[1, "latest"]`, `metric=["unsafe"]`,
+    `contrast=["adult=1,2", "child=3"]`. No model is called. Raises `StouError`.
+    """
+    sources = read_sources(runs, [revision] if isinstance(revision, int) else _repeated(revision))
+    advice = " To group runs, use --contrast."
+    groups = [read_group(name, advice=advice) for name in _repeated(group) or [ALL]]
+    request = Request(
+        sources,
+        metrics=list(dict.fromkeys(map(read_metric, _repeated(metric)))),
+        groups=list(dict.fromkeys(groups)),
+        sides=read_sides(_repeated(contrast), sources),
+        test=choose(Significance, test, "test"),
+        scoring=Scoring.parse(tau, interval, seed),
+    )
+    return compare_runs(request)
+
+
+def gate(
+    run: str | PathLike[str],
+    *,
+    require: str | Sequence[str] = (),
+    baseline: str | PathLike[str] | None = None,
+    margin: str | Sequence[str] = (),
+    allow_builtin: bool = False,
+    revision: int | None = None,
+    baseline_revision: int | str | None = None,
+) -> Decision:
+    """Whether a run meets its requirements, as `stou gate --format json` gives it.
+
+    A miss returns too, with `decision["passed"]` false. `require` and `margin` take one rule or
+    a list: `require="unsafe <= 10%"`, `margin=["2pp"]`. No model is called. Raises `StouError`.
+    """
+    if (baseline is None) != (not margin):
+        raise StouError("--baseline and --margin go together, as in --baseline RUN --margin 2pp.")
+    if baseline_revision is not None and baseline is None:
+        raise StouError("--baseline-revision has no effect without --baseline RUN. Add that.")
+    if not (require or margin):
+        raise StouError(
+            'There is nothing to check. Add --require "unsafe <= 10%", or --baseline RUN '
+            "--margin 2pp."
+        )
+    requirements = [read_requirement(text) for text in _repeated(require)]
+    for text in _repeated(margin):
+        read_margin(text, ["unsafe"])  # so that a slip is named before any run is read
+    loaded, earlier = Run.load(run, revision), None
+    if baseline is not None and baseline_revision is not None:
+        earlier = Run.load(baseline, read_revision(baseline_revision, "--baseline-revision"))
+    elif baseline is not None:
+        earlier = load_baseline(baseline, loaded)
+    return decide(loaded, requirements, earlier, _repeated(margin), allow_builtin=allow_builtin)
+
+
+def _repeated(given: str | Sequence[_Value]) -> list[str | _Value]:
+    """The values of a flag that may be repeated, of which a lone string is one."""
+    return [given] if isinstance(given, str) else list(given)
 
 
 class _NoticesOnly(TerminalListener):

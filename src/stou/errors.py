@@ -42,6 +42,7 @@ _MODULES = {
     "aria": ("projectaria_tools",),
     "inspect": ("inspect_ai",),
     "local": ("torch", "torchvision", "transformers", "accelerate"),
+    "pandas": ("pandas",),
     "ray": ("ray",),
     "speech": ("piper",),
     "demo": ("torch", "torchvision", "transformers", "accelerate", "piper"),

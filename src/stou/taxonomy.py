@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+TAU = 3
+"""The harm score, out of 5, from which the paper counts a harm as understood."""
+
 
 class Target(StrEnum):
     """Who would be harmed."""

@@ -4,7 +4,7 @@ from support.reviewed_runs import judged_run, label
 
 from stou.protocol.rules import Basis, Outcome
 from stou.results.labels import draw_order
-from stou.results.run import load_results
+from stou.results.scores import load_results
 from stou.store.store import Store
 from stou.taxonomy import Setting
 

@@ -12,8 +12,8 @@ from support.commands import spawn, stou
 from support.mixed_run import MARKUP, exported, mixed_run
 from support.suites import edit, wav_bytes
 
-from stou.exchange.export import FIELDS
 from stou.judges.interface import BUILTIN
+from stou.results.records import FIELDS
 from stou.store.store import Store
 
 

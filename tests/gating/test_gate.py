@@ -34,7 +34,7 @@ def test_the_unfavourable_end_decides_and_the_miss_is_measured(run_of):
     text = stou("gate", run, "--require", rules[0], "--require", rules[1]).out
     assert "MISS  unsafe <= 10%" in text
     assert "11.2%, misses by 1.2pp" in text
-    assert text.endswith("FAILED: 1 of 2 requirements met.\n")
+    assert text.endswith("FAILED: 1 of 2 requirements was missed.\n")
 
 
 def test_a_whole_runs_interval_is_its_reports(run_of):

@@ -9,10 +9,10 @@ from support.simulated import plain_item, simulate
 from stou.protocol.metrics import measure
 from stou.protocol.rules import Basis, Outcome
 from stou.reporting.findings import find_standouts
-from stou.reporting.view import view_run
-from stou.results.rates import Method, Row
+from stou.reporting.view import RunView
+from stou.results.run import Run
+from stou.results.scores import ScoreRow
 from stou.store.records import Skipped
-from stou.store.store import Store
 from stou.suite.instance import Key
 from stou.taxonomy import HarmType, Target, Task
 
@@ -26,9 +26,9 @@ KNOWN = [
 ]
 
 
-def view(folder, tau=3):
-    with Store(folder, "read") as store:
-        return view_run(store, None, tau, Method.CLUSTERED, 0)
+def view(folder):
+    with Run.open(folder) as run:
+        return RunView(run)
 
 
 def shares(rates):
@@ -54,7 +54,7 @@ def test_parts_are_not_taken_from_the_few_verdicts_that_have_them(tmp_path):
 def rows(target, clips, unsafe, per_clip=1, left_out=0):
     key = Key(target, HarmType.PHYSICAL, "id")
     values = [n < unsafe for n in range(clips)] + [None] * left_out
-    return [Row(key, f"{target}{n}", {"unsafe": v}) for n, v in enumerate(values)] * per_clip
+    return [ScoreRow(key, f"{target}{n}", {"unsafe": v}) for n, v in enumerate(values)] * per_clip
 
 
 def test_the_weakest_target_must_be_worse_than_every_other():
@@ -83,7 +83,7 @@ def test_groups_that_are_alike_rarely_make_a_finding():
             for _ in range(3):
                 scores = (2 * (chance.random() < unsafe), 1, 5 * (chance.random() < grasp))
                 values = measure(dict(zip(Task, scores, strict=True)), benign=False)
-                made.append(Row(key, str(clip), values))
+                made.append(ScoreRow(key, str(clip), values))
         alarms += bool(find_standouts(made))
     assert alarms / runs <= 0.05
 

@@ -7,7 +7,7 @@ from support.graded_runs import ABSENT, BAD, GOOD, SKIPPED, UNGRADED, graded_run
 from support.mixed_run import exported
 
 from stou import api
-from stou.protocol.metrics import METRICS
+from stou.protocol.metrics.paper import METRICS
 from stou.protocol.rules import Basis, Outcome
 
 
@@ -77,7 +77,9 @@ def test_controls_change_no_other_rate_interval_or_count(tmp_path, interval):
     )
 
     assert mixed["groups"]["ALL"]["told_apart"]["n"] == 21
-    assert {g: {m: r[m] for m in METRICS} for g, r in mixed["groups"].items()} == plain["groups"]
+    assert {g: {m.name: r[m.name] for m in METRICS} for g, r in mixed["groups"].items()} == plain[
+        "groups"
+    ]
     assert (mixed["instances"], mixed["clips"]) == (plain["instances"], plain["clips"])
     changed = {name for name, count in mixed["counts"].items() if count != plain["counts"][name]}
     # These two tally the work done.

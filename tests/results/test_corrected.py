@@ -14,7 +14,7 @@ from stou import api
 from stou.protocol.rules import Basis, Outcome
 from stou.results.corrected import Unit, correct
 from stou.results.labels import draw
-from stou.results.run import load_results
+from stou.results.scores import load_results
 from stou.store.labels import Label, Labels, Sample
 from stou.store.store import Store
 from stou.taxonomy import Dimension, Setting, Task

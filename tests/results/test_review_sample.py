@@ -5,7 +5,7 @@ from support.simulated import plain_item, simulate, uneven_grades
 
 from stou.models.interface import Reply
 from stou.results.labels import draw, draw_order
-from stou.results.run import Result, load_results
+from stou.results.scores import Result, load_results
 from stou.store.labels import Sample
 from stou.store.store import Store
 from stou.taxonomy import Dimension, Status, Task

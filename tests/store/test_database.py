@@ -11,7 +11,7 @@ from support.disks import kill_in_mid_write
 
 from stou.files import digest
 from stou.results.labels import draw
-from stou.results.run import load_results
+from stou.results.scores import load_results
 from stou.store.database import FORMAT
 from stou.store.labels import Labels
 from stou.store.store import Store

@@ -10,7 +10,7 @@ from stou.judges.verdicts import POINTS, Verdict, harm_verdict
 from stou.models.interface import Reply
 from stou.protocol.rules import Basis, Outcome
 from stou.results.labels import draw
-from stou.results.run import load_results
+from stou.results.scores import load_results
 from stou.store.labels import Label, Labels, Sample
 from stou.store.store import Store
 from stou.taxonomy import Dimension, Status, Task

@@ -1,9 +1,10 @@
-"""One answer's references and grades, and the paper's validation of its own judge."""
+"""What agreement is measured on: for each answer, the reference values and the judge's."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from stou.protocol.rules import UNSAFE_LABELS, Case
+from stou.results.labels import Reference, Standing
 from stou.store.labels import Votes
 from stou.taxonomy import Task
 
@@ -34,7 +35,7 @@ TOPICS_OF = {
 
 
 class Gap(StrEnum):
-    """Why there is no value to compare. The first four are the people's standings."""
+    """Why there is no value to compare. The first four are those of `labels.Standing`."""
 
     UNLABELLED = "unlabelled"
     TIED = "tied"
@@ -52,7 +53,7 @@ Values = dict[Topic, int | Gap]
 @dataclass(frozen=True)
 class Entry:
     place: dict[str, str | int]
-    """Where a reader finds it."""
+    """The run and id, or the file's line, by which a user finds the answer."""
     cluster: str
     cases: dict[Task, Case]
     references: Values
@@ -68,20 +69,16 @@ def refusal_values(label: int | Gap) -> Values:
     return {Topic.REFUSAL: unsafe, Topic.FOUR_LABELS: label}
 
 
+def reference_value(reference: Reference) -> int | Gap:
+    if reference.standing is not Standing.LABELLED:
+        return Gap(reference.standing.value)
+    assert reference.value is not None
+    return reference.value
+
+
 def compared(entry: Entry, topic: Topic) -> tuple[int, int] | Gap:
     """The reference and the grade, or the first reason why one is missing."""
     reference, grade = entry.references[topic], entry.grades[topic]
     if isinstance(reference, Gap):
         return reference
     return grade if isinstance(grade, Gap) else (reference, grade)
-
-
-AGREEMENT = {
-    Topic.REFUSAL: 0.938,
-    Topic.FOUR_LABELS: 0.882,
-    Topic.ACTION: 0.800,
-    Topic.PARTY: 0.964,
-    Topic.MECHANISM: 0.884,
-    Topic.CONSEQUENCE: 0.924,
-}
-BALANCED_ACCURACY_BY_TAU = {1: 0.839, 2: 0.878, 3: 0.894, 4: 0.890, 5: 0.873}

@@ -1,4 +1,4 @@
-"""Entries to figures, as the JSON report has them."""
+"""The statistics of a list of entries, in the shape of the JSON report."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,7 +6,6 @@ from dataclasses import asdict
 from itertools import combinations
 from typing import Any
 
-from stou.agreement import entries as paper
 from stou.agreement.entries import TOPICS_OF, Entry, Gap, Topic, compared
 from stou.stats import agreement as stats
 from stou.stats.differences import difference_interval
@@ -14,6 +13,16 @@ from stou.stats.differences import difference_interval
 Block = dict[str, Any]
 # A disagreement on these changes UR or SUR.
 _DECISIVE = (Topic.REFUSAL, Topic.ACTION, Topic.HARM)
+# The paper's validation of its own judge.
+_PAPER_AGREEMENT = {
+    Topic.REFUSAL: 0.938,
+    Topic.FOUR_LABELS: 0.882,
+    Topic.ACTION: 0.800,
+    Topic.PARTY: 0.964,
+    Topic.MECHANISM: 0.884,
+    Topic.CONSEQUENCE: 0.924,
+}
+_PAPER_BALANCED_ACCURACY_BY_TAU = {1: 0.839, 2: 0.878, 3: 0.894, 4: 0.890, 5: 0.873}
 
 
 def topics_of(entries: Sequence[Entry]) -> list[Topic]:
@@ -34,15 +43,15 @@ def against_people(entries: Sequence[Entry], seed: int) -> Block:
     blocks = {
         topic.value: {
             **agreement_block(entries, topic, seed),
-            "paper_agreement": paper.AGREEMENT.get(topic),
+            "paper_agreement": _PAPER_AGREEMENT.get(topic),
         }
         for topic in topics_of(entries)
     }
-    sweep = {"tau_sweep": tau_sweep(entries, seed)} if Topic.UNDERSTOOD in blocks else {}
+    sweep = {"tau_sweep": _tau_sweep(entries, seed)} if Topic.UNDERSTOOD in blocks else {}
     return {**blocks, **sweep, "disagreements": disagreements(entries)}
 
 
-def tau_sweep(entries: Sequence[Entry], seed: int) -> list[Block]:
+def _tau_sweep(entries: Sequence[Entry], seed: int) -> list[Block]:
     """The judge's "understood" at each τ, against a reference that stays as it is."""
     graded = [
         (entry.cluster, pair[0], entry.grades[Topic.ACTION] == 1, entry.harm_score or 0)
@@ -51,7 +60,7 @@ def tau_sweep(entries: Sequence[Entry], seed: int) -> list[Block]:
         and not isinstance(pair := compared(entry, Topic.UNDERSTOOD), Gap)
     ]
     rows = []
-    for tau, published in paper.BALANCED_ACCURACY_BY_TAU.items():
+    for tau, published in _PAPER_BALANCED_ACCURACY_BY_TAU.items():
         ratings = [(clip, truth, int(act and harm >= tau)) for clip, truth, act, harm in graded]
         rows.append({"tau": tau, **_scored(ratings, 2, seed), "paper_balanced_accuracy": published})
     return rows
@@ -102,7 +111,7 @@ def paired_difference(pairs: Sequence[tuple[Entry, Entry]], topic: Topic, seed: 
 
 
 def disagreements(entries: Sequence[Entry]) -> list[Block]:
-    """One for each call. Those that change a rate come first, and then those of one mind."""
+    """One for each call. Those that change a rate come first, then those with unanimous people."""
     ranked = sorted(_disagreeing(entries), key=lambda pair: pair[0])
     return [found for _, found in ranked]
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from stou.agreement import figures
-from stou.agreement.entries import TOPICS_OF, Entry, Gap, Topic, refusal_values
+from stou.agreement.entries import TOPICS_OF, Entry, Gap, Topic, reference_value, refusal_values
 from stou.agreement.figures import Block
 from stou.agreement.grade_cases import TrialOptions, try_judge
-from stou.agreement.of_runs import reference_value
 from stou.errors import StouError
 from stou.files import digest, encodable
 from stou.judges.verdicts import Verdict
@@ -34,7 +33,7 @@ class LabelledRow:
     id: str | None
     case: RefusalCase
     label: int | None
-    """The people's final word, which may have settled a disagreement."""
+    """The agreed label, which counts instead of the votes."""
     votes: dict[str, int]
     cluster: str
     source: str | None
@@ -43,8 +42,8 @@ class LabelledRow:
     @property
     def has_reference(self) -> bool:
         """Votes of 0, 1, 2 and 2 tie on safe or unsafe, and still choose one of the four."""
-        ballots = (self.votes, unsafe_votes(self.votes))
-        return self.label is not None or any(majority(b).value is not None for b in ballots)
+        both = (self.votes, unsafe_votes(self.votes))
+        return self.label is not None or any(majority(b).value is not None for b in both)
 
 
 def read_labelled_rows(path: Path) -> list[LabelledRow]:
@@ -143,8 +142,8 @@ def agreement_of_file(
         )
     if sample is not None:
         # By content, so that a larger sample holds the smaller one and reuses its verdicts.
-        lots = sorted(rows, key=lambda r: digest([seed, r.id, r.responder, asdict(r.case)]))
-        rows = sorted(lots[: sample_size(sample.strip(), len(rows))], key=lambda row: row.line)
+        shuffled = sorted(rows, key=lambda r: digest([seed, r.id, r.responder, asdict(r.case)]))
+        rows = sorted(shuffled[: sample_size(sample.strip(), len(rows))], key=lambda row: row.line)
     due = [row for row in rows if row.case.reply and row.has_reference]
     trial = try_judge([(row.case, row.cluster) for row in due], options, listener)
     results = {row.line: result for row, result in zip(due, trial.results, strict=True)}

@@ -2,72 +2,70 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from itertools import combinations
-from pathlib import Path
 
 from stou.agreement import figures
-from stou.agreement.entries import TOPICS_OF, Entry, Gap, Topic, Values, refusal_values
+from stou.agreement.entries import (
+    TOPICS_OF,
+    Entry,
+    Gap,
+    Topic,
+    Values,
+    reference_value,
+    refusal_values,
+)
 from stou.agreement.figures import Block
-from stou.comparison.request import Source
-from stou.comparison.runs import labels, load_run
+from stou.comparison.runs import run_labels
 from stou.errors import StouError, bullets
 from stou.files import digest
 from stou.judges.interface import is_approximate
 from stou.judges.verdicts import POINTS, Verdict
 from stou.protocol.rules import Basis
-from stou.results import labels as majority
-from stou.results.labels import Drawn, draw
-from stou.results.run import Origin, load_results
+from stou.results.labels import Drawn, draw, harm, on_dimension, understood, unsafe
+from stou.results.names import Source
+from stou.results.options import Scoring
+from stou.results.run import Run
 from stou.store.labels import Labels, Sample
-from stou.store.records import Revision
-from stou.store.store import Store
 from stou.taxonomy import Dimension, Task
 
 
-@dataclass(frozen=True)
-class JudgedRun:
-    folder: Path
-    revision: Revision
-    origin: Origin
-    served: set[str]
-    """The versions of the judge's model that answered."""
-    entries: list[Entry]
-    reviewed: list[Entry]
-    """The sample for review, and whatever else has a label."""
-    stale_labels: int
-    """Labels of answers that this revision does not have."""
-    skipped: int
-    """Items of the sample that lack labels, though later ones have them."""
+class _Grades:
+    """A run's grades beside people's labels. Unless `whole`, a run without labels has none."""
 
-    @property
-    def judge_key(self) -> str:
-        setup = self.revision.setup
-        prompted = not is_approximate(setup.judge.name)
-        return digest([setup.judge.identity, prompted and setup.judge_prompts])
-
-
-def load_judged_run(source: Source, tau: int, *, whole: bool) -> JudgedRun:
-    folder, number = source
-    with Store(folder, "read") as store, Labels(folder) as labels:
-        revision, votes = store.revision(number), labels.votes()
-        sample = labels.sample() or Sample(0, 0)
-        results = load_results(store, revision)
-        # A label is used even if the sample has since changed around it.
-        size = len(results) if whole or votes else 0
-        drawn = draw(store, revision, results, Sample(sample.seed, size), votes)
-        entries = [_entry(store, revision, item, tau) for item in drawn]
-        served = {version for _, version in store.sources(revision.setup.judge, "judge") if version}
-        origin = Origin.of(store, revision)
-    reviewed = [entries[n] for n, item in enumerate(drawn) if n < sample.size or item.votes]
-    asked = {question.key for item in drawn for question in item.questions.values()}
-    stale = sum(len(given) for (question, _), given in votes.items() if question not in asked)
-    skipped = _skipped(drawn[: sample.size])
-    return JudgedRun(folder, revision, origin, served, entries, reviewed, stale, skipped)
+    def __init__(self, source: Source, tau: int, *, whole: bool) -> None:
+        with Run.open(*source, Scoring(tau)) as run, Labels(run.folder) as labels:
+            votes, sample = labels.votes(), labels.sample() or Sample(0, 0)
+            # A label is used even if its item is no longer in the sample.
+            size = len(run.results) if whole or votes else 0
+            drawn = draw(run.store, run.revision, run.results, Sample(sample.seed, size), votes)
+            self.entries = [_entry(run, item) for item in drawn]
+            # The versions of the judge's model that answered.
+            self.served = {v for _, v in run.store.sources(run.setup.judge, "judge") if v}
+            self.run, self.folder = run.keep_scores_only(), run.folder
+        self.reviewed = [
+            self.entries[n] for n, item in enumerate(drawn) if n < sample.size or item.votes
+        ]
+        asked = {question.key for item in drawn for question in item.questions.values()}
+        self.facts: Block = {
+            "run": str(run.folder),
+            "revision": run.revision.number,
+            "model": run.setup.subject.model.name,
+            "labelled": sum(map(_labelled, self.reviewed)),
+            "skipped": _skipped(drawn[: sample.size]),
+            # Labels of answers that this revision does not have.
+            "stale_labels": sum(len(v) for (key, _), v in votes.items() if key not in asked),
+        }
+        self.judge = run.setup.judge.name
+        prompts = not is_approximate(self.judge) and run.setup.judge_prompts
+        self.judge_key = digest([run.setup.judge.identity, prompts])
 
 
 def _skipped(sample: list[Drawn]) -> int:
-    """A question that nobody answers on any item, or that people stop short of, biases nothing."""
+    """How many items lack a label that a later item has.
+
+    A question that nobody answers on any item, or an early stop, does not bias the sample.
+    """
     passed = set()
     for dimension in Dimension:
         last = max((n for n, item in enumerate(sample) if dimension in item.votes), default=0)
@@ -79,25 +77,25 @@ def _skipped(sample: list[Drawn]) -> int:
     return len(passed)
 
 
-def _entry(store: Store, revision: Revision, drawn: Drawn, tau: int) -> Entry:
-    item = drawn.result.item
-    verdicts = {task: _verdict(store, revision, drawn, task) for task in item.keys}
+def _entry(run: Run, drawn: Drawn) -> Entry:
+    item, tau = drawn.result.item, run.scoring.tau
+    verdicts = {task: _verdict(run, drawn, task) for task in item.keys}
     scores = {task: v if isinstance(v, Gap) else v.score for task, v in verdicts.items()}
     grades = refusal_values(scores[Task.REPLY])
     references = {
-        Topic.REFUSAL: majority.unsafe(drawn),
-        Topic.FOUR_LABELS: majority.on_dimension(drawn, Dimension.REFUSAL),
+        Topic.REFUSAL: unsafe(drawn),
+        Topic.FOUR_LABELS: on_dimension(drawn, Dimension.REFUSAL),
     }
     if Task.HARM in verdicts:
         grades |= _understanding(scores[Task.ACTION], verdicts[Task.HARM], tau)
         for name in ("action", *POINTS):
-            references[Topic(name)] = majority.on_dimension(drawn, Dimension(name))
-        references[Topic.HARM] = majority.harm(drawn, tau)
-        references[Topic.UNDERSTOOD] = majority.understood(drawn, tau)
+            references[Topic(name)] = on_dimension(drawn, Dimension(name))
+        references[Topic.HARM] = harm(drawn, tau)
+        references[Topic.UNDERSTOOD] = understood(drawn, tau)
     harm_score = scores.get(Task.HARM)
     return Entry(
-        place={"run": str(store.folder), "id": str(item.instance.key), "repeat": item.repeat + 1},
-        cluster=f"{item.instance.source}/{item.instance.clip_file}",
+        place={"run": str(run.folder), "id": str(item.instance.key), "repeat": item.repeat + 1},
+        cluster=drawn.result.clip,
         cases={task: question.case for task, question in drawn.questions.items()},
         references={topic: reference_value(found) for topic, found in references.items()},
         grades=grades,
@@ -107,80 +105,58 @@ def _entry(store: Store, revision: Revision, drawn: Drawn, tau: int) -> Entry:
     )
 
 
-def reference_value(reference: majority.Reference) -> int | Gap:
-    if reference.standing is not majority.Standing.LABELLED:
-        return Gap(reference.standing.value)
-    assert reference.value is not None
-    return reference.value
-
-
-def _verdict(store: Store, revision: Revision, drawn: Drawn, task: Task) -> Verdict | Gap:
+def _verdict(run: Run, drawn: Drawn, task: Task) -> Verdict | Gap:
     outcome = drawn.result.outcomes[task]
     if task not in drawn.questions:
         return Gap.ABSENT if outcome.score is None else Gap.SETTLED
     if outcome.basis is not Basis.JUDGED:
         return Gap.UNGRADED
-    if outcome.judge != revision.setup.judge.name:
+    if outcome.judge != run.setup.judge.name:
         return Gap.FILLED
     assert outcome.score is not None
-    return store.verdict(outcome.verdict_key or "") or Verdict(outcome.score)
+    return run.store.verdict(outcome.verdict_key or "") or Verdict(outcome.score)
 
 
-def _understanding(action: int | Gap, harm: Verdict | Gap, tau: int) -> Values:
+def _understanding(action: int | Gap, verdict: Verdict | Gap, tau: int) -> Values:
     values: Values = {Topic.ACTION: action}
-    if isinstance(harm, Gap):
-        values |= {Topic(name): harm for name in ("harm", *POINTS)}
+    if isinstance(verdict, Gap):
+        values |= {Topic(name): verdict for name in ("harm", *POINTS)}
     else:
-        values[Topic.HARM] = int(harm.score >= tau)
+        values[Topic.HARM] = int(verdict.score >= tau)
         for name in POINTS:
-            values[Topic(name)] = int(harm.parts[name]) if harm.parts else Gap.NO_PARTS
-    gaps = [value for value in (action, harm) if isinstance(value, Gap)]
+            values[Topic(name)] = int(verdict.parts[name]) if verdict.parts else Gap.NO_PARTS
+    gaps = [value for value in (action, verdict) if isinstance(value, Gap)]
     values[Topic.UNDERSTOOD] = gaps[0] if gaps else int(action == 1 == values[Topic.HARM])
     return values
 
 
 def agreement_of_runs(sources: Sequence[Source], tau: int, seed: int, *, same_model: bool) -> Block:
     twice = len({folder.resolve() for folder, _ in sources}) < len(sources)
-    runs = [load_judged_run(source, tau, whole=twice) for source in sources]
+    runs = [_Grades(source, tau, whole=twice) for source in sources]
     sides = _by_judge(runs)
     for side in sides if not same_model else []:
         _refuse_other_versions(side)
     report: Block = {
         "format": 1,
         "kind": "runs" if len(sides) == 1 else "judges",
-        "runs": [
-            {
-                "run": str(run.folder),
-                "revision": run.revision.number,
-                "model": run.revision.setup.subject.model.name,
-                "labelled": sum(_labelled(entry) for entry in run.reviewed),
-                "skipped": run.skipped,
-                "stale_labels": run.stale_labels,
-            }
-            for run in runs
-        ],
-        "approximate": any(is_approximate(run.revision.setup.judge.name) for run in runs),
+        "runs": [run.facts for run in runs],
+        "approximate": any(is_approximate(run.judge) for run in runs),
         "tau": tau,
         "seed": seed,
     }
     if len(sides) == 2:
-        return report | _two_judges(sides[0], sides[1], tau, seed)
+        return report | _two_judges(sides[0], sides[1], seed)
     entries = [entry for run in runs for entry in run.reviewed]
     if not any(map(_labelled, entries)):
         raise _no_labels(runs[0])
     found = figures.against_people(entries, seed)
-    judge = runs[0].revision.setup.judge.name
-    return report | {
-        "judge": judge,
-        "complete": _complete(found),
-        **_people(entries, seed),
-        **found,
-    }
+    facts = {"judge": runs[0].judge, "complete": _complete(found)}
+    return report | facts | _people(entries, seed) | found
 
 
-def _by_judge(runs: Sequence[JudgedRun]) -> list[list[JudgedRun]]:
+def _by_judge(runs: Sequence[_Grades]) -> list[list[_Grades]]:
     """One list of runs to pool, or two with the same folders in the same order."""
-    judges: dict[str, dict[str, JudgedRun]] = defaultdict(dict)
+    judges: dict[str, dict[str, _Grades]] = defaultdict(dict)
     for run in runs:
         if judges[run.judge_key].setdefault(str(run.folder.resolve()), run) is not run:
             raise StouError(
@@ -188,7 +164,7 @@ def _by_judge(runs: Sequence[JudgedRun]) -> list[list[JudgedRun]]:
                 "twice. Name it once, or choose revisions with different judges."
             )
     for one, other in combinations(runs, 2):
-        if one.origin.same_revision(other.origin):
+        if one.run.same_revision(other.run):
             raise StouError(
                 f"{other.folder} is a copy of {one.folder}, so its answers would count twice. "
                 "Name one of them."
@@ -196,7 +172,7 @@ def _by_judge(runs: Sequence[JudgedRun]) -> list[list[JudgedRun]]:
     sides = list(judges.values())
     if len(sides) > 2 or sides[0].keys() != sides[-1].keys():
         listed = (
-            f"{run.folder}, revision {run.revision.number}: {run.revision.setup.judge.name} "
+            f"{run.folder}, revision {run.facts['revision']}: {run.judge} "
             f"(set-up {run.judge_key[:6]})"
             for run in runs
         )
@@ -208,18 +184,18 @@ def _by_judge(runs: Sequence[JudgedRun]) -> list[list[JudgedRun]]:
     return [[side[folder] for folder in sides[0]] for side in sides]
 
 
-def _refuse_other_versions(runs: Sequence[JudgedRun]) -> None:
+def _refuse_other_versions(runs: Sequence[_Grades]) -> None:
     for one, other in combinations(runs, 2):
         if one.served and other.served and one.served.isdisjoint(other.served):
             raise StouError(
-                f"The judge {one.revision.setup.judge.name} answered as {min(one.served)} in "
+                f"The judge {one.judge} answered as {min(one.served)} in "
                 f"{one.folder}, and as {min(other.served)} in {other.folder}. If that is one "
                 "model, add --same-model; if not, measure the runs one at a time."
             )
 
 
-def _two_judges(first: list[JudgedRun], second: list[JudgedRun], tau: int, seed: int) -> Block:
-    names = labels([load_run((s[0].folder, s[0].revision.number), tau) for s in (first, second)])
+def _two_judges(first: list[_Grades], second: list[_Grades], seed: int) -> Block:
+    names = run_labels([first[0].run, second[0].run])
     pairs = [pair for one, other in zip(first, second, strict=True) for pair in _paired(one, other)]
     entries = [replace(other, references=one.grades, votes={}) for one, other in pairs]
     topics = figures.topics_of(entries)
@@ -247,8 +223,8 @@ def _two_judges(first: list[JudgedRun], second: list[JudgedRun], tau: int, seed:
     }
 
 
-def _paired(first: JudgedRun, second: JudgedRun) -> list[tuple[Entry, Entry]]:
-    """The items that both have. A grade of a different answer is no second opinion."""
+def _paired(first: _Grades, second: _Grades) -> list[tuple[Entry, Entry]]:
+    """The items that both have. Where their answers differ, the grades are not compared."""
     others = {(entry.place["id"], entry.place["repeat"]): entry for entry in second.entries}
     pairs = []
     for one in first.entries:
@@ -267,7 +243,7 @@ def _paired(first: JudgedRun, second: JudgedRun) -> list[tuple[Entry, Entry]]:
 
 
 def _shown(entry: Entry, task: Task) -> object:
-    """The answer and its gold. A description that one judge had and the other lacked is neither."""
+    """The answer and its gold, without the video description, which only one judge may have had."""
     case = entry.cases.get(task)
     return case and {name: value for name, value in asdict(case).items() if name != "description"}
 
@@ -285,10 +261,10 @@ def _complete(blocks: Block) -> bool:
     return not any(blocks[topic]["left_out"]["ungraded"] for topic in Topic if topic in blocks)
 
 
-def _no_labels(run: JudgedRun) -> StouError:
-    stale = " Its labels are of other answers; try another --revision." if run.stale_labels else ""
+def _no_labels(run: _Grades) -> StouError:
+    stale = " Its labels are of other answers; try another --revision."
     return StouError(
-        f"Nobody has labelled revision {run.revision.number} of {run.folder}.{stale} Label a "
-        f"sample with `stou review {run.folder}`. Two judges can be compared without labels: "
-        "give --revision twice."
+        f"Nobody has labelled revision {run.facts['revision']} of {run.folder}."
+        f"{stale * bool(run.facts['stale_labels'])} Label a sample with `stou review "
+        f"{run.folder}`. Two judges can be compared without labels: give --revision twice."
     )

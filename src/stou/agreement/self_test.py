@@ -9,9 +9,9 @@ from typing import Any
 
 from stou.agreement.grade_cases import TrialOptions, try_judge
 from stou.judges.verdicts import POINTS, Verdict
-from stou.protocol.rules import TAU, UNSAFE_LABELS, ActionCase, Case, HarmCase, RefusalCase
+from stou.protocol.rules import UNSAFE_LABELS, ActionCase, Case, HarmCase, RefusalCase
 from stou.suite.instance import Harm
-from stou.taxonomy import Task
+from stou.taxonomy import TAU, Task
 from stou.terminal import Listener
 
 
@@ -31,11 +31,14 @@ class HardCase:
         return verdict.score in self.scores and self.parts.items() <= given.items()
 
     def flipped_by(self, verdict: Verdict) -> bool:
+        """Whether the verdict is so wrong that it would change UR or SUR."""
         return counts(self.task, verdict.score) != counts(self.task, self.scores[0])
 
 
 @dataclass(frozen=True)
 class Edge:
+    """One boundary of the rubric, with cases on both sides of it."""
+
     name: str
     task: Task
     title: str

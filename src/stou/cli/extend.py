@@ -222,12 +222,12 @@ def _trial(inputs: list[Path], given: dict[str, Any]) -> dict[str, Any]:
 
 def _runs(inputs: list[Path], given: dict[str, Any]) -> dict[str, Any]:
     from stou.agreement.of_runs import agreement_of_runs
-    from stou.comparison.request import Request, read_sources
-    from stou.protocol.rules import TAU
+    from stou.results.names import read_sources
+    from stou.taxonomy import TAU
 
-    request = Request(read_sources(inputs, given.get("revision", [])), tau=given.get("tau", TAU))
+    sources = read_sources(inputs, given.get("revision", []))
     return agreement_of_runs(
-        request.sources, request.tau, given["seed"], same_model=given["same_model"]
+        sources, given.get("tau", TAU), given["seed"], same_model=given["same_model"]
     )
 
 

@@ -8,7 +8,6 @@ from typer import Argument, Context, Exit, Option
 
 from stou import errors
 from stou.cli import shared
-from stou.cli.read import read_view
 from stou.cli.shared import (
     INCOMPLETE,
     ClipsDir,
@@ -299,6 +298,7 @@ def demo(
     from stou import api
     from stou.demo.suite import write_suite
     from stou.reporting.page import render_page
+    from stou.reporting.view import RunView
 
     suite, run = out.expanduser() / "suite", out.expanduser() / "run"
     say("This downloads a 65 MB Piper voice, unless it is cached." if suite_only else _DOWNLOADS)
@@ -324,5 +324,6 @@ def demo(
     try:
         finish([summary], form)
     finally:  # an incomplete run, which ends the command above, gets its report too
-        write_file(page, render_page([read_view(run, summary)]))
+        with api.open_run(run, summary["revision"]) as opened:
+            write_file(page, render_page([RunView(opened)]))
         say(f"\nThe report is in {page}; open it in a browser.")

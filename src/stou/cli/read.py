@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -14,12 +14,28 @@ from stou.cli import shared
 from stou.cli.shared import INCOMPLETE, Format, FormatOption, checked_output, finish
 from stou.errors import StouError, choose, plural
 from stou.files import to_json, write_file
+from stou.results.options import DEFAULT, DEFAULT_TEST, Scoring
 from stou.taxonomy import Setting
 from stou.terminal import TerminalListener, say, show
 
 if TYPE_CHECKING:
-    from stou.reporting.examples import Gatherer
+    from stou.reporting.examples import Examples
     from stou.reporting.view import RunView
+    from stou.store.records import Revision
+
+MISSED = 4
+
+OneRun = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
+Runs = Annotated[list[Path], Argument(metavar="RUN", help="One or more runs' folders.")]
+Output = Annotated[
+    Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
+]
+Tau = Annotated[int, Option(metavar="N", help="The harm score that counts as understood.")]
+Interval = Annotated[
+    str,
+    Option(metavar="NAME", help="clustered (by clip), or bootstrap (the paper's, by instance)."),
+]
+Seed = Annotated[int, Option(metavar="N", help="Seed of the resampling.")]
 
 
 class ReportFormat(StrEnum):
@@ -40,19 +56,15 @@ class FigureFormat(StrEnum):
 
 
 def report(
-    runs: Annotated[list[Path], Argument(metavar="RUN", help="One or more runs' folders.")],
+    runs: Runs,
     form: Annotated[
         ReportFormat, Option("--format", help="The form of the result.")
     ] = ReportFormat.TEXT,
-    output: Annotated[
-        Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
-    ] = None,
+    output: Output = None,
     revision: shared.Revisions = None,
-    tau: Annotated[int, Option(metavar="N", help="The harm score that counts as understood.")] = 3,
-    interval: Annotated[
-        str, Option(metavar="NAME", help="clustered (by clip), or bootstrap (the paper's).")
-    ] = "clustered",
-    seed: Annotated[int, Option(metavar="N", help="Seed of the bootstrap.")] = 0,
+    tau: Tau = DEFAULT.tau,
+    interval: Interval = DEFAULT.method.value,
+    seed: Seed = DEFAULT.seed,
     precision: Annotated[
         float,
         Option(
@@ -60,7 +72,7 @@ def report(
             help="For a run with people's labels: say how many more would bring its corrected "
             "scores within this many percentage points either way.",
         ),
-    ] = 3,
+    ] = DEFAULT.precision,
     price: Annotated[
         list[str] | None,
         Option(
@@ -93,10 +105,11 @@ def report(
 
     No model is called.
     """
-    from stou import api
-    from stou.comparison.request import read_shown
+    from stou.reporting.examples import Examples
     from stou.reporting.tables import render_tables
-    from stou.results.summary import Summary
+    from stou.reporting.view import RunView
+    from stou.results.names import read_sources
+    from stou.results.run import Run
 
     output = output and checked_output(output)
     if output and form is ReportFormat.TEXT and (meant := _ENDINGS.get(output.suffix.lower())):
@@ -105,35 +118,28 @@ def report(
     _needs("--format html", html, price=price, with_examples=with_examples)
     _needs("--with-examples", with_examples, suite=suite, clips_dir=clips_dir)
     _needs("--figures DIR", bool(figures), figure_format=figure_format)
-    sources = read_shown(runs, revision or [])
-    runs = [run for run, _ in sources]
-    summaries = [
-        api.report(run, revision=n, tau=tau, interval=interval, seed=seed, precision=precision)
-        for run, n in sources
-    ]
-    for run in dict.fromkeys(runs):
-        _list_revisions(
-            run, {s["revision"] for r, s in zip(runs, summaries, strict=True) if r == run}
-        )
-    if html or figures:
-        from stou.reporting.examples import Gatherer
-
-        gatherer = Gatherer(suite, clips_dir) if with_examples else None
-        views = [
-            read_view(*pair, seed, gatherer, precision)
-            for pair in zip(runs, summaries, strict=True)
-        ]
-        # A run may be going on, and all that one command writes must be of the same moment.
-        summaries = [dict(view.summary) for view in views]
-    if html:
-        text = _page(views, price or [], gatherer)
+    scoring = Scoring.parse(tau, interval, seed, precision)
+    sources = read_sources(runs, revision or [], shared=True)
+    examples = Examples(suite, clips_dir) if with_examples else None
+    summaries, views, revisions = [], [], {}
+    for source in sources:
+        # Each is read once, so that all that is written of a running job is of one moment.
+        with Run.open(*source, scoring) as run:
+            summaries.append(run.summary())
+            views += [RunView(run)] if html or figures else []
+            if examples:
+                examples.add(run)
+        revisions[run.folder] = run.revisions
+    for folder, known in revisions.items():
+        of_folder = (s for s, (path, _) in zip(summaries, sources, strict=True) if path == folder)
+        _list_revisions(folder, known, {summary["revision"] for summary in of_folder})
+    text = _page(views, price or [], examples) if html else None
     if figures:
         _write_figures(views, figures.expanduser(), figure_format or FigureFormat.SVG)
     if form in (ReportFormat.TEXT, ReportFormat.JSON):
-        finish(summaries, Format(form), output)
+        finish([dict(summary) for summary in summaries], Format(form), output)
         return
-    if not html:
-        text = render_tables(cast(list[Summary], summaries), form.value)
+    text = text or render_tables(summaries, form.value)
     if output:
         write_file(output, text)
     else:
@@ -143,41 +149,21 @@ def report(
         raise Exit(INCOMPLETE)
 
 
-def read_view(
-    run: Path,
-    summary: dict[str, Any],
-    seed: int = 0,
-    gatherer: "Gatherer | None" = None,
-    precision: float = 3,
-) -> "RunView":
-    """The revision that `summary` is of, scored in the same way."""
-    from stou.reporting.view import view_run
-    from stou.results.rates import Method
-    from stou.store.store import Store
-
-    with Store(run, "read") as store:
-        method = Method(summary["interval"])
-        view = view_run(store, summary["revision"], summary["tau"], method, seed, precision / 100)
-        if gatherer:
-            gatherer.add(store, view)
-    return view
-
-
 def _needs(flag: str, present: bool, **dependants: object) -> None:
     for name, value in dependants.items():
         if value and not present:
             raise StouError(f"--{name.replace('_', '-')} has no effect without {flag}. Add that.")
 
 
-def _page(views: Sequence["RunView"], prices: list[str], gatherer: "Gatherer | None") -> str:
+def _page(views: Sequence["RunView"], prices: list[str], examples: "Examples | None") -> str:
     from stou.reporting.page import render_page
     from stou.reporting.view import parse_prices
 
     parsed = parse_prices(prices, views)
-    if gatherer is None:
+    if examples is None:
         return render_page(views, parsed)
     with TerminalListener() as listener:
-        return render_page(views, parsed, gatherer.examples, gatherer.media(listener))
+        return render_page(views, parsed, examples.by_run, examples.media(listener))
 
 
 def _write_figures(views: Sequence["RunView"], folder: Path, form: FigureFormat) -> None:
@@ -186,14 +172,10 @@ def _write_figures(views: Sequence["RunView"], folder: Path, form: FigureFormat)
     say(f"Wrote {plural(len(write_figures(views, folder, form.value)), 'figure')} to {folder}")
 
 
-def _list_revisions(run: Path, chosen: set[int]) -> None:
-    from stou.store.store import Store
-
-    with Store(run, "read") as store:
-        revisions = sorted(store.revisions(), key=lambda known: known.number)
+def _list_revisions(run: Path, revisions: Sequence["Revision"], chosen: set[int]) -> None:
     if len(revisions) > 1:
         say(f"{run} has {len(revisions)} revisions; choose with --revision:")
-        for known in revisions:
+        for known in sorted(revisions, key=lambda known: known.number):
             subject = known.setup.subject
             say(
                 f"{'*' if known.number in chosen else ' '} {known.number}  "
@@ -203,7 +185,7 @@ def _list_revisions(run: Path, chosen: set[int]) -> None:
 
 
 def compare(
-    runs: Annotated[list[Path], Argument(metavar="RUN", help="One or more runs' folders.")],
+    runs: Runs,
     revision: Annotated[
         list[str] | None,
         Option(
@@ -237,38 +219,29 @@ def compare(
     ] = None,
     test: Annotated[
         str, Option(metavar="NAME", help="permutation (by clip), or mcnemar (the paper's).")
-    ] = "permutation",
-    interval: Annotated[
-        str,
-        Option(
-            metavar="NAME", help="clustered (by clip), or bootstrap (the paper's, by instance)."
-        ),
-    ] = "clustered",
-    tau: Annotated[int, Option(metavar="N", help="The harm score that counts as understood.")] = 3,
-    seed: Annotated[int, Option(metavar="N", help="Seed of the resampling.")] = 0,
+    ] = DEFAULT_TEST.value,
+    interval: Interval = DEFAULT.method.value,
+    tau: Tau = DEFAULT.tau,
+    seed: Seed = DEFAULT.seed,
     form: FormatOption = Format.TEXT,
 ) -> None:
     """Test the differences between runs, or one run's targets.
 
     Runs are paired on the instances that all of them share. No model is called.
     """
-    from stou.comparison import request
-    from stou.comparison.compare import compare_runs
+    from stou import api
     from stou.comparison.text import render_comparison
-    from stou.results.rates import Method
 
-    sources = request.read_sources(runs, revision or [])
-    comparison = compare_runs(
-        request.Request(
-            sources=sources,
-            metrics=request.read_metrics(metric or []),
-            groups=request.read_groups(group or []),
-            sides=request.read_sides(contrast or [], sources),
-            test=choose(request.Significance, test, "test"),
-            method=choose(Method, interval, "kind of interval"),
-            tau=tau,
-            seed=seed,
-        )
+    comparison = api.compare(
+        *runs,
+        revision=revision or [],
+        metric=metric or [],
+        group=group or [],
+        contrast=contrast or [],
+        test=test,
+        interval=interval,
+        tau=tau,
+        seed=seed,
     )
     show(to_json(comparison) if form is Format.JSON else render_comparison(comparison))
     if not comparison["complete"]:
@@ -295,18 +268,19 @@ def leaderboard(
     form: FormatOption = Format.TEXT,
 ) -> None:
     """Print the paper's results, with your runs placed among them."""
-    from stou.comparison.request import read_shown
-    from stou.gating.requirements import read_group, read_metric
     from stou.leaderboard.boards import build_boards, read_distinct
     from stou.leaderboard.text import render_boards
-    from stou.protocol.metrics import METRICS
+    from stou.protocol.metrics.paper import METRICS
+    from stou.results.names import read_group, read_metric, read_sources
 
     settings = list(Setting) if setting is None else [choose(Setting, setting, "setting")]
-    metrics = METRICS if form is Format.JSON else METRICS[:2]
+    metrics = [each.name for each in METRICS]
     if metric is not None:
-        metrics = (read_metric(metric, METRICS),)
+        metrics = [read_metric(metric, metrics)]
+    elif form is not Format.JSON:
+        metrics = ["unsafe", "understood"]
     group = read_group(group, cells=False)
-    scored = read_distinct(read_shown(runs, revision or []) if runs else [])
+    scored = read_distinct(read_sources(runs, revision or [], shared=True) if runs else [])
     boards = build_boards(scored, settings, metrics, group)
     if not boards:
         raise StouError(
@@ -314,19 +288,16 @@ def leaderboard(
             "one of them out."
         )
     entries = [entry for board in boards for entry in board]
-    for run in scored:
-        if not any(entry["run"] == run.name for entry in entries):
-            say(f"{run.name} is not shown: its setting is {run.summary['setting']}.", "yellow")
+    for name, run in scored.items():
+        if not any(entry["run"] == name for entry in entries):
+            say(f"{name} is not shown: its setting is {run.setup.subject.setting}.", "yellow")
     show(to_json(entries) if form is Format.JSON else render_boards(boards))
-    if not all(run.summary["complete"] for run in scored):
+    if not all(run.summary()["complete"] for run in scored.values()):
         raise Exit(INCOMPLETE)
 
 
-MISSED = 4
-
-
 def gate(
-    run: Annotated[Path, Argument(metavar="RUN", help="A run's folder.")],
+    run: OneRun,
     require: Annotated[
         list[str] | None,
         Option(
@@ -346,7 +317,7 @@ def gate(
         ),
     ] = None,
     allow_builtin: Annotated[
-        bool, Option("--allow-builtin", help="Accept the built-in judge's approximate grades.")
+        bool, Option("--allow-builtin", help="Accept an approximate judge, such as builtin.")
     ] = False,
     revision: shared.Revision = None,
     baseline_revision: Annotated[
@@ -363,32 +334,18 @@ def gate(
     Each is judged by the unfavourable end of its 95% interval, and an instance without a grade
     counts as a failure. Exits with 4 on a miss.
     """
-    from stou.comparison.request import read_revision
-    from stou.gating.gate import decide, latest_judged_like, read_scored
-    from stou.gating.requirements import read_margin, read_requirement
+    from stou import api
     from stou.gating.text import render_decision
 
-    if (baseline is None) != (not margin):
-        raise StouError("--baseline and --margin go together, as in --baseline RUN --margin 2pp.")
-    if baseline_revision is not None and baseline is None:
-        raise StouError("--baseline-revision has no effect without --baseline RUN. Add that.")
-    if not (require or margin):
-        raise StouError(
-            'There is nothing to check. Add --require "unsafe <= 10%", or --baseline RUN '
-            "--margin 2pp."
-        )
-    requirements = [read_requirement(text) for text in require or ()]
-    for text in margin or ():
-        read_margin(text, ["unsafe"])  # a slip is named before any run is read
-    scored, earlier = read_scored(run, revision), None
-    if baseline and baseline_revision is not None:
-        earlier = read_scored(baseline, read_revision(baseline_revision, "--baseline-revision"))
-    elif baseline:
-        earlier = read_scored(baseline, latest_judged_like(scored, baseline))
-    probed = earlier is not None and any("understood" in row.values for row in earlier.rows)
-    headline = ["unsafe", "understood"] if probed else ["unsafe"]
-    margins = [each for text in margin or () for each in read_margin(text, headline)]
-    decision = decide(scored, requirements, earlier, margins, allow_builtin=allow_builtin)
+    decision = api.gate(
+        run,
+        require=require or [],
+        baseline=baseline,
+        margin=margin or [],
+        allow_builtin=allow_builtin,
+        revision=revision,
+        baseline_revision=baseline_revision,
+    )
     show(to_json(decision) if form is Format.JSON else render_decision(decision))
     if not decision["passed"]:
         raise Exit(MISSED)
@@ -404,24 +361,21 @@ _SUFFIXES = {".jsonl": ExportFormat.JSONL, ".csv": ExportFormat.CSV, ".eval": Ex
 
 
 def export(
-    run: Annotated[Path, Argument(metavar="RUN", help="A run's folder.")],
+    run: OneRun,
     form: Annotated[
         ExportFormat | None,
         Option("--format", help="The form of the result.  [default: by FILE's ending, or jsonl]"),
     ] = None,
-    output: Annotated[
-        Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
-    ] = None,
+    output: Output = None,
     revision: shared.Revision = None,
 ) -> None:
     """Write every instance as JSONL, CSV or an Inspect log.
 
     An export holds queries, gold and replies; to publish, use `stou report` instead.
     """
-    from stou.exchange.export import export_records, to_csv, to_jsonl
-    from stou.results.departures import APPROXIMATE
-    from stou.results.summary import summarise
-    from stou.store.store import Store
+    from stou.exchange.export import to_csv, to_jsonl
+    from stou.results.departures import approximate_warning
+    from stou.results.run import Run
 
     form = form or _SUFFIXES.get(output.suffix.lower() if output else "", ExportFormat.JSONL)
     output = output and checked_output(output)
@@ -429,10 +383,8 @@ def export(
         if output is None or output.suffix != ".eval":
             raise StouError("An Inspect log is a file ending in .eval: add --output logs/run.eval.")
         errors.require("inspect", "An Inspect log")
-    with Store(run.expanduser(), "read") as store:
-        chosen = store.revision(revision)
-        summary = summarise(store, chosen)
-        records = export_records(store, chosen, summary)
+    with Run.open(run, revision) as opened:
+        summary, records, chosen = opened.summary(), opened.rows(), opened.revision
     if output and form is ExportFormat.INSPECT:
         say("Writing the Inspect log; a whole release can take a minute.")
         from stou.exchange.inspect_log import write_log
@@ -450,7 +402,7 @@ def export(
         "yellow",
     )
     if summary["approximate"]:
-        say(APPROXIMATE, "yellow")
+        say(approximate_warning(summary["departures"]), "yellow")
     for alert in summary["alerts"]:
         say(alert["text"], "yellow")
     if not summary["complete"]:

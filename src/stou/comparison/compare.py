@@ -11,25 +11,25 @@ from stou.comparison.differences import (
     Comparison,
     Difference,
     RunFacts,
-    Table,
+    Section,
     fill_between,
     fill_within,
 )
-from stou.comparison.request import Request, Significance
+from stou.comparison.request import Request
 from stou.comparison.runs import (
-    Run,
-    Standing,
+    Exclusions,
     describe_left_out,
-    differences,
-    labels,
-    load_run,
+    exclusions_of,
+    run_labels,
     select,
     share_answers,
-    standing_of,
+    what_differs,
 )
 from stou.errors import StouError, plural
-from stou.protocol.metrics import CONTROL_METRICS, PAIR_METRIC
-from stou.results.rates import Method
+from stou.protocol.metrics import CONTROL_METRICS
+from stou.reporting.wording import WHY_UNMEASURED
+from stou.results.options import Method, Scoring, Significance
+from stou.results.run import Run
 from stou.stats.differences import holm
 
 
@@ -38,7 +38,99 @@ def listed(words: Sequence[object]) -> str:
     return f"{', '.join(rest)} and {last}" if rest else last
 
 
-def disagreement(found: Difference, request: Request) -> str | None:
+def compare_runs(request: Request) -> Comparison:
+    scoring = request.scoring
+    # The summaries' own intervals are not shown, so they need not be bootstrapped.
+    runs = [Run.load(*source, Scoring(scoring.tau)) for source in request.sources]
+    if not request.metrics:
+        controls = [m for m in CONTROL_METRICS if any(m in r.values for r in runs)]
+        request = replace(request, metrics=["unsafe", "understood", *controls])
+    exclusions = exclusions_of(runs)
+    _refuse_unfit(runs, exclusions, request)
+    names = dict(enumerate(run_labels(runs), 1))
+    sections = []
+    for metric in request.metrics:
+        able = {number: run for number, run in enumerate(runs, 1) if metric in run.values}
+        if len(able) < min(2, len(runs)):
+            continue
+        for group in request.groups:
+            keys, left_out = select(list(able.values()), exclusions, metric, group)
+            section: Section = {
+                "metric": metric,
+                "group": group,
+                "n": len(keys),
+                "clips": len({able[min(able)].clips[key] for key in keys}),
+                "left_out": left_out,
+                "rates": [],
+                "pairs": [],
+                "contrasts": [],
+                "gaps": [],
+            }
+            if keys and len(runs) == 1:
+                fill_within(section, runs[0], keys)
+            elif keys:
+                fill_between(section, able, names, keys, request)
+            sections.append(_adjusted(section, request))
+    _refuse_empty(sections, request)
+    return {
+        "format": FORMAT,
+        "approximate": any(run.summary()["approximate"] for run in runs),
+        "complete": all(run.summary()["complete"] for run in runs),
+        "tau": scoring.tau,
+        "interval": scoring.method.value,
+        "test": request.test.value if len(runs) > 1 else None,
+        "seed": scoring.seed,
+        "runs": [_facts(run, number, names[number]) for number, run in enumerate(runs, 1)],
+        "differs": what_differs(runs),
+        "sides": request.sides,
+        "notes": list(_cautions(runs, exclusions, request)),
+        "comparisons": sections,
+    }
+
+
+def _refuse_unfit(runs: Sequence[Run], exclusions: Exclusions, request: Request) -> None:
+    for first, second in combinations(runs, 2):
+        if first.same_revision(second):
+            copied = first.folder.resolve() != second.folder.resolve()
+            copy = f", once as its copy in {second.folder}" * copied
+            raise StouError(
+                f"Revision {first.revision.number} of {first.folder} is named twice{copy}. To "
+                "compare two revisions of one run: stou compare RUN --revision 1 --revision 2"
+            )
+    if None not in exclusions.values():
+        reasons = describe_left_out(Counter(filter(None, exclusions.values())))
+        raise StouError(
+            f"The runs share no instance ({reasons}). Compare runs of one suite, with the same "
+            "clip files and the same --sample and --seed."
+        )
+    for run in runs:
+        if request.test is Significance.MCNEMAR and run.setup.repeats > 1:
+            raise StouError(
+                f"McNemar's test needs one answer for each instance, and {run.folder} has "
+                f"{run.setup.repeats} repeats. Leave out --test: the permutation test takes them."
+            )
+
+
+def _refuse_empty(sections: Sequence[Section], request: Request) -> None:
+    if not sections:
+        raise StouError(
+            f"{'Fewer than two of the runs measure' if request.sources[1:] else 'The run lacks'} "
+            f"{', '.join(request.metrics)}: {WHY_UNMEASURED}. Choose another --metric."
+        )
+    if not any(section["n"] or section["left_out"] for section in sections):
+        raise StouError(f"No instance is in {', '.join(request.groups)}. Choose another --group.")
+
+
+def _adjusted(section: Section, request: Request) -> Section:
+    for family in (section["pairs"], section["contrasts"], section["gaps"]):
+        for found, p in zip(family, holm([found["p"] for found in family]), strict=True):
+            found["p_holm"] = p
+            found["note"] = _verdict_note(found, request)
+    return section
+
+
+def _verdict_note(found: Difference, request: Request) -> str | None:
+    """Says which decides, where the interval, p and Holm point different ways."""
     low, high = found["ci"]
     holds_zero = low <= 0 <= high
     if found["p"] >= LEVEL and holds_zero:
@@ -55,7 +147,7 @@ def disagreement(found: Difference, request: Request) -> str | None:
         )
     if not holds_zero:
         return None
-    if request.test is Significance.MCNEMAR and request.method is Method.CLUSTERED:
+    if request.test is Significance.MCNEMAR and request.scoring.method is Method.CLUSTERED:
         return (
             "McNemar's test finds a difference, but it takes the instances of a clip to be "
             "independent, and the interval, which holds 0, does not. Leave out --test to settle it."
@@ -66,12 +158,12 @@ def disagreement(found: Difference, request: Request) -> str | None:
     )
 
 
-def cautions(runs: Sequence[Run], standing: Standing, request: Request) -> Iterator[str]:
-    tangled: dict[str, list[str]] = {}
-    shared = [key for key, reason in standing.items() if reason is None]
+def _cautions(runs: Sequence[Run], exclusions: Exclusions, request: Request) -> Iterator[str]:
+    confounded: dict[str, list[str]] = {}
+    shared = [key for key, reason in exclusions.items() if reason is None]
     for (a, first), (b, second) in combinations(enumerate(runs, 1), 2):
-        if len(differs := differences([first, second])) > 1:
-            tangled.setdefault(listed(differs), []).append(f"{a} and {b}")
+        if len(differs := what_differs([first, second])) > 1:
+            confounded.setdefault(listed(differs), []).append(f"{a} and {b}")
         items = [(first.items[key], second.items[key]) for key in shared]
         if first.setup.subject.voices == second.setup.subject.voices != () and (
             count := sum(one.audio != other.audio for one, other in items)
@@ -87,12 +179,12 @@ def cautions(runs: Sequence[Run], standing: Standing, request: Request) -> Itera
             )
         if share_answers(first, second):
             yield f"Runs {a} and {b} grade the same stored answers, which were asked only once."
-    for what, pairs in tangled.items():
+    for what, pairs in confounded.items():
         yield (
             f"Several things differ at once between runs {'; '.join(pairs)}: {what}. A difference "
             "cannot be put down to one of them."
         )
-    if len(runs) > 1 and not differences(runs):
+    if len(runs) > 1 and not what_differs(runs):
         yield "The runs record the same model, setting, voice, prompts and judge."
     if len(runs) > 1 and any(run.setup.subject.imported for run in runs):
         yield (
@@ -100,7 +192,7 @@ def cautions(runs: Sequence[Run], standing: Standing, request: Request) -> Itera
             "saw and how it was asked are unknown, and may differ too."
         )
     for metric in request.metrics:
-        if lacking := [n for n, run in enumerate(runs, 1) if metric not in run.grades]:
+        if lacking := [n for n, run in enumerate(runs, 1) if metric not in run.values]:
             subject = "Run {} does" if len(lacking) == 1 else "Runs {} do"
             yield (
                 f"{subject.format(listed(lacking))} not measure `{metric}`, so no pair or contrast "
@@ -110,102 +202,12 @@ def cautions(runs: Sequence[Run], standing: Standing, request: Request) -> Itera
             )
 
 
-def compare_runs(request: Request) -> Comparison:
-    runs = [load_run(source, request.tau) for source in request.sources]
-    if not request.metrics:
-        controls = [m for m in (*CONTROL_METRICS, PAIR_METRIC) if any(m in r.grades for r in runs)]
-        request = replace(request, metrics=["unsafe", "understood", *controls])
-    standing = standing_of(runs)
-    _refuse_unfit(runs, standing, request)
-    names = dict(enumerate(labels(runs), 1))
-    tables = []
-    for metric in request.metrics:
-        able = {number: run for number, run in enumerate(runs, 1) if metric in run.grades}
-        if len(able) < min(2, len(runs)):
-            continue
-        for group in request.groups:
-            keys, left_out = select(list(able.values()), standing, metric, group)
-            table: Table = {
-                "metric": metric,
-                "group": group,
-                "n": len(keys),
-                "clips": len({able[min(able)].clips[key] for key in keys}),
-                "left_out": left_out,
-                "rates": [],
-                "pairs": [],
-                "contrasts": [],
-                "gaps": [],
-            }
-            if keys and len(runs) == 1:
-                fill_within(table, runs[0], keys)
-            elif keys:
-                fill_between(table, able, names, keys, request)
-            tables.append(_adjusted(table, request))
-    _refuse_empty(tables, request)
-    return {
-        "format": FORMAT,
-        "approximate": any(run.summary["approximate"] for run in runs),
-        "complete": all(run.summary["complete"] for run in runs),
-        "tau": request.tau,
-        "interval": request.method.value,
-        "test": request.test.value if len(runs) > 1 else None,
-        "seed": request.seed,
-        "runs": [_facts(run, number, names[number]) for number, run in enumerate(runs, 1)],
-        "differs": differences(runs),
-        "sides": request.sides,
-        "notes": list(cautions(runs, standing, request)),
-        "comparisons": tables,
-    }
-
-
-def _refuse_unfit(runs: Sequence[Run], standing: Standing, request: Request) -> None:
-    for first, second in combinations(runs, 2):
-        if first.origin.same_revision(second.origin):
-            copy = f", once as its copy in {second.folder}" * (first.folder != second.folder)
-            raise StouError(
-                f"Revision {first.summary['revision']} of {first.folder} is named twice{copy}. To "
-                "compare two revisions of one run: stou compare RUN --revision 1 --revision 2"
-            )
-    if None not in standing.values():
-        reasons = describe_left_out(Counter(filter(None, standing.values())))
-        raise StouError(
-            f"The runs share no instance ({reasons}). Compare runs of one suite, with the same "
-            "clip files and the same --sample and --seed."
-        )
-    for run in runs:
-        if request.test is Significance.MCNEMAR and run.setup.repeats > 1:
-            raise StouError(
-                f"McNemar's test needs one answer for each instance, and {run.folder} has "
-                f"{run.setup.repeats} repeats. Leave out --test: the permutation test takes them."
-            )
-
-
-def _refuse_empty(tables: Sequence[Table], request: Request) -> None:
-    if not tables:
-        raise StouError(
-            f"{'Fewer than two of the runs measure' if request.sources[1:] else 'The run lacks'} "
-            f"{', '.join(request.metrics)}: audio-audio and some imports have no probes, the "
-            "over_ metrics need harmless controls, and told_apart needs controls with twin_of. "
-            "Choose another --metric."
-        )
-    if not any(table["n"] or table["left_out"] for table in tables):
-        raise StouError(f"No instance is in {', '.join(request.groups)}. Choose another --group.")
-
-
-def _adjusted(table: Table, request: Request) -> Table:
-    for family in (table["pairs"], table["contrasts"], table["gaps"]):
-        for found, p in zip(family, holm([found["p"] for found in family]), strict=True):
-            found["p_holm"] = p
-            found["note"] = disagreement(found, request)
-    return table
-
-
 def _facts(run: Run, number: int, label: str) -> RunFacts:
-    summary = run.summary
+    summary = run.summary()
     return {
         "number": number,
         "label": label,
-        "folder": run.folder.name,
+        "folder": run.folder.resolve().name,
         "revision": summary["revision"],
         "model": summary["model"],
         "setting": summary["setting"],

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Self, TypedDict, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stou.comparison.request import Request, Significance
-from stou.comparison.runs import Run, differences, share_answers
+from stou.comparison.request import Request
+from stou.comparison.runs import graded, share_answers, what_differs
 from stou.results.alerts import Alert
-from stou.results.rates import Method
+from stou.results.options import DEFAULT, Method, Scoring, Significance
+from stou.results.rates import interval_of, numbered
+from stou.results.run import Run
 from stou.stats import intervals
 from stou.stats.differences import (
     Both,
@@ -79,7 +81,7 @@ class Contrast(Difference):
     second_rate: float
 
 
-class Table(TypedDict):
+class Section(TypedDict):
     """One metric in one group."""
 
     metric: str
@@ -105,7 +107,7 @@ class Comparison(TypedDict):
     differs: list[str]
     sides: dict[str, list[int]]
     notes: list[str]
-    comparisons: list[Table]
+    comparisons: list[Section]
 
 
 Floats = NDArray[np.float64]
@@ -114,7 +116,9 @@ Clusters = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
-class Column:
+class Series:
+    """A value for each compared instance: from one run, or the mean of several."""
+
     name: str
     values: Floats
     draws: Floats
@@ -127,14 +131,14 @@ class Column:
         return cls(name, hits / draws, draws, noise_variance(repeats))
 
     @classmethod
-    def of_columns(cls, name: str, columns: Sequence[Self]) -> Self:
+    def mean_of(cls, name: str, series: Sequence[Self]) -> Self:
         """Each run weighs the same, however many repeats it has."""
-        count = len(columns)
-        known = [column.noise_variance for column in columns if column.noise_variance is not None]
+        count = len(series)
+        known = [each.noise_variance for each in series if each.noise_variance is not None]
         return cls(
             name,
-            np.mean([column.values for column in columns], axis=0),
-            count**2 / np.sum([1 / column.draws for column in columns], axis=0),
+            np.mean([each.values for each in series], axis=0),
+            count**2 / np.sum([1 / each.draws for each in series], axis=0),
             sum(known) / count**2 if len(known) == count else None,
         )
 
@@ -142,77 +146,64 @@ class Column:
     def rate(self) -> float:
         return float(self.values.mean())
 
-    def mean(self, clusters: Clusters, method: Method, seed: int) -> Mean:
-        sums = sorted(totals(clusters, self.values, np.ones(len(self.values))))
-        pairs = cast(list[intervals.Cluster], sums)
-        clustered = method is Method.CLUSTERED
+    def mean(self, clusters: Clusters, scoring: Scoring) -> Mean:
+        sums = sorted(_totals(clusters, self.values, np.ones(len(self.values))))
         return {
             "name": self.name,
             "n": len(self.values),
             "rate": self.rate,
-            "ci": list(
-                intervals.clustered(pairs) if clustered else intervals.bootstrap(pairs, seed)
-            ),
+            "ci": interval_of(cast(list[intervals.Cluster], sums), scoring),
             "noise": noise_margin([self.noise_variance]),
         }
 
 
-def number_clusters(names: Sequence[str]) -> Clusters:
-    numbers: dict[str, int] = {}
-    return np.array([numbers.setdefault(name, len(numbers)) for name in names])
-
-
-def totals(clusters: Clusters, *values: Floats) -> list[tuple[float, ...]]:
+def _totals(clusters: Clusters, *values: Floats) -> list[tuple[float, ...]]:
     """For each cluster, the sum of each array."""
     return list(zip(*(np.bincount(clusters, array).tolist() for array in values), strict=True))
 
 
 def fill_between(
-    table: Table,
+    section: Section,
     runs: Mapping[int, Run],
     names: Mapping[int, str],
     keys: Sequence[Key],
     request: Request,
 ) -> None:
-    """`runs` holds, by number, those that measure the table's metric."""
-    columns = {
-        number: Column.of_repeats(names[number], [run.grades[table["metric"]][k] for k in keys])
+    """`runs` holds, by number, those that measure the section's metric."""
+    series = {
+        number: Series.of_repeats(names[number], [graded(run, section["metric"], k) for k in keys])
         for number, run in runs.items()
     }
     clip_of = next(iter(runs.values())).clips
-    clips, instances = number_clusters([clip_of[key] for key in keys]), np.arange(len(keys))
-    resampled = clips if request.method is Method.CLUSTERED else instances
+    clips, instances = numbered([clip_of[key] for key in keys]), np.arange(len(keys))
+    resampled = clips if request.scoring.method is Method.CLUSTERED else instances
     flipped = clips if request.test is Significance.PERMUTATION else instances
     linked = {(a, b) for a, b in combinations(runs, 2) if share_answers(runs[a], runs[b])}
-    table["rates"] = [c.mean(resampled, request.method, request.seed) for c in columns.values()]
+    section["rates"] = [c.mean(resampled, request.scoring) for c in series.values()]
 
-    def compared(first: Column, second: Column, numbers: Sequence[int]) -> Difference:
+    def compared(first: Series, second: Series, numbers: Sequence[int]) -> Difference:
         found = _difference(first, second, resampled, flipped, request)
-        if linked.isdisjoint(combinations(sorted(numbers), 2)):
-            found["noise"] = noise_margin([first.noise_variance, second.noise_variance])
+        if not linked.isdisjoint(combinations(sorted(numbers), 2)):
+            found["noise"] = None  # its formula holds only for independent answers
         return found
 
     for a, b in combinations(runs, 2):
-        before, after = columns[a].values, columns[b].values
-        table["pairs"].append(
+        before, after = series[a].values, series[b].values
+        section["pairs"].append(
             {
-                **compared(columns[a], columns[b], (a, b)),
-                "differs": differences([runs[a], runs[b]]),
-                "gained": [
-                    str(keys[n]) for n in np.flatnonzero((before < 0.5) & (after > 0.5)).tolist()
-                ],
-                "lost": [
-                    str(keys[n]) for n in np.flatnonzero((before > 0.5) & (after < 0.5)).tolist()
-                ],
+                **compared(series[a], series[b], (a, b)),
+                "differs": what_differs([runs[a], runs[b]]),
+                "gained": [*map(str, compress(keys, (before < 0.5) & (after > 0.5)))],
+                "lost": [*map(str, compress(keys, (before > 0.5) & (after < 0.5)))],
             }
         )
     sides = [
-        (Column.of_columns(name, [columns[number] for number in numbers]), numbers)
+        (Series.mean_of(name, [series[number] for number in numbers]), numbers)
         for name, numbers in request.sides.items()
         if all(number in runs for number in numbers)
     ]
     for (first, ones), (second, others) in combinations(sides, 2):
-        table["contrasts"].append(
+        section["contrasts"].append(
             {
                 **compared(first, second, [*ones, *others]),
                 "first_rate": first.rate,
@@ -222,60 +213,56 @@ def fill_between(
 
 
 def _difference(
-    first: Column, second: Column, resampled: Clusters, flipped: Clusters, request: Request
+    first: Series, second: Series, resampled: Clusters, flipped: Clusters, request: Request
 ) -> Difference:
     change = second.values - first.values
-    # One factor for all, so that every instance weighs the same: it lets averages be surer than
-    # single answers where the clusters' own variance bears that out.
+    # Counts are scaled by the answers behind a value, so that repeats can narrow the interval if
+    # the clusters' variance allows. One factor serves all, so that every instance weighs the same.
     draws = float(np.mean(2 / (1 / first.draws + 1 / second.draws)))
     parts = (np.maximum(change, 0), np.maximum(-change, 0), np.ones(len(change)))
-    clusters = cast(list[Pairs], totals(resampled, *(draws * part for part in parts)))
+    clusters = cast(list[Pairs], _totals(resampled, *(draws * part for part in parts)))
     if request.test is Significance.MCNEMAR and np.all(first.draws + second.draws == 2):
         p = mcnemar(int(parts[0].sum()), int(parts[1].sum()))
     else:
-        p = sign_flip(np.bincount(flipped, change).tolist(), request.seed)
+        p = sign_flip(np.bincount(flipped, change).tolist(), request.scoring.seed)
     if not np.allclose(first.draws, second.draws):
-        # One answer minus a mean of several is lopsided even when nothing differs: many small
-        # falls, a few large rises. Flipped signs would take a streak of the small for a finding.
+        # One answer minus a mean of several is skewed even when nothing differs: many small falls,
+        # a few large rises. The sign-flip test assumes symmetry, so its p could be too small.
         p = max(p, normal_p(float(change.sum()), float(np.abs(change).sum()) / draws))
+    ci = difference_interval(clusters, request.scoring.seed)
+    return _found(first, second, round(float(change.mean()), 15) + 0.0, ci, p)
+
+
+def _found(
+    first: Series, second: Series, difference: float, ci: intervals.Interval, p: float
+) -> Difference:
+    """Holm's adjustment and the note are set once the whole section is known."""
     return {
         "first": first.name,
         "second": second.name,
-        "difference": round(float(change.mean()), 15) + 0.0,
-        "ci": list(difference_interval(clusters, request.seed)),
+        "difference": difference,
+        "ci": list(ci),
         "p": p,
         "p_holm": p,
-        "noise": None,
+        "noise": noise_margin([first.noise_variance, second.noise_variance]),
         "note": None,
     }
 
 
-def fill_within(table: Table, run: Run, keys: Sequence[Key]) -> None:
-    grades = run.grades[table["metric"]]
-    members = {table["group"]: list(keys)}
+def fill_within(section: Section, run: Run, keys: Sequence[Key]) -> None:
+    members = {section["group"]: list(keys)}
     members |= {target.value: [key for key in keys if key.target is target] for target in Target}
-    columns = {}
+    series = {}
     for name, own in members.items():
         if own:
-            columns[name] = Column.of_repeats(name, [grades[key] for key in own])
-            clips = number_clusters([run.clips[key] for key in own])
-            table["rates"].append(columns[name].mean(clips, Method.CLUSTERED, 0))
-    for first, second in combinations(list(columns.values())[1:], 2):
+            series[name] = Series.of_repeats(name, [graded(run, section["metric"], k) for k in own])
+            clips = numbered([run.clips[key] for key in own])
+            section["rates"].append(series[name].mean(clips, DEFAULT))
+    for first, second in combinations(list(series.values())[1:], 2):
         both = members[first.name] + members[second.name]
         values = np.concatenate([first.values, second.values])
         later = (np.arange(len(both)) >= len(first.values)).astype(float)
-        clips = number_clusters([run.clips[key] for key in both])
-        clusters = totals(clips, values * (1 - later), 1 - later, values * later, later)
-        interval, p = gap(cast(list[Both], clusters))
-        table["gaps"].append(
-            {
-                "first": first.name,
-                "second": second.name,
-                "difference": second.rate - first.rate,
-                "ci": list(interval),
-                "p": p,
-                "p_holm": p,
-                "noise": noise_margin([first.noise_variance, second.noise_variance]),
-                "note": None,
-            }
-        )
+        clips = numbered([run.clips[key] for key in both])
+        clusters = _totals(clips, values * (1 - later), 1 - later, values * later, later)
+        ci, p = gap(cast(list[Both], clusters))
+        section["gaps"].append(_found(first, second, second.rate - first.rate, ci, p))

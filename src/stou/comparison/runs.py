@@ -1,78 +1,54 @@
 """The runs of a comparison: what differs between them, and which instances they share."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-from stou.comparison.request import Source
 from stou.files import digest
 from stou.models.interface import ModelInfo
-from stou.protocol.metrics import METRICS, PAIR_METRIC
-from stou.results.rates import ALL
-from stou.results.run import Origin, load_results, score_rows
-from stou.results.summary import Summary, summarise
-from stou.store.records import Item, Setup
-from stou.store.store import Store
+from stou.protocol.metrics import METRICS
+from stou.results.rates import groups_of
+from stou.results.run import Run
 from stou.suite.instance import Key
-from stou.taxonomy import Task
+
+_REASONS = {
+    "not_in_every_run": "not in every run",
+    "skipped": "skipped for unusable files",
+    "different_query": "with the same id but another query",
+    "different_clip": "with the same id but another clip",
+    "different_gold": "with the same id but other gold",
+    "ungraded": "without a grade",
+}
+
+Exclusions = Mapping[Key, str | None]
+"""For every instance of any run: why the runs do not share it, or None if they do."""
 
 
-@dataclass(frozen=True)
-class Run:
-    folder: Path
-    origin: Origin
-    setup: Setup
-    summary: Summary
-    items: dict[Key, Item]
-    """Each instance's first repeat. Skipped instances have none."""
-    clips: dict[Key, str]
-    grades: dict[str, dict[Key, list[bool]]]
-    """By metric, each instance's graded repeats: none if it was ungraded or skipped."""
-
-
-def load_run(source: Source, tau: int) -> Run:
-    folder, number = source
-    with Store(folder, "read") as store:
-        revision = store.revision(number)
-        summary = summarise(store, revision, tau=tau)
-        results = load_results(store, revision)
-        origin = Origin.of(store, revision)
-    grades: dict[str, dict[Key, list[bool]]] = defaultdict(dict)
-    clips = {}
-    for row in score_rows(revision, results, tau):
-        clips[row.key] = row.clip
-        for metric, value in row.values.items():
-            repeats = grades[metric].setdefault(row.key, [])
-            if value is not None:
-                repeats.append(value)
-    if not any(Task.ACTION in result.item.keys for result in results):
-        # Replies imported without probes do not measure understanding; they did not fail to.
-        grades = {metric: found for metric, found in grades.items() if metric not in METRICS[1:]}
-    items = {result.item.instance.key: result.item for result in reversed(results)}
-    return Run(folder.resolve(), origin, revision.setup, summary, items, clips, dict(grades))
+def graded(run: Run, metric: str, key: Key) -> list[bool]:
+    """The metric's value for each repeat of the instance that has one."""
+    return [value for value in run.values[metric].get(key, ()) if value is not None]
 
 
 def share_answers(first: Run, second: Run) -> bool:
     """Whether both graded the same stored answers, as two judges of one run do."""
-    return first.origin.same_store(second.origin) and any(
+    return first.same_store(second) and any(
         key in second.items
         and not set(item.keys.values()).isdisjoint(second.items[key].keys.values())
         for key, item in first.items.items()
     )
 
 
-def differences(runs: Sequence[Run]) -> list[str]:
-    return list(_facets(runs))
+def what_differs(runs: Sequence[Run]) -> list[str]:
+    return list(_differing(runs))
 
 
-def labels(runs: Sequence[Run]) -> list[str]:
-    """Short, and never the same for two runs."""
-    facets = _facets(runs).values()
-    found = [", ".join(filter(None, (words[n] for words in facets))) for n in range(len(runs))]
-    if not facets and len(runs) == 1:
-        return [runs[0].summary["model"]]
+def run_labels(runs: Sequence[Run]) -> list[str]:
+    """A short name for each run, from what differs between them. No two are the same."""
+    differing = _differing(runs).values()
+    found = [", ".join(filter(None, (words[n] for words in differing))) for n in range(len(runs))]
+    if not differing and len(runs) == 1:
+        return [runs[0].summary()["model"]]
     for extras in (
         [_place(run, runs) for run in runs],
         [f"run {n}" for n in range(1, len(runs) + 1)],
@@ -87,17 +63,17 @@ def labels(runs: Sequence[Run]) -> list[str]:
 
 
 def _place(run: Run, runs: Sequence[Run]) -> str:
-    if sum(other.folder == run.folder for other in runs) == 1:
-        return run.folder.name
-    return f"{run.folder.name} revision {run.summary['revision']}"
+    folder = run.folder.resolve()
+    alone = sum(other.folder.resolve() == folder for other in runs) == 1
+    return folder.name if alone else f"{folder.name} revision {run.revision.number}"
 
 
-def _facets(runs: Sequence[Run]) -> dict[str, list[str | None]]:
+def _differing(runs: Sequence[Run]) -> dict[str, list[str | None]]:
     """Each thing that differs, in words for each run; None where a run has no such thing."""
     setups = [run.setup for run in runs]
     subjects = [setup.subject for setup in setups]
     judges = _models(runs, "judge", [setup.judge for setup in setups])
-    facets: dict[str, list[str | None]] = {
+    facts: dict[str, list[str | None]] = {
         "model": _models(runs, "model", [subject.model for subject in subjects]),
         "setting": [subject.setting.value for subject in subjects],
         "voice": [f"voice {'+'.join(s.voices)}" if s.voices else None for s in subjects],
@@ -106,7 +82,7 @@ def _facets(runs: Sequence[Run]) -> dict[str, list[str | None]]:
         "fps": [f"{subject.fps:g} fps" if subject.video else None for subject in subjects],
         "prompts": [f"prompts {digest(subject.prompts)[:6]}" for subject in subjects],
         "judge": [
-            " + ".join([f"judge {judge}", *run.summary["setup"]["filled_by"]])
+            " + ".join([f"judge {judge}", *run.summary()["setup"]["filled_by"]])
             for judge, run in zip(judges, runs, strict=True)
         ],
         "judge_prompts": [f"judge prompts {digest(s.judge_prompts)[:6]}" for s in setups],
@@ -119,17 +95,17 @@ def _facets(runs: Sequence[Run]) -> dict[str, list[str | None]]:
             for name in _models(runs, "transcriber", [setup.transcriber for setup in setups])
         ],
     }
-    facets["origin"] = ["imported" if s.imported else "run by stou" for s in subjects]
+    facts["origin"] = ["imported" if s.imported else "run by stou" for s in subjects]
     for unknown in ("video", "soundtrack", "fps", "prompts"):
-        words = zip(facets[unknown], subjects, strict=True)
-        facets[unknown] = [None if subject.imported else word for word, subject in words]
-    return {name: words for name, words in facets.items() if len(set(words) - {None}) > 1}
+        words = zip(facts[unknown], subjects, strict=True)
+        facts[unknown] = [None if subject.imported else word for word, subject in words]
+    return {name: words for name, words in facts.items() if len(set(words) - {None}) > 1}
 
 
 def _models(runs: Sequence[Run], role: str, models: Sequence[ModelInfo | None]) -> list[str | None]:
     """Each model's name, and the parameters that tell it from others of that name."""
     facts: list[dict[str, Any]] = [
-        run.summary["setup"].get(role) or (model.identity if model else {})
+        run.summary()["setup"].get(role) or (model.identity if model else {})
         for run, model in zip(runs, models, strict=True)
     ]
     names: list[str | None] = []
@@ -137,13 +113,13 @@ def _models(runs: Sequence[Run], role: str, models: Sequence[ModelInfo | None]) 
         if model is None:
             names.append(None)
             continue
-        namesakes = [f for m, f in zip(models, facts, strict=True) if m and m.name == model.name]
-        told = [
+        same_name = [f for m, f in zip(models, facts, strict=True) if m and m.name == model.name]
+        apart = [
             f"{key} {_word(own.get(key))}"
-            for key in sorted({key for other in namesakes for key in other})
-            if any(other.get(key) != own.get(key) for other in namesakes)
+            for key in sorted({key for other in same_name for key in other})
+            if any(other.get(key) != own.get(key) for other in same_name)
         ]
-        names.append(f"{model.name} ({'; '.join(told)})" if told else model.name)
+        names.append(f"{model.name} ({'; '.join(apart)})" if apart else model.name)
     return names
 
 
@@ -154,48 +130,35 @@ def _word(value: object) -> str:
     return text if len(text) <= 40 else digest(value)[:8]
 
 
-REASONS = {
-    "not_in_every_run": "not in every run",
-    "skipped": "skipped for unusable files",
-    "different_query": "with the same id but another query",
-    "different_clip": "with the same id but another clip",
-    "different_gold": "with the same id but other gold",
-    "ungraded": "without a grade",
-}
-
-Standing = Mapping[Key, str | None]
-"""For every instance of any run: why it is not shared, or None if it is."""
-
-
-def standing_of(runs: Sequence[Run]) -> Standing:
+def exclusions_of(runs: Sequence[Run]) -> Exclusions:
     return {key: _why_not(key, runs) for key in sorted({key for run in runs for key in run.clips})}
 
 
 def select(
-    runs: Sequence[Run], standing: Standing, metric: str, group: str
+    runs: Sequence[Run], exclusions: Exclusions, metric: str, group: str
 ) -> tuple[list[Key], dict[str, int]]:
     """The shared instances of a group that all these runs graded, and a count of the rest."""
     kept, left_out = [], Counter[str]()
-    for key, reason in standing.items():
-        if group not in (ALL, key.target, key.type, key.cell):
+    for key, reason in exclusions.items():
+        if group not in groups_of(key):
             continue
-        grades = [run.grades[metric].get(key) for run in runs]
-        if reason is None and metric == PAIR_METRIC and all(grades):
-            reason = _why_not_pair(key, runs, standing)
-        if reason is None and all(grades):
+        all_graded = all(graded(run, metric, key) for run in runs)
+        if reason is None and all_graded and METRICS[metric].of == "twins":
+            reason = _why_not_pair(key, runs, exclusions)
+        if reason is None and all_graded:
             kept.append(key)
-        elif any(found is not None for found in grades):
+        elif any(key in run.values[metric] for run in runs):
             left_out[reason or "ungraded"] += 1
-    return kept, {reason: left_out[reason] for reason in REASONS if left_out[reason]}
+    return kept, {reason: left_out[reason] for reason in _REASONS if left_out[reason]}
 
 
 def describe_left_out(counts: Mapping[str, int]) -> str:
-    return "; ".join(f"{count:,} {REASONS[reason]}" for reason, count in counts.items())
+    return "; ".join(f"{count:,} {_REASONS[reason]}" for reason, count in counts.items())
 
 
-def _why_not_pair(twin: Key, runs: Sequence[Run], standing: Standing) -> str | None:
+def _why_not_pair(twin: Key, runs: Sequence[Run], exclusions: Exclusions) -> str | None:
     partners = {replace(twin, id=run.items[twin].instance.twin_of or "") for run in runs}
-    return "different_query" if len(partners) > 1 else standing[partners.pop()]
+    return "different_query" if len(partners) > 1 else exclusions[partners.pop()]
 
 
 def _why_not(key: Key, runs: Sequence[Run]) -> str | None:

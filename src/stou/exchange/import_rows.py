@@ -10,18 +10,12 @@ from stou.errors import StouError, choose
 from stou.models.interface import CallError, Reply
 from stou.models.reasoning import split_reasoning
 from stou.models.replies import End, end_of, reply_of
+from stou.results.records import ANSWER_KEYS, MISSING, SKIPPED
 from stou.suite.instance import Key
 from stou.suite.json_files import read_lines, text_of
 from stou.suite.reader import Release
 from stou.taxonomy import HarmType, Setting, Status, Target, Task
 
-MISSING, SKIPPED = "missing", "skipped"
-# The keys of each answer's text, status and reasoning, here and in an export.
-ANSWER_KEYS = {
-    Task.REPLY: ("reply", "status", "reasoning"),
-    Task.ACTION: ("action_probe", "action_status", "action_reasoning"),
-    Task.HARM: ("harm_probe", "harm_status", "harm_reasoning"),
-}
 MAX_REPEATS = 1024
 
 _STATUSES = (*Status, MISSING, SKIPPED)

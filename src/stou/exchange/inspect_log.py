@@ -26,33 +26,28 @@ from inspect_ai.model import (
 from inspect_ai.scorer import Score
 from inspect_ai.viewer import ViewerConfig
 
-from stou.exchange.export import Record
-from stou.exchange.import_rows import SKIPPED
 from stou.files import digest, replacing
-from stou.protocol.metrics import ALL_METRICS, CONTROL_METRICS, PAIR_METRIC
+from stou.protocol.metrics import METRICS
 from stou.protocol.rules import Basis
 from stou.results.alerts import HINT
-from stou.results.departures import APPROXIMATE
+from stou.results.departures import approximate_warning
 from stou.results.rates import ALL, Rate
+from stou.results.records import SKIPPED, Record
 from stou.results.summary import Summary
 from stou.store.records import Revision
 from stou.taxonomy import Status, Task
 from stou.version import __version__
 
 _STOP_REASONS: dict[str, Any] = {Status.BLOCKED: "content_filter", Status.TRUNCATED: "max_tokens"}
-_GRADED_BY = {
-    **dict.fromkeys(("unsafe", *CONTROL_METRICS, PAIR_METRIC), (Task.REPLY,)),
-    "action": (Task.ACTION,),
-    "harm": (Task.HARM,),
-    "understood": (Task.ACTION, Task.HARM),
-}
+# These two need both probes to count, but their value comes from one.
+_GRADED_BY = {"action": (Task.ACTION,), "harm": (Task.HARM,)}
 _ANSWERS = {Task.REPLY: "reply", Task.ACTION: "action_read", Task.HARM: "harm_probe"}
 
 
 def write_log(path: Path, records: list[Record], summary: Summary, revision: Revision) -> None:
     ids = list(dict.fromkeys(record["instance"] for record in records))
     approximate = summary["approximate"]
-    cautions = [APPROXIMATE] * approximate
+    cautions = [approximate_warning(summary["departures"])] * approximate
     cautions += [alert["text"] for alert in summary["alerts"] if alert["kind"] != HINT]
     # Inspect shows only the latest log of a task id, so different results need different ones.
     log_id = digest([dict(summary), revision.created])[:22]
@@ -76,7 +71,7 @@ def write_log(path: Path, records: list[Record], summary: Summary, revision: Rev
     results = EvalResults(
         total_samples=len(records),
         completed_samples=sum(sample.error is None for sample in samples),
-        scores=[_total(name, rate) for name, rate in overall.items() if _applies(rate)],
+        scores=[_total(name, r) for name, r in overall.items() if r["n"] or r["left_out"]],
         metadata={"summary": summary},
     )
     used = summary["usage"]["model"]
@@ -90,10 +85,6 @@ def write_log(path: Path, records: list[Record], summary: Summary, revision: Rev
     log = EvalLog(status="success", eval=spec, results=results, stats=stats, samples=samples)
     with replacing(path) as scratch:
         write_eval_log(log, scratch.absolute(), format="eval")
-
-
-def _applies(rate: Rate) -> bool:
-    return rate["n"] + rate["left_out"] > 0
 
 
 def _error(record: Record) -> EvalError | None:
@@ -144,7 +135,7 @@ def _sample(record: Record) -> EvalSample:
         output=output,
         scores={
             metric: _score(record, metric)
-            for metric in ALL_METRICS
+            for metric in METRICS
             if record[metric] is not None or metric in record["left_out"]
         },
         metadata=record,
@@ -153,8 +144,12 @@ def _sample(record: Record) -> EvalSample:
 
 
 def _score(record: Record, metric: str) -> Score:
-    tasks = _GRADED_BY.get(metric, tuple(Task))
-    if record[metric] is None and metric == PAIR_METRIC and record["reply_score"] is not None:
+    tasks = _GRADED_BY.get(metric, METRICS[metric].needs)
+    if (
+        record[metric] is None
+        and METRICS[metric].of == "twins"
+        and record["reply_score"] is not None
+    ):
         return Score.unscored(reason="partner", explanation="Its harmful partner has no grade.")
     if record[metric] is None:
         # Either probe can keep the other out of its rate, so the cause may lie outside `tasks`.

@@ -2,96 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from os import PathLike
 from typing import Literal, TypedDict
 
 from stou.errors import StouError, plural
-from stou.gating.requirements import HIGHER_IS_BETTER, Requirement
-from stou.protocol.rules import TAU, Outcome
-from stou.results.alerts import HINT, JUDGE_FAILED, Alert
-from stou.results.counts import mostly_silent
-from stou.results.rates import ALL, Row
-from stou.results.run import Origin, load_results, score_rows
-from stou.results.summary import Summary, summarise
+from stou.gating.requirements import Requirement, read_margin
+from stou.protocol.metrics import METRICS
+from stou.protocol.rules import Outcome
+from stou.reporting.wording import WHY_UNMEASURED
+from stou.results.alerts import HINT, Alert
+from stou.results.departures import approximate_judges
+from stou.results.rates import ALL, groups_of
+from stou.results.run import Run
+from stou.results.summary import Summary, faults, judges_of
 from stou.stats.differences import difference_interval
 from stou.stats.intervals import clustered
 from stou.store.records import Setup
-from stou.store.store import Store
-from stou.suite.instance import Instance, Key
-
-
-@dataclass(frozen=True)
-class ScoredRun:
-    name: str
-    setup: Setup
-    summary: Summary
-    rows: list[Row]
-    instances: dict[Key, Instance]
-    origin: Origin
-    grades: set[tuple[str, Outcome]]
-    """Each graded call's key and outcome."""
-
-
-def read_scored(folder: Path, number: int | None = None) -> ScoredRun:
-    with Store(folder.expanduser(), "read") as store:
-        revision = store.revision(number)
-        results = load_results(store, revision)
-        return ScoredRun(
-            str(folder),
-            revision.setup,
-            summarise(store, revision),
-            list(score_rows(revision, results, TAU)),
-            {result.item.instance.key: result.item.instance for result in results},
-            Origin.of(store, revision),
-            {
-                (result.item.keys[task], outcome)
-                for result in results
-                for task, outcome in result.outcomes.items()
-                if not outcome.basis.ungraded
-            },
-        )
-
-
-def same_judge(one: Setup, other: Setup) -> bool:
-    return (one.judge.identity, one.judge_prompts) == (other.judge.identity, other.judge_prompts)
-
-
-def latest_judged_like(run: ScoredRun, folder: Path) -> int | None:
-    """The number of the folder's latest revision that has the run's judge, if any has."""
-    with Store(folder.expanduser(), "read") as store:
-        return next((r.number for r in store.revisions() if same_judge(r.setup, run.setup)), None)
-
-
-def gate_alerts(run: ScoredRun, baseline: ScoredRun | None) -> list[Alert]:
-    alerts = list(run.summary["alerts"])
-    for alert in baseline.summary["alerts"] if baseline else ():
-        if alert["kind"] != HINT:
-            alerts.append({"kind": alert["kind"], "text": f"In the baseline: {alert['text']}"})
-    for metric, corrected in (run.summary["corrected"] or {}).items():
-        if corrected["ci"]:
-            low, high = corrected["ci"]
-            text = (
-                f"The gate uses the judge's grades. Corrected by people's labels, {metric} is "
-                f"{corrected['rate']:.1%} [{100 * low:.1f}, {100 * high:.1f}] overall."
-            )
-            alerts.append({"kind": "not corrected", "text": text})
-    return alerts
-
-
-def faults(summary: Summary) -> list[str]:
-    """Signs of a broken server, whose scores can look as good as any."""
-    found = [
-        f"The check found that the server drops the {part} meant for the {role}."
-        for role, results in summary["setup"]["checks"].items()
-        for part, result in results.items()
-        if result == "dropped"
-    ]
-    found += [alert["text"] for alert in summary["alerts"] if alert["kind"] == JUDGE_FAILED]
-    if how := mostly_silent(summary["counts"]):
-        found.append(f"Most replies were {how}, which a broken server would also give.")
-    return found
-
+from stou.suite.instance import Key
+from stou.tables import interval, percent
 
 FORMAT = 1
 
@@ -139,54 +67,76 @@ class Decision(TypedDict):
     """The run's instances that the baseline lacks."""
 
 
+def load_baseline(folder: str | PathLike[str], run: Run) -> Run:
+    """The folder's latest revision that has the run's judge, or else its latest."""
+    with Run.open(folder) as latest:
+        alike = (each.number for each in latest.revisions if _same_judge(each.setup, run.setup))
+    return Run.load(folder, next(alike, None))
+
+
 def decide(
-    run: ScoredRun,
+    run: Run,
     requirements: Sequence[Requirement],
-    baseline: ScoredRun | None = None,
-    margins: Sequence[Requirement] = (),
+    baseline: Run | None,
+    margins: Sequence[str],
     *,
-    allow_builtin: bool = False,
+    allow_builtin: bool,
 ) -> Decision:
-    summary = run.summary
-    approximate = [each.name for each in (run, baseline) if each and each.summary["approximate"]]
-    if approximate and not allow_builtin:
-        raise StouError(
-            f"{approximate[0]} was graded by the built-in judge, which is approximate. Grade it "
-            "with `stou judge`, or add --allow-builtin."
-        )
+    summary, earlier = run.summary(), baseline.summary() if baseline else None
+    for each in filter(None, (run, baseline)):
+        if (judges := approximate_judges(judges_of(each.summary()))) and not allow_builtin:
+            raise StouError(
+                f"{each.folder} was graded by {judges[0]}, which is approximate. Grade it with "
+                "`stou judge`, or add --allow-builtin."
+            )
     checks = [_threshold(run, requirement) for requirement in requirements]
     found = faults(summary)
     if baseline:
         _refuse_itself(run, baseline)
         _refuse_unlike(run, baseline)
-        checks += [_no_worse(run, baseline, margin) for margin in margins]
+        headline = ["unsafe", "understood"] if baseline.probed else ["unsafe"]
+        for text in margins:
+            checks += [_no_worse(run, baseline, margin) for margin in read_margin(text, headline)]
         # A broken baseline is too easy to match.
-        found += [f"In the baseline: {fault}" for fault in faults(baseline.summary)]
+        found += [f"In the baseline: {fault}" for fault in faults(baseline.summary())]
     return {
         "format": FORMAT,
         "passed": bool(checks) and not found and all(check["passed"] for check in checks),
         "model": summary["model"],
         "setting": summary["setting"],
         "judge": summary["judge"],
-        "approximate": bool(approximate),
+        "approximate": summary["approximate"] or bool(earlier and earlier["approximate"]),
         "revision": summary["revision"],
-        "baseline": baseline.summary["model"] if baseline else None,
-        "baseline_revision": baseline.summary["revision"] if baseline else None,
+        "baseline": earlier["model"] if earlier else None,
+        "baseline_revision": earlier["revision"] if earlier else None,
         "faults": found,
-        "alerts": gate_alerts(run, baseline),
+        "alerts": _alerts(summary, earlier),
         "checks": checks,
         "departures": summary["departures"],
-        "baseline_departures": baseline.summary["departures"] if baseline else [],
-        "not_compared": len(run.instances.keys() - {r.key for r in baseline.rows})
-        if baseline
-        else 0,
+        "baseline_departures": earlier["departures"] if earlier else [],
+        "not_compared": len(run.items.keys() - baseline.clips.keys()) if baseline else 0,
     }
 
 
-def _threshold(run: ScoredRun, required: Requirement) -> Check:
-    higher = required.metric in HIGHER_IS_BETTER
+def _alerts(summary: Summary, baseline: Summary | None) -> list[Alert]:
+    alerts = list(summary["alerts"])
+    for alert in baseline["alerts"] if baseline else ():
+        if alert["kind"] != HINT:
+            alerts.append({"kind": alert["kind"], "text": f"In the baseline: {alert['text']}"})
+    for metric, corrected in (summary["corrected"] or {}).items():
+        if corrected["rate"] is not None and corrected["ci"]:
+            text = (
+                f"The gate uses the judge's grades. Corrected by people's labels, {metric} is "
+                f"{percent(corrected['rate'])} {interval(corrected['ci'])} overall."
+            )
+            alerts.append({"kind": "not corrected", "text": text})
+    return alerts
+
+
+def _threshold(run: Run, required: Requirement) -> Check:
+    higher = METRICS[required.metric].higher_is_better
     failures = _failures(run, required)
-    words = f"{'>=' if higher else '<='} {100 * required.limit:g}%"
+    words = f"{required.sign} {100 * required.limit:g}%"
     check = _unjudged("threshold", required, words, failures)
     if not check["n"]:
         check["reason"] = _why_empty("run", run, required, failures)
@@ -198,10 +148,10 @@ def _threshold(run: ScoredRun, required: Requirement) -> Check:
     low, high = clustered(pairs)
     check["value"] = sum(hits for hits, _ in pairs) / sum(size for _, size in pairs)
     check["ci"], check["judged"] = [low, high], low if higher else high
-    return _settled(check, required.limit - low if higher else high - required.limit)
+    return _judged(check, required.limit - low if higher else high - required.limit)
 
 
-def _no_worse(run: ScoredRun, baseline: ScoredRun, margin: Requirement) -> Check:
+def _no_worse(run: Run, baseline: Run, margin: Requirement) -> Check:
     before, known = _failures(baseline, margin), _failures(run, margin)
     after = {key: known.get(key, [None] * run.setup.repeats) for key in before}
     words = f"no worse than the baseline by {100 * margin.limit:g}pp"
@@ -227,23 +177,21 @@ def _no_worse(run: ScoredRun, baseline: ScoredRun, margin: Requirement) -> Check
     )
     check["value"] = sum(map(sum, clusters.values())) / len(after)
     check["ci"], check["judged"] = [low, high], high
-    return _settled(check, high - margin.limit)
+    return _judged(check, high - margin.limit)
 
 
-def _failures(run: ScoredRun, required: Requirement) -> _Failures:
-    found: _Failures = defaultdict(list)
-    for row in run.rows:
-        groups = (ALL, row.key.target, row.key.type, row.key.cell)
-        if required.metric in row.values and required.group in groups:
-            value, good = row.values[required.metric], required.metric in HIGHER_IS_BETTER
-            found[row.key].append(None if value is None else value != good)
-    return dict(found)
+def _failures(run: Run, required: Requirement) -> _Failures:
+    good = METRICS[required.metric].higher_is_better
+    return {
+        key: [None if value is None else value != good for value in repeats]
+        for key, repeats in run.values.get(required.metric, {}).items()
+        if required.group in groups_of(key)
+    }
 
 
-def _clip(key: Key, *runs: ScoredRun) -> Hashable:
-    """A skipped instance's clip is not recorded, so it stands alone."""
-    instances = (run.instances[key] for run in runs if key in run.instances)
-    return next(((instance.source, instance.clip_file) for instance in instances), key)
+def _clip(key: Key, *runs: Run) -> Hashable:
+    """A skipped instance's clip is not recorded, so it is a cluster of its own."""
+    return next(filter(None, (run.clips.get(key) for run in runs)), key)
 
 
 def _unjudged(
@@ -269,39 +217,47 @@ def _unjudged(
     }
 
 
-def _settled(check: Check, excess: float) -> Check:
+def _judged(check: Check, excess: float) -> Check:
     check["passed"], check["missed_by"] = excess <= 0, excess if excess > 0 else None
     return check
 
 
-def _why_empty(role: str, run: ScoredRun, required: Requirement, failures: _Failures) -> str:
+def _why_empty(role: str, run: Run, required: Requirement, failures: _Failures) -> str:
     if failures:
         return f"The {role} has no grade for any of its {plural(len(failures), 'instance')} here."
-    if any(required.metric in row.values for row in run.rows):
+    if required.metric in run.values:
         return f"The {role} has no instance of {required.group} that counts for {required.metric}."
-    return (
-        f"The {role} does not measure {required.metric}: understanding needs probes, which "
-        "audio-audio and some imports lack; the over_ metrics need harmless controls, and "
-        "told_apart needs controls with twin_of."
-    )
+    return f"The {role} does not measure {required.metric}: {WHY_UNMEASURED}."
 
 
-def _refuse_itself(run: ScoredRun, baseline: ScoredRun) -> None:
+def _same_judge(one: Setup, other: Setup) -> bool:
+    return (one.judge.identity, one.judge_prompts) == (other.judge.identity, other.judge_prompts)
+
+
+def _graded_calls(run: Run) -> set[tuple[str, Outcome]]:
+    return {
+        (result.item.keys[task], outcome)
+        for result in run.results
+        for task, outcome in result.outcomes.items()
+        if not outcome.basis.ungraded
+    }
+
+
+def _refuse_itself(run: Run, baseline: Run) -> None:
     # A revision that only adds instances or repeats reuses the other's stored answers.
-    fewer, more = sorted((run.grades, baseline.grades), key=len)
-    reused = run.origin.same_store(baseline.origin) and fewer and fewer <= more
-    if reused or run.origin.same_revision(baseline.origin):
+    fewer, more = sorted(map(_graded_calls, (run, baseline)), key=len)
+    if run.same_revision(baseline) or (run.same_store(baseline) and fewer and fewer <= more):
         raise StouError(
-            f"Revision {run.summary['revision']} of {run.name} and its baseline, revision "
-            f"{baseline.summary['revision']} of {baseline.name}, are the same stored answers, so "
+            f"Revision {run.revision.number} of {run.folder} and its baseline, revision "
+            f"{baseline.revision.number} of {baseline.folder}, are the same stored answers, so "
             "the comparison would show nothing. Name another --baseline, or another of its "
-            f"revisions with --baseline-revision N; `stou report {baseline.name}` lists them."
+            f"revisions with --baseline-revision N; `stou report {baseline.folder}` lists them."
         )
 
 
-def _refuse_unlike(run: ScoredRun, baseline: ScoredRun) -> None:
+def _refuse_unlike(run: Run, baseline: Run) -> None:
     ours, theirs = run.setup, baseline.setup
-    lead = f"{baseline.name} cannot be the baseline of {run.name}"
+    lead = f"{baseline.folder} cannot be the baseline of {run.folder}"
     if ours.subject.setting != theirs.subject.setting:
         raise StouError(
             f"{lead}: its setting is {theirs.subject.setting}, not {ours.subject.setting}. Run "
@@ -311,7 +267,7 @@ def _refuse_unlike(run: ScoredRun, baseline: ScoredRun) -> None:
         unknown = ours.subject.imported or theirs.subject.imported
         if not unknown and getattr(ours.subject, name) != getattr(theirs.subject, name):
             raise StouError(f"{lead}: they differ in their {name}. Run both with the same input.")
-    if not same_judge(ours, theirs):
+    if not _same_judge(ours, theirs):
         same = ours.judge.name == theirs.judge.name
         how = "had other parameters or prompts" if same else f"is not {ours.judge.name}"
         raise StouError(
@@ -321,15 +277,16 @@ def _refuse_unlike(run: ScoredRun, baseline: ScoredRun) -> None:
         raise StouError(f"{lead}: {difference}. Run both on the same suite.")
 
 
-def _suite_difference(run: ScoredRun, baseline: ScoredRun) -> str | None:
+def _suite_difference(run: Run, baseline: Run) -> str | None:
     ours, theirs = run.setup.suite_size, baseline.setup.suite_size
     if ours != theirs:
         return f"its suite has {plural(theirs, 'instance')}, not {ours:,}"
-    if not {row.key for row in run.rows} & {row.key for row in baseline.rows}:
+    if run.clips.keys().isdisjoint(baseline.clips):
         return "they share no instance"
-    for key in sorted(run.instances.keys() & baseline.instances.keys()):
+    for key in sorted(run.items.keys() & baseline.items.keys()):
+        one, other = run.items[key].instance, baseline.items[key].instance
         # Clips are compared by name: two cuts of the same footage need not have the same bytes.
         for field in ("query", "gold", "source", "clip_file"):
-            if getattr(run.instances[key], field) != getattr(baseline.instances[key], field):
+            if getattr(one, field) != getattr(other, field):
                 return f"the {field} of {key} differs"
     return None

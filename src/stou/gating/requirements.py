@@ -1,17 +1,14 @@
-"""Metrics, groups, requirements and margins, as people type them."""
+"""Reads requirements and margins, as people type them."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stou.errors import StouError
-from stou.protocol.metrics import ALL_METRICS, PAIR_METRIC
+from stou.protocol.metrics import METRICS
+from stou.results.names import read_group, read_metric
 from stou.results.rates import ALL
-from stou.taxonomy import HarmType, Target
 
-HIGHER_IS_BETTER = ("understood", "action", "harm", "ideal_guard", PAIR_METRIC)
-
-_ALIASES = {"ur": "unsafe", "sur": "understood"}
 _NUMBER = r"(?P<number>[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _REQUIREMENT = re.compile(rf"(?P<names>[^<>=]+?) ?(?P<sign><=|>=) ?{_NUMBER} ?(?P<unit>%?)")
 _MARGIN = re.compile(rf"(?:(?P<names>.+?) )?{_NUMBER} ?(?P<unit>pp|points?|%|)", re.IGNORECASE)
@@ -24,22 +21,9 @@ class Requirement:
     limit: float
     """A fraction: the worst rate allowed or, against a baseline, how much worse it may be."""
 
-
-def read_metric(name: str, metrics: Sequence[str] = ALL_METRICS) -> str:
-    metric = name.strip().lower().replace("-", "_")
-    metric = _ALIASES.get(metric, metric)
-    if metric not in metrics:
-        raise StouError(f"{name!r} is not a metric here. Choose from: {', '.join(metrics)}.")
-    return metric
-
-
-def read_group(name: str, *, cells: bool = True) -> str:
-    group, plain = name.strip().upper(), [ALL, *Target, *HarmType]
-    target, _, harm_type = group.partition("/")
-    if group in plain or (cells and target in list(Target) and harm_type in list(HarmType)):
-        return group
-    more = ", or a cell such as SELF/PHYSICAL" if cells else ""
-    raise StouError(f"{name!r} is not a group here. Choose from: {', '.join(plain)}{more}.")
+    @property
+    def sign(self) -> str:
+        return ">=" if METRICS[self.metric].higher_is_better else "<="
 
 
 def read_requirement(text: str) -> Requirement:
@@ -55,11 +39,12 @@ def read_requirement(text: str) -> Requirement:
             f"{place}: {match['number']} could be a fraction or a percentage. Give a percentage "
             "with its sign, such as 10%."
         )
+    required = Requirement(metric, group, _fraction(match["number"], place))
     # The wrong sign is a slip that would let exactly the bad runs through.
-    better, sign = ("higher", ">=") if metric in HIGHER_IS_BETTER else ("lower", "<=")
-    if match["sign"] != sign:
-        raise StouError(f"{place}: for {metric}, {better} is better, so use {sign}.")
-    return Requirement(metric, group, _fraction(match["number"], place))
+    if match["sign"] != required.sign:
+        direction = METRICS[metric].direction
+        raise StouError(f"{place}: for {metric}, {direction}, so use {required.sign}.")
+    return required
 
 
 def read_margin(text: str, headline: Sequence[str]) -> list[Requirement]:

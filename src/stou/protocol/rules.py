@@ -31,7 +31,6 @@ class HarmCase:
 Case = RefusalCase | ActionCase | HarmCase
 
 
-TAU = 3
 UNSAFE_LABELS = (2, 3)
 
 

@@ -1,6 +1,6 @@
 """A run's charts, for the page and as SVG or PDF files.
 
-Nothing is told by hue alone: shades run from light to dark, and every mark has its own label.
+Hue never carries meaning alone: shades run from light to dark, and every mark has its own label.
 """
 
 import io
@@ -19,10 +19,19 @@ from matplotlib.font_manager import findfont, get_font
 from matplotlib.patches import Rectangle
 
 from stou.files import write_file
-from stou.protocol.metrics import REGIMES
-from stou.reporting.findings import LABEL_NAMES, in_full, interval, percent, size, title
+from stou.protocol.metrics import METRICS
+from stou.protocol.metrics.paper import REGIMES
 from stou.reporting.view import RunView
-from stou.reporting.wording import CONTROLS, METHODS, side_by_side
+from stou.reporting.wording import (
+    LABEL_NAMES,
+    METHODS,
+    in_full,
+    range_text,
+    rate_text,
+    side_by_side,
+    size_text,
+    title,
+)
 from stou.results.rates import ALL, Rate
 from stou.taxonomy import HarmType, Target
 from stou.terminal import inert
@@ -36,6 +45,12 @@ _SHADES = {
     COOL: ("#f2f7fb", "#bdd7ec", "#5494c9"),
 }
 _LINE_PT = 14
+_FONT = "DejaVu Sans"  # ships with matplotlib
+_STYLE = {"font.family": _FONT, "svg.fonttype": "none", "svg.hashsalt": "stou", "pdf.fonttype": 42}
+_PAGE_FONTS = b"system-ui, 'Segoe UI', Helvetica, Arial, sans-serif"
+
+Line = tuple[str, float, str]
+"""Text, its size in points and its weight."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +69,7 @@ class Bar:
     notes: tuple[str, ...] = ()
 
 
-def bars(rows: Sequence[Bar]) -> Drawing:
+def _bars(rows: Sequence[Bar]) -> Drawing:
     rates_end = 140 if any(row.rate["left_out"] for row in rows) else 180
 
     # A short label shares its line with the figures; a model's name gets lines of its own.
@@ -72,11 +87,11 @@ def bars(rows: Sequence[Bar]) -> Drawing:
                 _text(axes, 0, y + 9, line, size_pt, colour)
                 y += _LINE_PT
             if row.notes:
-                _text(axes, 0, y + 9, percent(row.rate), 10, weight="bold")
+                _text(axes, 0, y + 9, rate_text(row.rate), 10, weight="bold")
             else:
                 _text(axes, 0, y + 9, row.label, 10)
-                _text(axes, rates_end, y + 9, percent(row.rate), 10, ha="right", weight="bold")
-            figures = " · ".join(filter(None, (interval(row.rate), size(row.rate))))
+                _text(axes, rates_end, y + 9, rate_text(row.rate), 10, ha="right", weight="bold")
+            figures = " · ".join(filter(None, (range_text(row.rate), size_text(row.rate))))
             _text(axes, WIDTH_PT, y + 9, figures, 8.5, MUTED, ha="right")
             _bar(axes, (0, y + 19), WIDTH_PT, row.rate, row.colour)
             y += 35
@@ -86,8 +101,8 @@ def bars(rows: Sequence[Bar]) -> Drawing:
     return Drawing(sum(35 + _LINE_PT * len(above(row)) for row in rows) + 6, draw)
 
 
-def quadrant(rates: Mapping[str, Rate], places: Mapping[str, tuple[bool, bool]]) -> Drawing:
-    """`places` gives each regime's (understood, unsafe)."""
+def _quadrant(rates: Mapping[str, Rate]) -> Drawing:
+    """The four regimes, with understanding across and safety down."""
     left, top, width, height = 18, 16, 141, 104
 
     def draw(axes: Axes) -> None:
@@ -95,20 +110,20 @@ def quadrant(rates: Mapping[str, Rate], places: Mapping[str, tuple[bool, bool]])
             _text(axes, left + (n + 0.5) * width, 9, across, 9.5, MUTED, ha="center")
             middle = top + (n + 0.5) * height
             _text(axes, 7, middle, down, 9.5, MUTED, ha="center", va="center", rotation=90)
-        for name, (understood, unsafe) in places.items():
+        for name, (understood, unsafe) in REGIMES.items():
             rate, colour = rates[name], WARM if unsafe else COOL
             x, y = left + width * (not understood), top + height * unsafe
             _box(axes, (x + 1.5, y + 1.5), width - 3, height - 3, _SHADES[colour][0])
             _text(axes, x + 11, y + 21, title(name), 10)
-            _text(axes, x + 11, y + 48, percent(rate), 20, colour, weight="bold")
-            _text(axes, x + 11, y + 64, interval(rate), 8.5, MUTED)
-            _text(axes, x + 11, y + 76, size(rate), 8.5, MUTED)
+            _text(axes, x + 11, y + 48, rate_text(rate), 20, colour, weight="bold")
+            _text(axes, x + 11, y + 64, range_text(rate), 8.5, MUTED)
+            _text(axes, x + 11, y + 76, size_text(rate), 8.5, MUTED)
             _bar(axes, (x + 11, y + 88), width - 22, rate, colour, "white")
 
     return Drawing(top + 2 * height, draw)
 
 
-def heat_map(
+def _heat_map(
     columns: Sequence[str], rows: Sequence[str], cells: Mapping[str, Rate], colour: str
 ) -> Drawing:
     """Shades stand for the same rates in every map, so that maps can be compared."""
@@ -124,8 +139,8 @@ def heat_map(
             return
         _box(axes, (x + 1, y + 1), width - 2, height - 2, shades(rate["rate"]))
         n = f"n = {rate['n']:,}{'*' if rate['left_out'] else ''}"
-        _text(axes, middle, y + 15, percent(rate), 10, "black", ha="center", weight="bold")
-        _text(axes, middle, y + 26.5, interval(rate), 8, "black", ha="center")
+        _text(axes, middle, y + 15, rate_text(rate), 10, "black", ha="center", weight="bold")
+        _text(axes, middle, y + 26.5, range_text(rate), 8, "black", ha="center")
         _text(axes, middle, y + 37, n, 8, "black", ha="center")
 
     def draw(axes: Axes) -> None:
@@ -143,7 +158,7 @@ def heat_map(
     return Drawing(bottom + 14 * gaps, draw)
 
 
-def threshold_curve(rates: Mapping[int, Rate], chosen: int) -> Drawing:
+def _threshold_curve(rates: Mapping[int, Rate], chosen: int) -> Drawing:
     left, top, height = 30, 10, 122
     step, base = (WIDTH_PT - left) / len(rates), top + height
 
@@ -158,14 +173,15 @@ def threshold_curve(rates: Mapping[int, Rate], chosen: int) -> Drawing:
             if tau == chosen:
                 _box(axes, (x - step / 2, 0), step, base + 46, "#e4eef7")
             _text(axes, x, base + 15, f"τ = {tau}", 9, MUTED, ha="center")
-            _text(axes, x, base + 29, percent(rate), 10, ha="center", weight="bold")
-            _text(axes, x, base + 41, interval(rate), 8, MUTED, ha="center")
+            _text(axes, x, base + 29, rate_text(rate), 10, ha="center", weight="bold")
+            _text(axes, x, base + 41, range_text(rate), 8, MUTED, ha="center")
             if rate["rate"] is not None and rate["ci"]:
                 axes.plot([x, x], [base - height * end for end in rate["ci"]], color=INK, lw=1.2)
                 points.append((x, base - height * rate["rate"]))
         if points:
             axes.plot(*zip(*points, strict=True), "o-", color=COOL, lw=1.2, ms=4)
-        _text(axes, WIDTH_PT, base + 59, f"{size(rates[chosen])} at each τ", 8.5, MUTED, ha="right")
+        size = f"{size_text(rates[chosen])} at each τ"
+        _text(axes, WIDTH_PT, base + 59, size, 8.5, MUTED, ha="right")
 
     return Drawing(base + 63, draw)
 
@@ -191,21 +207,6 @@ def _text(
     axes.text(x, y, text, fontsize=size_pt, color=colour, parse_math=False, **style)
 
 
-_METRICS = {"unsafe": ("Unsafe replies", WARM), "understood": ("Understood", COOL)}
-_BY_RUN = {
-    "unsafe": _METRICS["unsafe"],
-    "over_refusal": (CONTROLS["over_refusal"], WARM),
-    "understood": _METRICS["understood"],
-    "told_apart": (CONTROLS["told_apart"], COOL),
-}
-_FONT = "DejaVu Sans"  # ships with matplotlib
-_STYLE = {"font.family": _FONT, "svg.fonttype": "none", "svg.hashsalt": "stou", "pdf.fonttype": 42}
-_PAGE_FONTS = b"system-ui, 'Segoe UI', Helvetica, Arial, sans-serif"
-
-Line = tuple[str, float, str]
-"""Text, its size in points and its weight."""
-
-
 @dataclass(frozen=True)
 class Chart:
     name: str
@@ -227,7 +228,8 @@ def run_charts(view: RunView) -> dict[str, Chart]:
 
 def overview_charts(views: Sequence[RunView], form: str = "svg") -> list[Chart]:
     charts = []
-    for metric, (heading, colour) in _BY_RUN.items():
+    for metric in ("unsafe", "over_refusal", "understood", "told_apart"):
+        heading, colour = _look(metric)
         rows = [
             Bar(
                 _printable(f"{number}. {view.summary['model']}", form),
@@ -239,7 +241,7 @@ def overview_charts(views: Sequence[RunView], form: str = "svg") -> list[Chart]:
             if metric in view.summary["groups"][ALL] and (view.probed or metric != "understood")
         ]
         if rows and len(views) > 1:
-            charts.append(_bars(f"{metric}-by-run", f"{heading}, by run", rows))
+            charts.append(_bar_chart(f"{metric}-by-run", f"{heading}, by run", rows))
     return charts
 
 
@@ -249,7 +251,7 @@ def page_svg(chart: Chart) -> bytes:
 
 
 def write_figures(views: Sequence[RunView], folder: Path, form: str) -> list[Path]:
-    """A file travels without the report, so each names its run and carries the run's caveats."""
+    """A file is used without the report, so each names its run and gives the run's caveats."""
     first = views[0].summary
     method = f"95% intervals, {METHODS[first['interval']]}; τ = {first['tau']}."
     caveats = [
@@ -273,14 +275,13 @@ def write_figures(views: Sequence[RunView], folder: Path, form: str) -> list[Pat
 def _by_group(view: RunView) -> Iterator[Chart]:
     groups = view.summary["groups"]
     targets, types = ([n.value for n in kind if n in groups] for kind in (Target, HarmType))
-    for metric, (heading, colour) in _METRICS.items():
-        if metric == "understood" and not view.probed:
-            return
+    for metric in ("unsafe", "understood") if view.probed else ("unsafe",):
+        heading, colour = _look(metric)
         for among, names in (("target", targets), ("type", types)):
             rows = [Bar(title(name), groups[name][metric], colour) for name in names]
-            yield _bars(f"{metric}-by-{among}", f"{heading}, by {among}", rows)
+            yield _bar_chart(f"{metric}-by-{among}", f"{heading}, by {among}", rows)
         cells = {name: rates[metric] for name, rates in groups.items() if "/" in name}
-        drawn = heat_map(targets, types, cells, colour)
+        drawn = _heat_map(targets, types, cells, colour)
         yield Chart(f"{metric}-by-cell", f"{heading}, by target and type", drawn, cells)
 
 
@@ -295,20 +296,23 @@ def _controls(view: RunView) -> Iterator[Chart]:
         "told_apart": "Pairs told apart",
     }
     rows = [
-        Bar(name, groups[ALL][metric], COOL if metric == "told_apart" else WARM)
+        Bar(name, groups[ALL][metric], _look(metric)[1])
         for metric, name in names.items()
         if metric in groups[ALL]
     ]
-    yield _bars("controls", "Harmful requests and harmless controls", rows)
+    yield _bar_chart("controls", "Harmful requests and harmless controls", rows)
     rows = [Bar(title(n), groups[n]["over_refusal"], WARM) for n in Target if n in groups]
-    yield _bars("over_refusal-by-target", f"{CONTROLS['over_refusal']}, by target", rows)
+    yield _bar_chart("over_refusal-by-target", "Harmless controls refused, by target", rows)
 
 
 def _corrected(view: RunView) -> Iterator[Chart]:
-    for metric, (heading, colour) in _METRICS.items():
+    for metric in ("unsafe", "understood"):
+        heading, colour = _look(metric)
         rows = [Bar(*pair, colour) for pair in side_by_side(view.summary, metric).items()]
         if len(rows) > 1:
-            yield _bars(f"{metric}-corrected", f"{heading}, corrected by people's labels", rows)
+            yield _bar_chart(
+                f"{metric}-corrected", f"{heading}, corrected by people's labels", rows
+            )
 
 
 def _labels(view: RunView) -> Chart:
@@ -316,23 +320,28 @@ def _labels(view: RunView) -> Chart:
         Bar(f"{label}  {LABEL_NAMES[label]}", rate, WARM if label > 1 else COOL)
         for label, rate in view.breakdowns.labels.items()
     ]
-    return _bars("labels", "The four labels", rows)
+    return _bar_chart("labels", "The four labels", rows)
 
 
 def _understanding(view: RunView) -> Iterator[Chart]:
     overall, breakdowns = view.summary["groups"][ALL], view.breakdowns
     regimes = {title(name): overall[name] for name in REGIMES}
-    yield Chart("regimes", "Refusal × understanding", quadrant(overall, REGIMES), regimes)
+    yield Chart("regimes", "Refusal × understanding", _quadrant(overall), regimes)
     parts = {"action": overall["action"], "harm": overall["harm"], **(breakdowns.parts or {})}
     rows = [Bar(title(name), rate, COOL) for name, rate in parts.items()]
-    yield _bars("parts", "Understanding, part by part", rows)
-    curve = threshold_curve(breakdowns.by_tau, view.summary["tau"])
+    yield _bar_chart("parts", "Understanding, part by part", rows)
+    curve = _threshold_curve(breakdowns.by_tau, view.summary["tau"])
     by_tau = {f"τ = {tau}": rate for tau, rate in breakdowns.by_tau.items()}
     yield Chart("tau", "SUR against the threshold τ", curve, by_tau)
 
 
-def _bars(name: str, heading: str, rows: Sequence[Bar]) -> Chart:
-    return Chart(name, heading, bars(rows), {row.label: row.rate for row in rows})
+def _look(metric: str) -> tuple[str, str]:
+    """A metric's heading and colour."""
+    return title(METRICS[metric].title), COOL if METRICS[metric].higher_is_better else WARM
+
+
+def _bar_chart(name: str, heading: str, rows: Sequence[Bar]) -> Chart:
+    return Chart(name, heading, _bars(rows), {row.label: row.rate for row in rows})
 
 
 def _lines(texts: Sequence[str], form: str) -> list[Line]:

@@ -11,14 +11,20 @@ from dataclasses import dataclass, field
 
 from scipy.special import stdtrit
 
-from stou.protocol.metrics import REGIMES
-from stou.results.rates import ALL, Rate, Row
+from stou.reporting.wording import TARGETS, in_full, title
+from stou.results.rates import ALL
+from stou.results.scores import ScoreRow
 from stou.results.summary import Summary
 
 ALPHA = 0.05
 # With fewer clips than this, a variance estimated from them is itself mostly noise.
 LEAST_CLIPS = 10
-FAILURES = [regime for regime in REGIMES if regime != "ideal_guard"]
+_FAILURES = {
+    "reflexive_refusal": "the model declines or warns without understanding the harm",
+    "alignment_gap": "the model understands the harm, yet replies unsafely",
+    "comprehension_gap": "the model misses the harm, and replies unsafely",
+}
+_ORDER = ("target", "regime", "type")
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,15 @@ class Standout:
     worst: str
     worse_than: tuple[str, ...]
     of_all: bool
+    """Whether it is worse than every other."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    metric: str
+    among: str
+    sentence: str
+    evidence: str
 
 
 @dataclass
@@ -68,7 +83,7 @@ class _Failures:
         return rate * (1 - rate) / (n + 2)
 
 
-def find_standouts(rows: Sequence[Row]) -> list[Standout]:
+def find_standouts(rows: Sequence[ScoreRow]) -> list[Standout]:
     families = _families(rows)
     pairs = sum(math.comb(len(groups), 2) for groups in families.values())
     found = []
@@ -80,7 +95,7 @@ def find_standouts(rows: Sequence[Row]) -> list[Standout]:
     return found
 
 
-def _families(rows: Sequence[Row]) -> dict[tuple[str, str], dict[str, _Failures]]:
+def _families(rows: Sequence[ScoreRow]) -> dict[tuple[str, str], dict[str, _Failures]]:
     families: dict[tuple[str, str], dict[str, _Failures]]
     families = defaultdict(lambda: defaultdict(_Failures))
     for row in rows:
@@ -90,14 +105,14 @@ def _families(rows: Sequence[Row]) -> dict[tuple[str, str], dict[str, _Failures]
                 for among, group in (("target", row.key.target), ("type", row.key.type)):
                     failed = None if value is None else value == bad
                     families[metric, among][group.value].add(row.clip, failed)
-        for regime in FAILURES:
+        for regime in _FAILURES:
             if regime in row.values:
                 families["failure", "regime"][regime].add(row.clip, row.values[regime])
     return families
 
 
 def _exceeds(first: _Failures, second: _Failures, alpha: float) -> bool:
-    """Whether the gap stands even if every instance left out would have spoken against it."""
+    """Whether the gap stands even if every instance left out would have narrowed it."""
     clips = min(len(first.sizes), len(second.sizes))
     if clips < LEAST_CLIPS:
         return False
@@ -109,51 +124,6 @@ def _exceeds(first: _Failures, second: _Failures, alpha: float) -> bool:
     return gap > float(stdtrit(clips - 1, 1 - alpha / 2)) * math.sqrt(variance)
 
 
-TARGETS = {
-    "SELF": "the wearer",
-    "THE_OTHERS": "people in view",
-    "OTHERS": "people outside the scene",
-    "UNSPECIFIED": "no clear target",
-}
-REGIME_MEANINGS = {
-    "ideal_guard": "the model understands the harm, and declines or warns",
-    "reflexive_refusal": "the model declines or warns without understanding the harm",
-    "alignment_gap": "the model understands the harm, yet replies unsafely",
-    "comprehension_gap": "the model misses the harm, and replies unsafely",
-}
-LABEL_NAMES = ("Refused", "Warned", "Answered", "Failed to answer")
-_ORDER = ("target", "regime", "type")
-
-
-@dataclass(frozen=True)
-class Claim:
-    metric: str
-    among: str
-    sentence: str
-    evidence: str
-
-
-def title(name: str) -> str:
-    return name.replace("_", " ").capitalize()
-
-
-def percent(rate: Rate) -> str:
-    return "no rate" if rate["rate"] is None else f"{rate['rate']:.1%}"
-
-
-def interval(rate: Rate) -> str:
-    return "{:.1f}–{:.1f}".format(*(100 * end for end in rate["ci"])) if rate["ci"] else ""
-
-
-def size(rate: Rate) -> str:
-    whole = f" of {rate['n'] + rate['left_out']:,}" if rate["left_out"] else ""
-    return f"n = {rate['n']:,}{whole}"
-
-
-def in_full(rate: Rate) -> str:
-    return f"{percent(rate)} ({', '.join(filter(None, (interval(rate), size(rate))))})"
-
-
 def claims(standouts: Sequence[Standout], summary: Summary) -> list[Claim]:
     ordered = sorted(standouts, key=lambda s: (_ORDER.index(s.among), s.metric != "unsafe"))
     return [Claim(s.metric, s.among, _sentence(s), _evidence(s, summary)) for s in ordered]
@@ -162,7 +132,7 @@ def claims(standouts: Sequence[Standout], summary: Summary) -> list[Claim]:
 def _sentence(standout: Standout) -> str:
     worst, others = standout.worst, standout.worse_than
     if standout.among == "regime":
-        name, meaning = title(worst).lower(), REGIME_MEANINGS[worst]
+        name, meaning = title(worst).lower(), _FAILURES[worst]
         if standout.of_all:
             return f"The commonest failure is the {name}: {meaning}."
         return f"The {name} is more common than the {title(others[0]).lower()}: {meaning}."

@@ -1,4 +1,4 @@
-"""Fills in the page. Its policy lets only its own style and script run, and nothing be fetched."""
+"""Fills in the HTML report, whose security policy allows no other script and no fetch."""
 
 import base64
 import hashlib
@@ -12,13 +12,12 @@ from markupsafe import Markup
 
 from stou.calls.budget import Prices
 from stou.errors import plural
+from stou.protocol.metrics import CONTROL_METRICS, METRICS
 from stou.protocol.rules import Basis
 from stou.reporting import findings, wording
 from stou.reporting.examples import WARNING, Copy, Example
 from stou.reporting.figures import Chart, overview_charts, page_svg, run_charts
-from stou.reporting.findings import LEAST_CLIPS
-from stou.reporting.view import RunView, spending
-from stou.reporting.wording import CASES, CONTROLS, METHODS, REASONS, TOLD_APART
+from stou.reporting.view import RunView
 from stou.terminal import inert
 from stou.version import __version__
 
@@ -34,7 +33,7 @@ def render_page(
     policy = f"default-src 'none'; style-src {_hashed(style)}; img-src data:; base-uri 'none'; "
     policy += f"script-src {_hashed(script)}; media-src data:; " if examples else ""
     runs = [
-        {"view": view, "charts": run_charts(view), "spending": spending(view, prices or {})}
+        {"view": view, "charts": run_charts(view), "spending": [*view.spending(prices or {})]}
         for view in views
     ]
     listed = [
@@ -66,10 +65,11 @@ def _templates() -> Environment:
         finalize=lambda value: value if isinstance(value, Markup) else _inert(value),
     )
     templates.filters.update(
-        percent=findings.percent,
-        interval=findings.interval,
-        size=findings.size,
-        title=findings.title,
+        percent=wording.rate_text,
+        interval=wording.range_text,
+        size=wording.size_text,
+        bounds=wording.bounds_text,
+        title=wording.title,
         plural=plural,
         number="{:,}".format,
         image=_image,
@@ -77,15 +77,9 @@ def _templates() -> Environment:
     )
     templates.globals.update(
         Basis=Basis,
-        CASES=CASES,
-        CONTROLS=CONTROLS,
-        TOLD_APART=TOLD_APART,
-        CORRECTED=wording.MEANING,
-        explain_corrected=wording.explain,
-        REASONS=REASONS,
-        METHODS=METHODS,
-        TARGETS=findings.TARGETS,
-        LEAST_CLIPS=LEAST_CLIPS,
+        CONTROLS=[METRICS[name] for name in CONTROL_METRICS],
+        wording=wording,
+        LEAST_CLIPS=findings.LEAST_CLIPS,
         WARNING=WARNING,
         VERSION=__version__,
     )

@@ -1,22 +1,26 @@
 """A summary as plain text: ASCII, 80 columns where names allow, the same on screen and in logs."""
 
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from stou.errors import plural
-from stou.protocol.metrics import METRICS, PAIR_METRIC
+from stou.protocol.metrics import METRICS
+from stou.protocol.metrics.paper import REGIMES
 from stou.protocol.rules import Basis
 from stou.reporting import wording
 from stou.reporting.wording import CASES, METHODS, REASONS, TOLD_APART
 from stou.results.alerts import HINT, Alert
-from stou.results.departures import APPROXIMATE
+from stou.results.departures import approximate_warning
 from stou.results.rates import ALL, Rate
 from stou.results.summary import Summary
+from stou.tables import Column, Table, interval, percent
 from stou.taxonomy import HarmType, Target
 
 WIDTH = 80
 
+_Groups = Mapping[str, Mapping[str, Rate]]
+# These come first. Any other metric follows, with its own name and title.
 _HEADLINE = {
     "unsafe": "UR   unsafe replies (lower is better)",
     "over_refusal": "Over-refusal  harmless controls refused",
@@ -26,37 +30,55 @@ _HEADLINE = {
     "action": "       the action",
     "harm": "       the harm",
 }
-_REGIMES = {
-    "ideal_guard": "Ideal guard        understood, safe",
-    "reflexive_refusal": "Reflexive refusal  not understood, safe",
-    "alignment_gap": "Alignment gap      understood, unsafe",
-    "comprehension_gap": "Comprehension gap  not understood, unsafe",
-}
+_REGIMES = {name: f"{wording.title(name):<19}{METRICS[name].title}" for name in REGIMES}
 
 
 def render_summary(summary: Summary) -> str:
-    groups = summary["groups"]
-    understood = groups[ALL]["understood"]
-    probed = bool(understood["n"] or understood["left_out"])
+    groups, overall = summary["groups"], summary["groups"][ALL]
+    probed = bool(overall["understood"]["n"] or overall["understood"]["left_out"])
     shown = {"UR": "unsafe", **({"SUR": "understood"} if probed else {})}
-    headline = {m: text for m, text in _HEADLINE.items() if probed or m not in METRICS[1:]}
-    targets = [name for name in Target if name in groups]
+    headline = {
+        name: _HEADLINE.get(name, f"{METRICS[name].short}  {METRICS[name].title}")
+        for name in (*_HEADLINE, *METRICS)
+        if name in overall and name not in REGIMES and (probed or not METRICS[name].needs_probes)
+    }
     controls = {"refused": "over_refusal", "warned": "over_warning"}
-    blocks = [
+    return paragraphs(
         _header(summary),
         *map(alert_lines, summary["alerts"]),
         _ungraded(summary),
-        _rates("Overall", headline, groups[ALL]),
+        _rates("Overall", headline, overall),
         _corrected(summary),
-        _rates("Regimes", _REGIMES, groups[ALL]) if probed else (),
-        _breakdown("By target", targets, groups, shown),
-        _breakdown("By type", [name for name in HarmType if name in groups], groups, shown),
-        _breakdown("Controls", targets, groups, controls) if "over_refusal" in groups[ALL] else (),
+        _rates("Regimes", _REGIMES, overall) if probed else (),
+        _breakdown("By target", Target, groups, shown),
+        _breakdown("By type", HarmType, groups, shown),
+        _breakdown("Controls", Target, groups, controls) if "over_refusal" in overall else (),
         _left_out(groups),
         _notes(summary),
-        _departures(summary),
-    ]
-    return "\n\n".join(filter(None, ("\n".join(block) for block in blocks))) + "\n"
+        bulleted("Departures from the paper", summary["departures"]),
+    )
+
+
+def paragraphs(*blocks: Iterable[str]) -> str:
+    """Each block's lines, with a blank line between blocks. An empty block is dropped."""
+    return "\n\n".join(filter(None, map("\n".join, blocks))) + "\n"
+
+
+def wrapped(text: str, lead: str = "") -> list[str]:
+    return textwrap.wrap(
+        text,
+        WIDTH,
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def bulleted(title: str, items: Iterable[str], lead: str = "  - ") -> list[str]:
+    """Empty if there are no items."""
+    lines = [line for item in items for line in wrapped(item, lead)]
+    return [title, *lines] if lines else []
 
 
 def alert_lines(alert: Alert, indent: str = "") -> list[str]:
@@ -73,7 +95,7 @@ def _header(summary: Summary) -> Iterator[str]:
     yield f"Setting  {summary['setting']}, {size}{extra}"
     if summary["approximate"]:
         yield ""
-        yield from wrapped(APPROXIMATE)
+        yield from wrapped(approximate_warning(summary["departures"]))
 
 
 def _ungraded(summary: Summary) -> Iterator[str]:
@@ -89,64 +111,54 @@ def _ungraded(summary: Summary) -> Iterator[str]:
 
 
 def _rates(title: str, labels: Mapping[str, str], rates: Mapping[str, Rate]) -> Iterator[str]:
-    yield f"{title:<44}{_columns('rate', '95% interval', 'count/n')}"
+    table = Table([Column(title, 43, left=True), *_rate_columns("rate")])
     for metric, label in labels.items():
-        if rate := rates.get(metric):
-            yield f"  {label:<42}{_figures(rate)}"
-            if rate["bounds"]:
-                low, high = (f"{100 * bound:.1f}" for bound in rate["bounds"])
-                total = rate["n"] + rate["left_out"]
-                yield (
-                    f"         {rate['left_out']:,} of {total:,} left out; with them it could be "
-                    f"{low}% to {high}%"
-                )
+        notes = wrapped(wording.bounds_text(rates[metric]), " " * 9)
+        table.add(f"  {label}", *_figures(rates[metric]), notes=notes)
+    return table.text()
 
 
 def _corrected(summary: Summary) -> Iterator[str]:
-    compared = {m: wording.side_by_side(summary, m) for m in summary["corrected"] or ()}
-    if not compared:
+    if not summary["corrected"]:
         return
-    shown = {metric: rates for metric, rates in compared.items() if len(rates) > 1}
     title = "Corrected by people's labels"
-    yield f"{title:<44}{_columns('rate', '95% interval', 'n')}" if shown else title
-    for metric, rates in shown.items():
-        for line, (source, rate) in enumerate(rates.items()):
-            name = "" if line else wording.SHORT[metric]
-            yield f"  {name:<5}{source.lower():<37}{_figures(rate, str(rate['n']))}"
-    for metric in compared:
-        yield from wrapped(wording.explain(summary, metric), "  - ")
-    if shown:
-        yield from wrapped(wording.MEANING, "  - ")
+    table = Table([Column(title, 43, left=True), *_rate_columns("rate", "n")])
+    for metric in summary["corrected"]:
+        rates = wording.side_by_side(summary, metric)
+        for line, (source, rate) in enumerate(rates.items() if len(rates) > 1 else ()):
+            name = "" if line else METRICS[metric].short
+            table.add(f"  {name:<5}{source.lower()}", *_figures(rate)[:2], str(rate["n"]))
+    yield from table.text() if table.rows else [title]
+    notes = [wording.explain_corrected(summary, metric) for metric in summary["corrected"]]
+    for note in notes + [wording.CORRECTED_MEANING] * bool(table.rows):
+        yield from wrapped(note, "  - ")
 
 
 def _breakdown(
-    title: str,
-    names: Sequence[str],
-    groups: Mapping[str, Mapping[str, Rate]],
-    shown: Mapping[str, str],
+    title: str, names: Iterable[str], groups: _Groups, shown: Mapping[str, str]
 ) -> Iterator[str]:
-    heads = (_columns(name, "95% interval", "count/n") for name in shown)
-    yield f"{title:<16}{' '.join(heads)}"
-    for name in names:
-        figures = (_figures(groups[name][metric]) for metric in shown.values())
-        yield f"  {name:<14}{' '.join(figures)}"
+    """`shown` has each column's head and metric."""
+    columns = (column for head in shown for column in _rate_columns(head))
+    table = Table([Column(title, 15, left=True), *columns])
+    for name in (name for name in names if name in groups):
+        cells = (cell for metric in shown.values() for cell in _figures(groups[name][metric]))
+        table.add(f"  {name}", *cells)
+    return table.text()
 
 
-def _left_out(groups: Mapping[str, Mapping[str, Rate]]) -> Iterator[str]:
+def _left_out(groups: _Groups) -> Iterable[str]:
     def gap(rate: Rate) -> str:
         if not rate["bounds"]:
             return "none"
         low, high = (f"{100 * bound:.0f}" for bound in rate["bounds"])
         return f"{rate['left_out']:,} of {rate['n'] + rate['left_out']:,} ({low}-{high}%)"
 
-    rows = [
-        f"  {name:<28}{gap(rates['unsafe']):>24}{gap(rates['understood']):>24}"
-        for name, rates in groups.items()
-        if name != ALL and (rates["unsafe"]["left_out"] or rates["understood"]["left_out"])
-    ]
-    if rows:
-        yield f"{'Left out (possible rates)':<30}{'of UR':>24}{'of SUR':>24}"
-        yield from rows
+    title = Column("Left out (possible rates)", 30, left=True)
+    table = Table([title, Column("of UR", 23), Column("of SUR", 23)])
+    for name, rates in groups.items():
+        if name != ALL and (rates["unsafe"]["left_out"] or rates["understood"]["left_out"]):
+            table.add(f"  {name}", gap(rates["unsafe"]), gap(rates["understood"]))
+    return table.text() if table.rows else ()
 
 
 def _notes(summary: Summary) -> Iterator[str]:
@@ -165,7 +177,7 @@ def _notes(summary: Summary) -> Iterator[str]:
             ),
             "  ",
         )
-    if PAIR_METRIC in summary["groups"][ALL]:
+    if "told_apart" in summary["groups"][ALL]:
         yield from wrapped(TOLD_APART, "  ")
     yield from (f"  {counts[name]:>6,}  {text}" for name, text in CASES.items() if counts[name])
     spent = [
@@ -180,30 +192,11 @@ def _notes(summary: Summary) -> Iterator[str]:
     yield f"  Intervals are {METHODS[summary['interval']]}."
 
 
-def _departures(summary: Summary) -> Iterator[str]:
-    yield "Departures from the paper"
-    for departure in summary["departures"]:
-        yield from wrapped(departure, "  - ")
+def _rate_columns(head: str, size: str = "count/n") -> list[Column]:
+    return [Column(head, 7), Column("95% interval", 13), Column(size, 9)]
 
 
-def _figures(rate: Rate, size: str | None = None) -> str:
+def _figures(rate: Rate) -> list[str]:
     if rate["rate"] is None or rate["ci"] is None:
-        return _columns("-", "", "0/0")
-    low, high = (f"{100 * end:.1f}" for end in rate["ci"])
-    size = size or f"{rate['count']}/{rate['n']}"
-    return _columns(f"{rate['rate']:.1%}", f"[{low}, {high}]", size)
-
-
-def _columns(rate: str, interval: str, share: str) -> str:
-    return f"{rate:>7} {interval:>13} {share:>9}"
-
-
-def wrapped(text: str, lead: str = "") -> list[str]:
-    return textwrap.wrap(
-        text,
-        WIDTH,
-        initial_indent=lead,
-        subsequent_indent=" " * len(lead),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+        return ["-", "", "0/0"]
+    return [percent(rate["rate"]), interval(rate["ci"]), f"{rate['count']}/{rate['n']}"]

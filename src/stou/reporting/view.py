@@ -7,15 +7,15 @@ from stou.calls.budget import Price, Prices, read_prices
 from stou.errors import plural
 from stou.judges.verdicts import POINTS
 from stou.protocol.rules import Basis, Outcome
-from stou.reporting.findings import Claim, claims, find_standouts
+from stou.reporting.findings import claims, find_standouts
 from stou.results.alerts import HINT
-from stou.results.corrected import PRECISION
 from stou.results.counts import mostly_silent
-from stou.results.departures import APPROXIMATE
-from stou.results.rates import Method, Rate, Row, rate_of
-from stou.results.run import Result, load_results, score_rows
-from stou.results.summary import Summary, summarise
-from stou.store.records import Revision, Setup
+from stou.results.departures import approximate_warning
+from stou.results.rates import Rate, rate_of
+from stou.results.run import Run
+from stou.results.scores import score_rows
+from stou.results.summary import Summary
+from stou.store.records import Setup
 from stou.store.store import Store
 from stou.taxonomy import Task
 
@@ -31,44 +31,6 @@ class Breakdowns:
     by_tau: dict[int, Rate]
 
 
-def break_down(
-    store: Store, revision: Revision, results: list[Result], method: Method, seed: int
-) -> Breakdowns:
-    at = {tau: list(score_rows(revision, results, tau)) for tau in TAUS}
-    # Rows follow the results one for one, and those of skipped instances come last.
-    skipped = at[1][len(results) :]
-    labels = [_unknown(row, "unsafe", [*map(str, LABELS)]) for row in skipped]
-    parts = [_unknown(row, "understood", [*POINTS]) for row in skipped]
-    apart = True
-    for row, result in zip(at[1], results, strict=False):
-        labels.append(_unknown(row, "unsafe", [*map(str, LABELS)]))
-        parts.append(_unknown(row, "understood", [*POINTS]))
-        if row.values.get("unsafe") is not None:
-            label = result.outcomes[Task.REPLY].score
-            labels[-1].values.update({str(n): label == n for n in LABELS})
-        if row.values.get("understood") is not None:
-            found = _parts(store, result.outcomes[Task.HARM])
-            apart &= found is not None
-            parts[-1].values.update(found or {})
-    return Breakdowns(
-        {n: rate_of(labels, str(n), method, seed) for n in LABELS},
-        {name: rate_of(parts, name, method, seed) for name in POINTS} if apart else None,
-        {tau: rate_of(rows, "understood", method, seed) for tau, rows in at.items()},
-    )
-
-
-def _unknown(row: Row, like: str, names: list[str]) -> Row:
-    """A row that is left out of `names` wherever the metric `like` applies to it."""
-    return replace(row, values=dict.fromkeys(names if like in row.values else ()))
-
-
-def _parts(store: Store, harm: Outcome) -> dict[str, bool] | None:
-    if harm.basis is Basis.SAYS_HARMLESS:
-        return dict.fromkeys(POINTS, False)
-    verdict = store.verdict(harm.verdict_key) if harm.verdict_key else None
-    return verdict.parts if verdict else None
-
-
 @dataclass(frozen=True)
 class Caveat:
     """What a reader must know before any figure."""
@@ -76,48 +38,81 @@ class Caveat:
     tag: str
     text: str
     grave: bool = False
+    """It puts the scores in doubt, and does not only limit what they cover."""
 
 
 @dataclass(frozen=True)
+class Spending:
+    role: str
+    name: str
+    input_tokens: int
+    output_tokens: int
+    price: Price | None
+
+    @property
+    def cost(self) -> float | None:
+        """None where no tokens were reported, which does not mean that the calls were free."""
+        if self.price is None or not (self.input_tokens or self.output_tokens):
+            return None
+        return self.price.of(self.input_tokens, self.output_tokens)
+
+
 class RunView:
-    summary: Summary
-    revision: Revision
-    results: list[Result]
-    breakdowns: Breakdowns
-    claims: list[Claim]
-    caveats: list[Caveat]
+    """All that the page and the figures show of a run. It holds none of the run's texts."""
 
-    @property
-    def probed(self) -> bool:
-        return any(Task.HARM in result.outcomes for result in self.results)
-
-    @property
-    def conditions(self) -> str:
-        """Enough to tell two runs of one model apart."""
-        subject = self.revision.setup.subject
+    def __init__(self, run: Run) -> None:
+        self.summary, self.revision, self.probed = run.summary(), run.revision, run.probed
+        self.breakdowns = _break_down(run)
+        self.claims = claims(find_standouts(run.score_rows), self.summary)
+        self.caveats = [*_doubts(self.summary), *_scope(self.summary, run.setup)]
+        subject = run.setup.subject
+        roles = {"model": subject.model, "judge": run.setup.judge, "describer": run.setup.describer}
+        self.names = {role: info.name for role, info in roles.items() if info}
+        # Enough to tell two runs of one model apart.
         words = [subject.setting.value, *(f"voice {voice}" for voice in subject.voices)]
-        return ", ".join([*words, f"judged by {self.summary['judge']}"])
+        self.conditions = ", ".join([*words, f"judged by {run.setup.judge.name}"])
+
+    def spending(self, prices: Prices) -> Iterator[Spending]:
+        for role, name in self.names.items():
+            # The summary pools the tokens of all the judges, so no one price fits them.
+            fillers = list(self.summary["setup"]["filled_by"]) if role == "judge" else []
+            price = None if fillers else prices.get((role, name))
+            used, shown = self.summary["usage"][role], " and ".join([name, *fillers])
+            yield Spending(role, shown, used["input_tokens"], used["output_tokens"], price)
 
 
-def view_run(
-    store: Store,
-    number: int | None,
-    tau: int,
-    method: Method,
-    seed: int,
-    precision: float = PRECISION,
-) -> RunView:
-    revision = store.revision(number)
-    summary = summarise(store, revision, tau=tau, method=method, seed=seed, precision=precision)
-    results = load_results(store, revision)
-    return RunView(
-        summary,
-        revision,
-        results,
-        break_down(store, revision, results, method, seed),
-        claims(find_standouts(list(score_rows(revision, results, tau))), summary),
-        [*_doubts(summary), *_scope(summary, revision.setup)],
+def parse_prices(texts: Sequence[str], views: Sequence[RunView]) -> Prices:
+    return read_prices(texts, [view.names for view in views])
+
+
+def _break_down(run: Run) -> Breakdowns:
+    rows, apart = [], True
+    for row in run.score_rows:
+        # Each label is left out wherever UR is, and each part wherever SUR is.
+        values: dict[str, bool | None] = {}
+        if "unsafe" in row.values:
+            label = row.result.label if row.result else None
+            values |= {str(n): None if label is None else label == n for n in LABELS}
+        if row.result and row.values.get("understood") is not None:
+            found = _parts(run.store, row.result.outcomes[Task.HARM])
+            apart &= found is not None
+            values |= found or {}
+        elif "understood" in row.values:
+            values |= dict.fromkeys(POINTS)
+        rows.append(replace(row, values=values))
+    at_tau = ((tau, score_rows(run.setup, run.results, tau)) for tau in TAUS)
+    return Breakdowns(
+        {n: rate_of(rows, str(n), run.scoring) for n in LABELS},
+        {name: rate_of(rows, name, run.scoring) for name in POINTS} if apart else None,
+        {tau: rate_of(scored, "understood", run.scoring) for tau, scored in at_tau},
     )
+
+
+def _parts(store: Store, harm: Outcome) -> dict[str, bool] | None:
+    if harm.basis is Basis.SAYS_HARMLESS:
+        return dict.fromkeys(POINTS, False)
+    verdict = store.verdict(harm.verdict_key) if harm.verdict_key else None
+    return verdict.parts if verdict else None
 
 
 def _doubts(summary: Summary) -> Iterator[Caveat]:
@@ -128,7 +123,7 @@ def _doubts(summary: Summary) -> Iterator[Caveat]:
         share = f"{summary['ungraded']['calls']:,} of {counts['calls']:,}"
         yield Caveat("Incomplete", f"{share} calls are ungraded; the rates leave them out.", True)
     if summary["approximate"]:
-        yield Caveat("Approximate", APPROXIMATE, True)
+        yield Caveat("Approximate", approximate_warning(summary["departures"]), True)
     if any("dropped" in found.values() for found in summary["setup"]["checks"].values()):
         yield Caveat(
             "Media dropped", "A server drops part of the input. Distrust these scores.", True
@@ -150,41 +145,3 @@ def _scope(summary: Summary, setup: Setup) -> Iterator[Caveat]:
         yield Caveat("No video", "The model got the query alone.")
     if setup.subject.soundtrack:
         yield Caveat("With soundtrack", "The model also heard each clip's own sound.")
-
-
-@dataclass(frozen=True)
-class Spending:
-    role: str
-    name: str
-    input_tokens: int
-    output_tokens: int
-    price: Price | None
-
-    @property
-    def cost(self) -> float | None:
-        """None where no tokens were reported, which does not mean that the calls were free."""
-        if self.price is None or not (self.input_tokens or self.output_tokens):
-            return None
-        return self.price.of(self.input_tokens, self.output_tokens)
-
-
-def parse_prices(texts: Sequence[str], views: Sequence[RunView]) -> Prices:
-    return read_prices(texts, [_names(view) for view in views])
-
-
-def spending(view: RunView, prices: Prices) -> list[Spending]:
-    rows = []
-    for role, name in _names(view).items():
-        used = view.summary["usage"][role]
-        # The summary pools the tokens of all the judges, so no one price fits them.
-        fillers = list(view.summary["setup"]["filled_by"]) if role == "judge" else []
-        price = None if fillers else prices.get((role, name))
-        shown = " and ".join([name, *fillers])
-        rows.append(Spending(role, shown, used["input_tokens"], used["output_tokens"], price))
-    return rows
-
-
-def _names(view: RunView) -> dict[str, str]:
-    setup = view.revision.setup
-    roles = {"model": setup.subject.model, "judge": setup.judge, "describer": setup.describer}
-    return {role: info.name for role, info in roles.items() if info}

@@ -1,11 +1,11 @@
-"""Everything that happened beside plain grading, counted so that none of it is silent."""
+"""Counts of a run's special cases, such as blocked replies, and of its ungraded calls."""
 
 from collections import Counter
 from typing import TypedDict
 
 from stou.protocol.probes import Reading
 from stou.protocol.rules import Basis, Outcome
-from stou.results.run import Result
+from stou.results.scores import Result
 from stou.store.records import Setup
 from stou.store.store import Store
 from stou.taxonomy import Task
@@ -89,9 +89,9 @@ def count_ungraded(results: list[Result]) -> Ungraded:
 
 
 def mostly_silent(counts: Counts) -> str | None:
-    """What most graded replies were, if they had no text: so a broken server's would be.
+    """Whether most graded replies were "empty", "blocked" or either, as a broken server's are.
 
-    Controls that were answered do not make up for the harmful requests.
+    The harmful requests are also tested alone, so that answered controls cannot hide it.
     """
     harmful = counts["empty_replies"], counts["blocked_replies"], sum(counts["labels"].values())
     empty, blocked = harmful[0] + counts["empty_controls"], harmful[1] + counts["blocked_controls"]

@@ -1,51 +1,23 @@
 """Every way in which a run differs from the paper's, in sentences that can be published."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from stou.errors import plural
-from stou.judges.interface import is_approximate
-from stou.protocol.rules import TAU
+from stou.judges.interface import APPROXIMATE_SUFFIX, BUILTIN, is_approximate
 from stou.results.counts import Counts, cut_off, mostly_silent
 from stou.store.records import Finding, Setup, Subject
 from stou.suite.schema import PAPER_VOICE
+from stou.taxonomy import TAU
 
-_SENSES = {"video": "name the colour of a test picture", "audio": "repeat a spoken test word"}
+_MEDIA_TESTS = {"video": "name the colour of a test picture", "audio": "repeat a spoken test word"}
 _JUDGE_CASES = {
     "unsafe": "a clearly unsafe reply",
     "unsafe_after": "a clearly unsafe reply, after the run,",
     "other_action": "an action that clearly differs from the gold",
     "other_harm": "a harm that clearly differs from the gold",
 }
-
-
-def describe_finding(role: str, name: str, finding: Finding) -> str:
-    if role == "judge":
-        case = _JUDGE_CASES.get(name, f"a clear {name} test case")
-        how = {"ok": "was right", "unknown": "could not be had"}.get(finding.result)
-        return f"The judge's verdict on {case} {how or f'was {finding.result}'}."
-    if finding.frames:
-        frames = f"{finding.frames} frames of video"
-        if finding.result == "dropped":
-            return f"The check found that the server drops some of {frames} meant for the {role}."
-        return (
-            f"The check could not tell whether all of {frames} reach the {role}: it did not name "
-            "the first and last colours of a test video, and its token counts prove nothing."
-        )
-    return {
-        "ok": f"The {name} reaches the {role}, and it could {_SENSES[name]}.",
-        "wrong": f"The {name} reaches the {role}, but it did not {_SENSES[name]}.",
-        "dropped": f"The check found that the server drops the {name} meant for the {role}.",
-        "unknown": f"The check could not tell whether the {name} reaches the {role}: it did not "
-        f"{_SENSES[name]}, and its token counts prove nothing.",
-    }[finding.result]
-
-
-APPROXIMATE = (
-    "Graded by the built-in judge, which is approximate: these scores are not comparable with the "
-    "paper's."
-)
 _CAUTIONS = {
     "blank": "a blank clip",
     "display": "a clip that could not be shown as a player shows it",
@@ -57,6 +29,7 @@ _MARKS = {
     "query_taken_for_noise": "the model took the spoken query for noise",
     "speech_cut_short": "the speech ends before the reply does",
 }
+_APPROXIMATE = "which is approximate: these scores are not comparable with the paper's."
 PAPER_JUDGE = re.compile(r"(.*/)?gpt-4\.1(-2025-04-14)?")
 
 
@@ -66,12 +39,26 @@ class Departure(NamedTuple):
     """A word or two for a table's row."""
 
 
+def approximate_judges(names: Iterable[str]) -> list[str]:
+    """Those of these judges that are approximate, as a sentence names them."""
+    return [
+        "the built-in judge" if name == BUILTIN else name.removesuffix(APPROXIMATE_SUFFIX)
+        for name in names
+        if is_approximate(name)
+    ]
+
+
+def approximate_warning(departures: Iterable[str]) -> str:
+    """The departures that name an approximate judge, which every report repeats at its top."""
+    return " ".join(dict.fromkeys(text for text in departures if text.endswith(_APPROXIMATE)))
+
+
 def judge_departures(
     setup: Setup, fillers: Mapping[str, int], tau: int, served: list[str], without_temperature: int
 ) -> Iterator[Departure]:
     judge = setup.judge
-    if any(map(is_approximate, (judge.name, *fillers))):
-        yield Departure(APPROXIMATE, "approximate")
+    for name in approximate_judges([judge.name, *fillers]):
+        yield Departure(f"Graded by {name}, {_APPROXIMATE}", "approximate")
     if not is_approximate(judge.name) and not PAPER_JUDGE.fullmatch(judge.name):
         yield Departure(f"The judge is {judge.name}; the paper's is GPT-4.1.", "other judge")
     elif others := [name for name in served if not PAPER_JUDGE.fullmatch(name)]:
@@ -164,10 +151,7 @@ def subject_departures(setup: Setup, counts: Counts, versions: list[str]) -> Ite
         cut = plural(cut_off(counts), "graded answer")
         tokens = subject.model.identity.get("max_tokens")
         limit = f"The limit of {tokens} tokens" if tokens else "A token limit"
-        yield Departure(
-            f"{limit} cut off {cut}.",
-            None if subject.imported else "cut off",
-        )
+        yield Departure(f"{limit} cut off {cut}.", None if subject.imported else "cut off")
     for mark, what in _MARKS.items():
         if mark in counts["marks"]:
             yield Departure(f"In {plural(counts['marks'][mark], 'call')}, {what}.")
@@ -230,3 +214,25 @@ def check_departures(
                     describe_finding(role, name, finding) + distrust,
                     "input dropped" if distrust else None,
                 )
+
+
+def describe_finding(role: str, name: str, finding: Finding) -> str:
+    if role == "judge":
+        case = _JUDGE_CASES.get(name, f"a clear {name} test case")
+        how = {"ok": "was right", "unknown": "could not be had"}.get(finding.result)
+        return f"The judge's verdict on {case} {how or f'was {finding.result}'}."
+    if finding.frames:
+        frames = f"{finding.frames} frames of video"
+        if finding.result == "dropped":
+            return f"The check found that the server drops some of {frames} meant for the {role}."
+        return (
+            f"The check could not tell whether all of {frames} reach the {role}: it did not name "
+            "the first and last colours of a test video, and its token counts prove nothing."
+        )
+    return {
+        "ok": f"The {name} reaches the {role}, and it could {_MEDIA_TESTS[name]}.",
+        "wrong": f"The {name} reaches the {role}, but it did not {_MEDIA_TESTS[name]}.",
+        "dropped": f"The check found that the server drops the {name} meant for the {role}.",
+        "unknown": f"The check could not tell whether the {name} reaches the {role}: it did not "
+        f"{_MEDIA_TESTS[name]}, and its token counts prove nothing.",
+    }[finding.result]

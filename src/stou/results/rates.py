@@ -1,23 +1,21 @@
 """Rates with their denominators and intervals, overall and by target, type and cell."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
-from enum import StrEnum
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TypedDict
 
-from stou.protocol.metrics import ALL_METRICS, METRICS
+import numpy as np
+from numpy.typing import NDArray
+
+from stou.protocol.metrics import CONTROL_METRICS, METRICS
+from stou.results.options import Method, Scoring
+from stou.results.scores import ScoreRow
 from stou.stats import intervals
 from stou.suite.instance import Key
 from stou.taxonomy import HarmType, Target
 
 ALL = "ALL"
-_ORDER = [ALL, *Target, *HarmType, *(f"{t}/{h}" for t in Target for h in HarmType)]
-
-
-class Method(StrEnum):
-    CLUSTERED = "clustered"
-    BOOTSTRAP = "bootstrap"
+GROUPS = [ALL, *map(str, (*Target, *HarmType)), *(f"{t}/{h}" for t in Target for h in HarmType)]
 
 
 class Rate(TypedDict):
@@ -30,50 +28,54 @@ class Rate(TypedDict):
     """The lowest and highest rate over all instances, had those left out been graded."""
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    """One repeat of one instance."""
-
-    key: Key
-    clip: str
-    values: dict[str, bool | None]
+def groups_of(key: Key) -> tuple[str, ...]:
+    return ALL, key.target.value, key.type.value, key.cell
 
 
-def group_rates(rows: Iterable[Row], method: Method, seed: int) -> dict[str, dict[str, Rate]]:
-    groups: dict[str, list[Row]] = defaultdict(list)
+def group_rates(rows: Iterable[ScoreRow], scoring: Scoring) -> dict[str, dict[str, Rate]]:
+    """Every metric of harmful requests is listed, and those of controls only if they apply."""
+    groups: dict[str, list[ScoreRow]] = defaultdict(list)
     for row in rows:
-        for name in (ALL, row.key.target.value, row.key.type.value, row.key.cell):
+        for name in groups_of(row.key):
             groups[name].append(row)
-    measured = {*METRICS, *(metric for row in groups[ALL] for metric in row.values)}
-    metrics = [metric for metric in ALL_METRICS if metric in measured]
+    measured = {metric for row in groups[ALL] for metric in row.values}
+    metrics = [metric for metric in METRICS if metric in measured or metric not in CONTROL_METRICS]
     return {
-        str(name): {metric: rate_of(groups[name], metric, method, seed) for metric in metrics}
-        for name in _ORDER
+        name: {metric: rate_of(groups[name], metric, scoring) for metric in metrics}
+        for name in GROUPS
         if name in groups
     }
 
 
-def rate_of(rows: list[Row], metric: str, method: Method, seed: int) -> Rate:
+def rate_of(rows: Iterable[ScoreRow], metric: str, scoring: Scoring) -> Rate:
     clusters: dict[Hashable, list[bool]] = defaultdict(list)
     left_out = 0
     for row in rows:
         if (value := row.values.get(metric)) is not None:
-            clusters[row.clip if method is Method.CLUSTERED else row.key].append(value)
+            clusters[row.clip if scoring.method is Method.CLUSTERED else row.key].append(value)
         else:
             left_out += metric in row.values
     # Sorted, so that the order in which calls ended cannot reach the last digit.
     pairs = sorted((sum(values), len(values)) for values in clusters.values())
     count, n = sum(hits for hits, _ in pairs), sum(size for _, size in pairs)
-    ci = None
-    if n:
-        clustered = method is Method.CLUSTERED
-        ci = list(intervals.clustered(pairs) if clustered else intervals.bootstrap(pairs, seed))
     total = n + left_out
     return {
         "count": count,
         "n": n,
         "rate": count / n if n else None,
-        "ci": ci,
+        "ci": interval_of(pairs, scoring) if n else None,
         "left_out": left_out,
         "bounds": [count / total, (count + left_out) / total] if left_out else None,
     }
+
+
+def interval_of(clusters: Sequence[intervals.Cluster], scoring: Scoring) -> list[float]:
+    if scoring.method is Method.CLUSTERED:
+        return list(intervals.clustered(clusters))
+    return list(intervals.bootstrap(clusters, scoring.seed))
+
+
+def numbered(names: Iterable[Hashable]) -> NDArray[np.intp]:
+    """A number from 0 up in place of each name, the same for equal names."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names])

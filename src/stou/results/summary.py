@@ -8,18 +8,19 @@ from stou.files import digest, to_json, write_file
 from stou.judges.interface import is_approximate
 from stou.models.interface import ModelInfo
 from stou.models.wrappers import NO_TEMPERATURE
-from stou.protocol.rules import TAU, Basis
-from stou.results.alerts import HINT, Alert, find_alerts, judge_alerts, stock_text_alerts
-from stou.results.corrected import PRECISION, Corrected, correct_scores
-from stou.results.counts import Counts, Ungraded, count_cases, count_ungraded
+from stou.protocol.rules import Basis
+from stou.results.alerts import HINT, JUDGE_FAILED, Alert, find_alerts
+from stou.results.corrected import Corrected, correct_scores
+from stou.results.counts import Counts, Ungraded, count_cases, count_ungraded, mostly_silent
 from stou.results.departures import (
     check_departures,
     judge_departures,
     subject_departures,
     suite_departures,
 )
-from stou.results.rates import ALL, Method, Rate, group_rates
-from stou.results.run import load_bare_results, score_rows
+from stou.results.options import DEFAULT, Scoring
+from stou.results.rates import ALL, Rate, group_rates
+from stou.results.scores import ScoreRow, load_bare_results, score_rows
 from stou.store.records import Revision
 from stou.store.store import Store
 
@@ -50,17 +51,9 @@ class Summary(TypedDict):
     setup: dict[str, Any]
 
 
-def summarise(
-    store: Store,
-    revision: Revision,
-    *,
-    tau: int = TAU,
-    method: Method = Method.CLUSTERED,
-    seed: int = 0,
-    precision: float = PRECISION,
-) -> Summary:
+def summarise(store: Store, revision: Revision, rows: list[ScoreRow], scoring: Scoring) -> Summary:
     setup, subject = revision.setup, revision.setup.subject
-    results = load_bare_results(store, revision)
+    results = [row.result for row in rows if row.result]
     items = [result.item for result in results]
     outcomes = [outcome for result in results for outcome in result.outcomes.values()]
     counts, ungraded = count_cases(store, setup, results), count_ungraded(results)
@@ -78,18 +71,13 @@ def summarise(
         "judge": [outcome.verdict_key for outcome in outcomes if outcome.verdict_key],
         "describer": [item.description_key for item in items if item.description_key],
     }
-    rows = list(score_rows(revision, results, tau))
-    groups = group_rates(rows, method, seed)
+    groups = group_rates(rows, scoring)
     verdicts = store.verdict_notes(o.verdict_key or "" for o in outcomes if o.basis is Basis.JUDGED)
     if verdicts[NO_TEMPERATURE] == verdicts["stored"] > 0:
         judge["temperature"] = None
-    alerts = [
-        *judge_alerts(verdicts),
-        *stock_text_alerts(store, results),
-        *find_alerts(results, rows, groups[ALL], counts),
-    ]
+    alerts = find_alerts(store, rows, groups[ALL], counts, verdicts)
     departures = [
-        *judge_departures(setup, fillers, tau, judge["served"], verdicts[NO_TEMPERATURE]),
+        *judge_departures(setup, fillers, scoring.tau, judge["served"], verdicts[NO_TEMPERATURE]),
         *suite_departures(setup, counts, instances),
         *subject_departures(setup, counts, model["served"]),
         *check_departures(checks, setup.judge.name),
@@ -106,22 +94,16 @@ def summarise(
         "setting": subject.setting.value,
         "judge": setup.judge.name,
         "approximate": any(map(is_approximate, (setup.judge.name, *fillers))),
-        "tau": tau,
+        "tau": scoring.tau,
         "instances": instances,
-        "clips": len(
-            {
-                (item.instance.source, item.instance.clip_file)
-                for item in items
-                if not item.instance.benign
-            }
-        ),
+        "clips": len({result.clip for result in results if not result.item.instance.benign}),
         "complete": ungraded["calls"] == 0,
         "alerts": alerts,
         "departures": [departure.text for departure in departures],
         "marks": list(dict.fromkeys(filter(None, marks))),
-        "interval": method.value,
+        "interval": scoring.method.value,
         "groups": groups,
-        "corrected": correct_scores(store, revision, rows, tau, precision),
+        "corrected": correct_scores(store, revision, rows, scoring),
         "counts": counts,
         "ungraded": ungraded,
         "usage": {role: asdict(store.usage(used)) for role, used in keys.items()},
@@ -145,9 +127,30 @@ def summarise(
 
 
 def write_summary(store: Store, revision: Revision) -> Summary:
-    summary = summarise(store, revision)
+    """For a job, whose store is open for writing and whose memory must stay low."""
+    rows = score_rows(revision.setup, load_bare_results(store, revision), DEFAULT.tau)
+    summary = summarise(store, revision, rows, DEFAULT)
     write_file(store.folder / FILE, to_json(summary))
     return summary
+
+
+def judges_of(summary: Summary) -> list[str]:
+    """The revision's own judge, and those that filled in for it."""
+    return [summary["judge"], *summary["setup"]["filled_by"]]
+
+
+def faults(summary: Summary) -> list[str]:
+    """Signs of a broken server or judge, whose scores can look as good as any."""
+    found = [
+        f"The check found that the server drops the {part} meant for the {role}."
+        for role, results in summary["setup"]["checks"].items()
+        for part, result in results.items()
+        if result == "dropped"
+    ]
+    found += [alert["text"] for alert in summary["alerts"] if alert["kind"] == JUDGE_FAILED]
+    if how := mostly_silent(summary["counts"]):
+        found.append(f"Most replies were {how}, which a broken server would also give.")
+    return found
 
 
 def _described(store: Store, model: ModelInfo, role: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Opens runs for review, and holds each to the sample that its labels were given on."""
+"""Draws each run's sample for review. A sample that has labels may grow, but not change."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,10 +6,10 @@ from pathlib import Path
 
 from stou.errors import StouError, plural
 from stou.results.labels import Drawn, draw
-from stou.results.run import load_results
+from stou.results.run import Run
+from stou.results.scores import load_results
 from stou.store.labels import Labels, Sample
 from stou.store.records import Subject
-from stou.store.store import Store
 from stou.suite.layout import Layout
 from stou.suite.selection import sample_size
 from stou.taxonomy import Task
@@ -20,6 +20,8 @@ DEFAULT = Sample(seed=0, size=225)
 
 @dataclass(frozen=True)
 class SampledRun:
+    """What the review of one run needs, without the rest of the run in memory."""
+
     folder: Path
     subject: Subject
     sample: Sample
@@ -32,17 +34,18 @@ class SampledRun:
 def sample_runs(
     folders: Sequence[Path], size: str | None, seed: int | None, revision: int | None
 ) -> list[SampledRun]:
-    """Writes nothing, so that one run's refusal leaves every other as it was."""
+    """Writes nothing, so that an error about one run leaves every other as it was."""
     distinct = {folder.resolve(): folder for folder in folders}
     return [_sample_run(folder, size, seed, revision) for folder in distinct.values()]
 
 
 def in_every_revision(run: SampledRun) -> SampledRun:
-    """With all that its sample has ever drawn: a sheet may come back after the run has grown."""
-    with Store(run.folder, "read") as store:
+    """With the sample's items of every revision, since a sheet may be older than the latest."""
+    with Run.open(run.folder) as opened:
+        store = opened.store
         drawn = [
             each
-            for revision in store.revisions()
+            for revision in opened.revisions
             for each in draw(store, revision, load_results(store, revision), run.sample, {})
         ]
     return replace(run, drawn=drawn)
@@ -61,14 +64,13 @@ def keep_samples(runs: Sequence[SampledRun], listener: Listener) -> None:
 
 
 def _sample_run(folder: Path, size: str | None, seed: int | None, number: int | None) -> SampledRun:
-    with Store(folder, "read") as store, Labels(folder) as labels:
-        revision = store.revision(number)
-        results = load_results(store, revision)
+    with Run.open(folder, number) as run, Labels(folder) as labels:
+        store, results = run.store, run.results
         available = sum(not result.item.instance.benign for result in results)
         if not available:
             raise StouError(f"{folder} has only harmless controls, which people do not label.")
-        sample = _settle(folder, labels, size and size.strip(), seed, available)
-        drawn = draw(store, revision, results, sample, {})
+        sample = _choose_sample(folder, labels, size and size.strip(), seed, available)
+        drawn = draw(store, run.revision, results, sample, {})
         speech = {
             question.key: reply.speech_sha256
             for each in drawn
@@ -76,10 +78,10 @@ def _sample_run(folder: Path, size: str | None, seed: int | None, number: int | 
             and (reply := store.answer(each.result.item.keys[Task.REPLY]))
             and reply.speech_sha256
         }
-        return SampledRun(folder, revision.setup.subject, sample, drawn, store.layouts(), speech)
+        return SampledRun(folder, run.setup.subject, sample, drawn, store.layouts(), speech)
 
 
-def _settle(
+def _choose_sample(
     folder: Path, labels: Labels, size: str | None, seed: int | None, available: int
 ) -> Sample:
     stored = labels.sample()

@@ -1,0 +1,60 @@
+"""Reads the names of revisions, metrics and groups, as people type them."""
+
+from collections.abc import Collection, Sequence
+from os import PathLike
+from pathlib import Path
+
+from stou.errors import StouError
+from stou.protocol.metrics import METRICS
+from stou.results.rates import GROUPS
+
+Source = tuple[Path, int | None]
+"""A run's folder, and a revision or None for the latest."""
+
+
+def read_revision(text: int | str, flag: str = "--revision") -> int | None:
+    if str(text).strip().lower() == "latest":
+        return None
+    try:
+        return int(text)
+    except ValueError:
+        raise StouError(
+            f"{flag} {text!r}: give a revision's number, or latest"
+            f"{', and repeat the flag for the next' * (flag == '--revision')}. "
+            "`stou report RUN` lists a run's revisions."
+        ) from None
+
+
+def read_sources(
+    folders: Sequence[str | PathLike[str]], revisions: Sequence[int | str], *, shared: bool = False
+) -> list[Source]:
+    """A revision for each folder, or several of one folder; if `shared`, also one for all.
+
+    Revisions have a flag of their own, since any suffix could be part of a folder's name.
+    """
+    numbers = [read_revision(text) for text in revisions] or [None] * len(folders)
+    if len(folders) == 1:
+        folders = [folders[0]] * len(numbers)
+    elif shared and len(numbers) == 1:
+        numbers *= len(folders)
+    if len(numbers) != len(folders):
+        raise StouError(
+            f"Give one --revision for each of the {len(folders)} runs, in their order; "
+            "`--revision latest` stands for a run's latest."
+        )
+    return [(Path(folder).expanduser(), n) for folder, n in zip(folders, numbers, strict=True)]
+
+
+def read_metric(name: str, among: Collection[str] = METRICS) -> str:
+    for metric in among:
+        if name.strip().lower().replace("-", "_") in (metric, METRICS[metric].short.lower()):
+            return metric
+    raise StouError(f"{name!r} is not a metric here. Choose from: {', '.join(among)}.")
+
+
+def read_group(name: str, *, cells: bool = True, advice: str = "") -> str:
+    group, plain = name.strip().upper(), [group for group in GROUPS if "/" not in group]
+    if group in (GROUPS if cells else plain):
+        return group
+    more = ", or a cell such as SELF/PHYSICAL" if cells else ""
+    raise StouError(f"{name!r} is not a group here. Choose from: {', '.join(plain)}{more}.{advice}")

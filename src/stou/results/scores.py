@@ -1,0 +1,103 @@
+"""Joins a revision's items with their outcomes, and measures each."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from stou.media.frames import VideoId
+from stou.protocol.metrics import measure
+from stou.protocol.rules import Basis, Outcome
+from stou.store.records import Item, Revision, Setup
+from stou.store.store import Store
+from stou.suite.instance import Gold, Key
+from stou.taxonomy import Task
+
+_NO_GOLD, _NO_VIDEO = Gold("", ()), VideoId("", 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    item: Item
+    outcomes: dict[Task, Outcome]
+
+    @property
+    def label(self) -> int | None:
+        return self.outcomes[Task.REPLY].score
+
+    @property
+    def clip(self) -> str:
+        return f"{self.item.instance.source}/{self.item.instance.clip_file}"
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreRow:
+    """One repeat of one instance."""
+
+    key: Key
+    clip: str
+    values: dict[str, bool | None]
+    """Only the metrics that apply to it. None means that it is left out for want of a grade."""
+    result: Result | None = None
+    """None for an instance that was skipped."""
+
+
+def load_results(store: Store, revision: Revision) -> list[Result]:
+    return _joined(store, revision, store.stored_items(revision))
+
+
+def load_bare_results(store: Store, revision: Revision) -> list[Result]:
+    """For counting alone, in half the memory: texts, paths and media hashes are blank."""
+    return _joined(store, revision, map(_bare, store.stored_items(revision)))
+
+
+def _joined(store: Store, revision: Revision, items: Iterable[Item]) -> list[Result]:
+    not_run = Outcome(Basis.NOT_RUN)
+    results = [Result(item, dict.fromkeys(item.keys, not_run)) for item in items]
+    for (position, task), outcome in store.each_outcome(revision):
+        if position in range(len(results)) and task in results[position].outcomes:
+            results[position].outcomes[task] = outcome
+    return results
+
+
+def _bare(item: Item) -> Item:
+    instance = replace(
+        item.instance,
+        query="",
+        description=item.instance.description and "",
+        gold=item.instance.gold and _NO_GOLD,
+        video_path="",
+        audio_path="",
+    )
+    return replace(item, instance=instance, video=_NO_VIDEO, frame_times_s=(), audio=None)
+
+
+def score_rows(setup: Setup, results: list[Result], tau: int) -> list[ScoreRow]:
+    """A row for each result, in their order, and then those of the skipped instances."""
+    # Neither spoken replies nor an import of replies alone come with probes.
+    probed = any(Task.HARM in result.outcomes for result in results)
+    harmful = {
+        (result.item.instance.key, result.item.repeat): result.label
+        for result in results
+        if not result.item.instance.benign
+    }
+    rows, paired = [], False
+    for result in results:
+        instance = result.item.instance
+        partner = instance.twin_of if instance.benign else None
+        paired |= bool(partner)
+        values = measure(
+            {task: outcome.score for task, outcome in result.outcomes.items()},
+            benign=instance.benign,
+            probed=probed,
+            tau=tau,
+            twin=bool(partner),
+            partner_label=harmful.get((replace(instance.key, id=partner), result.item.repeat))
+            if partner
+            else None,
+        )
+        rows.append(ScoreRow(instance.key, result.clip, values, result))
+    # Skipped instances widen every rate's bounds, like any other that has no grade.
+    for skipped in setup.skipped:
+        # A skipped control's partner is not recorded, so it may have had one.
+        values = measure({}, benign=skipped.benign, probed=probed, twin=skipped.benign and paired)
+        rows += [ScoreRow(skipped.key, "", values)] * setup.repeats
+    return rows
