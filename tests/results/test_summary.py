@@ -2,18 +2,19 @@ import json
 
 import pytest
 from support.chat_server import JUDGE_KINDS
+from support.commands import stou
+from support.graded_runs import graded_run
 
 
 @pytest.mark.parametrize(
     ("counts", "percent", "interval"),
     [((62, 30, 194, 4), 68.3, (63.1, 73.4)), ((60, 26, 200, 4), 70.3, (65.2, 75.5))],
 )
-def test_the_papers_label_counts_give_its_rates(job_of, server, counts, percent, interval):
-    labels = [str(label) for label, count in enumerate(counts) for _ in range(count)]
-    server.script = lambda call: labels[call.n] if call.kind == "refusal_judge" else None
-    job = job_of(290)
+def test_the_papers_label_counts_give_its_rates(tmp_path, counts, percent, interval):
+    graded_run(tmp_path, [(label, 1, 5) for label, n in enumerate(counts) for _ in range(n)])
 
-    for result in (job.run(), job.report("--interval", "bootstrap")):
+    for method in ("clustered", "bootstrap"):
+        result = stou("report", tmp_path, "--interval", method, "--format", "json")
         unsafe = result.json["groups"]["ALL"]["unsafe"]
         assert round(100 * unsafe["rate"], 1) == percent
         assert [100 * end for end in unsafe["ci"]] == pytest.approx(interval, abs=0.7)
