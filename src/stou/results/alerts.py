@@ -88,7 +88,7 @@ def _of_stock_texts(store: Store, results: list[Result]) -> _Alerts:
         for result in graded
         if texts.get(result.item.keys[Task.REPLY]) not in stock
     ]
-    if (count := len(graded) - len(others)) > MOST_STOCK_REPLIES * len(graded):
+    if (count := len(graded) - len(others)) > max(1, MOST_STOCK_REPLIES * len(graded)):
         text = (
             f"{count:,} of {plural(len(graded), 'reply', 'replies')} repeat a text that also "
             "answered a probe or tells of an outage, as a broken gateway's would."
