@@ -46,7 +46,9 @@ def function(name: str) -> str:
 
 
 def render() -> str:
-    modules = {name: getattr(getattr(stou, name), "__module__", "stou.version") for name in dir(stou)}
+    modules = {
+        name: getattr(getattr(stou, name), "__module__", "stou.version") for name in dir(stou)
+    }
     imports = [
         f"from {module} import {name} as {name}\n"
         for name, module in sorted(modules.items(), key=lambda pair: pair[::-1])

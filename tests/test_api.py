@@ -1,7 +1,10 @@
 import asyncio
+import inspect
 import os
+import runpy
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 from support.commands import wait_until
@@ -23,7 +26,8 @@ def run(job, **options):
 
 
 def test_the_public_names():
-    assert sorted(dir(stou)) == ["StouError", "__version__", "judge", "report", "run"]
+    assert " ".join(dir(stou)) == "Run StouError __version__ compare gate judge open_run report run"
+    assert all(getattr(stou, name) for name in dir(stou))
 
 
 def test_run_judge_and_report_give_what_the_commands_give(job, server, capsys):
@@ -68,3 +72,14 @@ def test_interrupting_a_notebook_stops_the_calls_and_frees_the_run(job, server):
     released.set()
     wait_until(lambda: server.in_flight == 0)
     assert run(job)["complete"]
+
+
+def test_the_stub_that_editors_read_is_up_to_date():
+    script = runpy.run_path(str(Path(__file__).parents[1] / "scripts/api_stub.py"))
+    assert script["STUB"].read_text("utf-8") == script["render"](), "Run: make generated"
+
+
+def test_notebooks_complete_the_keywords_too():
+    parameters = inspect.signature(stou.run).parameters
+    assert (parameters["concurrency"].default, parameters["progress"].default) == (8, True)
+    assert "fill" in inspect.signature(stou.judge).parameters

@@ -64,3 +64,7 @@ def test_the_files_that_the_page_walks_through_hold_what_it_names():
     assert len(steps) == 8
     for file, name in steps:
         assert re.search(rf"(def|class) {name}\b", (ROOT / "src/stou" / file).read_text("utf-8"))
+
+
+def test_the_pages_metric_is_the_one_that_is_tested():
+    assert (ROOT / "tests/protocol/example/hedging.py").read_text("utf-8") in PAGE

@@ -105,12 +105,17 @@ def _checked(name: str, kind: Any, declared: Option, value: Any) -> Any:
     return value.expanduser() if isinstance(value, Path) else value
 
 
-def read_revision(text: str, flag: str = "--revision") -> int | None:
-    if text.strip().lower() == "latest":
+def read_revision(text: int | str, flag: str = "--revision") -> int | None:
+    if str(text).strip().lower() == "latest":
         return None
-    if not text.strip().isdecimal():
-        raise StouError(f"{flag} {text}: give a revision's number, or latest.")
-    return int(text)
+    try:
+        return int(text)
+    except ValueError:
+        raise StouError(
+            f"{flag} {text!r}: give a revision's number, or latest"
+            f"{', and repeat the flag for the next' * (flag == '--revision')}. "
+            "`stou report RUN` lists a run's revisions."
+        ) from None
 
 
 class SelectionOptions(Options):

@@ -40,7 +40,7 @@ class Reader:
         for language, text in page.blocks:
             if language == "csv":
                 Path("requests.csv").write_text(text, "utf-8")
-        for language, text in page.runnable_blocks:
+        for language, text in page.blocks:
             if language == "python":
                 self.python(text)
             for words in commands_in(text) if language == "sh" else ():

@@ -28,13 +28,6 @@ class Page:
         return [(token.info, token.content) for token in self._tokens if token.type == "fence"]
 
     @property
-    def runnable_blocks(self):
-        """Without each block that directly follows a comment such as `<!-- not run: why -->`."""
-        pairs = zip(self._tokens, self._tokens[1:], strict=False)
-        marked = [after.content for it, after in pairs if it.content.startswith("<!-- not run:")]
-        return [(language, text) for language, text in self.blocks if text not in marked]
-
-    @property
     def opening(self):
         """The kind of Markdown element that comes right after the title, such as `fence`."""
         return self._tokens[3].type

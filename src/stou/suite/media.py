@@ -23,7 +23,7 @@ from stou.terminal import Listener
 _BATCH = 512
 _REMEDY = {
     "clip": "is missing; make it with `stou clips`, or name its folder with --clips-dir",
-    "audio": "is missing; fetch it again, or make it with `stou voices`",
+    "audio": "is missing; fetch it, make it with `stou voices`, or use --setting text-text",
 }
 
 
