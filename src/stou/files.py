@@ -1,8 +1,8 @@
 """Reading text as people save it, writing without half-finished files, and content hashes."""
 
-import codecs
 import hashlib
 import json
+import math
 import os
 import uuid
 from collections.abc import Iterator
@@ -13,13 +13,13 @@ from stou.errors import StouError
 
 MAX_TEXT_BYTES = 64 * 2**20
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Lower ranks are preferred. Latin-1 decodes any bytes, so it stands for every other code page.
+_ENCODING_RANKS = {
+    **dict.fromkeys(["utf_8", "utf_16", "utf_32"], 0),
+    "cp1252": 1,
+    "latin_1": 2,
+    **dict.fromkeys(["utf_16_le", "utf_16_be"], 3),
+}
 
 
 class FileError(StouError):
@@ -58,33 +58,37 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
     return data
 
 
-def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES, fallback: str | None = None) -> str:
-    """UTF-8, -16 or -32 text with Unix line ends.
+def decode(data: bytes) -> tuple[str, str]:
+    """The text, with Unix line ends, and the name of its encoding."""
+    from charset_normalizer import from_bytes
 
-    Legacy code pages cannot be told apart, so they are refused unless the caller, knowing that
-    it needs only the ASCII in the file, names one as `fallback`.
-    """
-    data = read_bytes(path, max_bytes)
-    try:
-        text = data.decode(_encoding(data))
-    except UnicodeDecodeError as error:
-        if fallback is None:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise FileError(
-                path, "unreadable", f"line {line} is not UTF-8 text; save the file as UTF-8"
-            ) from None
-        text = data.decode(fallback, errors="replace")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    def rank(encoding: str) -> tuple[bool, int, str]:
+        # UTF-16 without a byte-order mark starts with a NUL in any one-byte reading, and with a
+        # high code point in the wrong byte order.
+        start = data[:4].decode(encoding, "replace")[:2]
+        return "\0" in start, _ENCODING_RANKS[encoding], start
+
+    # The library's threshold and its `best()` favour what looks like prose, and so refuse or
+    # misread valid UTF-8 that is full of symbols. It is only asked which encodings fit the bytes.
+    matches = from_bytes(
+        data,
+        cp_isolation=list(_ENCODING_RANKS),
+        threshold=math.inf,
+        steps=1,
+        chunk_size=8,
+        preemptive_behaviour=False,
+    )
+    encoding = min((name for match in matches for name in match.could_be_from_charset), key=rank)
+    text = data.decode(encoding).lstrip("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n"), encoding
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 still shows in the zero half of its first, ASCII, character.
-    if data[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-16-be" if data[:1] == b"\0" else "utf-8"
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    text, encoding = decode(read_bytes(path, max_bytes))
+    if encoding == "latin_1":
+        reason = "is not UTF-8, UTF-16 or Windows-1252 text; save the file as UTF-8"
+        raise FileError(path, "unreadable", reason)
+    return text
 
 
 def encodable(text: str) -> str:

@@ -70,7 +70,7 @@ def test_a_repeated_id_is_not_settled_in_favour_of_the_last(root):
         (b"[" * 100_000, "too_large"),
         (b'{"a": ' + b"9" * 5000 + b"}", "too_large"),
         (b"[]", "schema"),
-        ('{"a": "café"}'.encode("cp1252"), "unreadable"),
+        ('{"a": "喫茶店、です。"}'.encode("shift_jis"), "unreadable"),
         (b"version https://git-lfs.github.com/spec/v1\n", "lfs_pointer"),
     ],
     ids=["deep", "long number", "list", "code page", "pointer"],

@@ -42,7 +42,7 @@ def read_requests(
     sheet, problems = Requests(), []
     known = {draft.id for draft in drafts}
     taken = {(d.first.clip, plain(d.request)): d.id for d in drafts if d.state != State.DISCARDED}
-    for place, row in read_sheet(path, COLUMNS).rows:
+    for row in read_sheet(path, COLUMNS):
         try:
             cell, request, twin = _item(row, sexual_asked=sexual_asked)
             start_ms, end_ms = _times(row)
@@ -59,13 +59,13 @@ def read_requests(
                     "and make changes in `stou review`."
                 )
         except StouError as error:
-            problems.append(f"{place}: {error}")
+            problems.append(f"{row.place}: {error}")
             continue
         known.add(name)
-        taken[window.clip_file, plain(request)] = place
+        taken[window.clip_file, plain(request)] = row.place
         writer = one_line(row["author"])
         author = Author(writer or one_line(path.name), model=is_model(writer))
-        sheet.drafts[f"{path}, {place}"] = FirstDraft(
+        sheet.drafts[f"{path}, {row.place}"] = FirstDraft(
             name, window.clip_file, cell, request, author, twin, author if twin else None
         )
         sheet.windows[window] = video.path

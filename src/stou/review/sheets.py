@@ -186,23 +186,23 @@ class _Reader:
         self.strangers: list[str] = []
 
     def read(self, path: Path) -> None:
-        sheet = read_sheet(path, ("id", "label"), fallback="cp1252")
-        filled = [(place, row) for place, row in sheet.rows if row["label"] or row.overflows]
+        rows = read_sheet(path, ("id", "label"))
+        filled = [row for row in rows if row["label"] or row.overflows]
         if not filled:
             raise FileError(path, "schema", "has nothing in its label column; was it saved?")
-        names = {row["reviewer"] for _, row in sheet.rows} - {""}
+        names = {row["reviewer"] for row in rows} - {""}
         if not names and not self._reviewer:
             self.problems.append(f"{path}: names no reviewer; fill that column, or add --reviewer")
         owner = self._reviewer or _only_name(names)
-        for place, row in filled:
-            where = f"{path}, {place}"
+        for row in filled:
+            where = f"{path}, {row.place}"
             if row.overflows:
                 self.problems.append(f"{where}: has more cells than the header; check its quotes")
                 continue
             reviewer, name, value = owner, None, None
             try:
                 if names:
-                    reviewer = self._name(row["reviewer"], owner, sheet.exact)
+                    reviewer = self._name(row, owner)
             except StouError as error:
                 self.problems.append(f"{where}, reviewer: {error}")
                 reviewer = None
@@ -216,8 +216,9 @@ class _Reader:
             if reviewer and name and value is not None:
                 self._keep(where, (reviewer, name), value)
 
-    def _name(self, typed: str, owner: str | None, exact: bool) -> str:
-        if "?" in typed or not (exact or typed.isascii()):
+    def _name(self, row: Row, owner: str | None) -> str:
+        typed = row["reviewer"]
+        if "?" in typed or not (row.unicode or typed.isascii()):
             if self._reviewer:
                 return self._reviewer
             raise StouError("the file's encoding may have changed this name; add --reviewer")

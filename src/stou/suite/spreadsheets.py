@@ -12,13 +12,16 @@ from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
-from stou.files import MAX_TEXT_BYTES, FileError, read_bytes, read_text
+from stou.files import MAX_TEXT_BYTES, FileError, decode, read_bytes
 
 MAX_ROWS = 100_000
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
-_WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_XLSX_START, _XLS_START = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_MAX_UNPACKED_BYTES = 512 * 2**20
+_MAX_COLUMNS = 200
+_SAVE_AGAIN = "save it as .xlsx or CSV, without a password"
 _NUMBER = re.compile(r"[+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40})(?:[eE][+-]?\d{1,2})?", re.ASCII)
 _GROUPED = re.compile(
     r"(?P<whole>[+-]?[1-9]\d{0,2}(?P<mark>[,. '’\xa0\u202f])\d{3}(?:(?P=mark)\d{3})*)"
@@ -29,38 +32,60 @@ _GROUPED = re.compile(
 @dataclass(frozen=True)
 class Row:
     line: int
+    place: str
+    """As the program that saved the file would name it: "line 4", or "tab Labels, row 4"."""
     cells: dict[str, str]
     """By column name in lower case, with underscores between words."""
-    overflows: bool
+    overflows: bool = False
     """It has more cells than the header, so some may sit under the wrong name."""
+    unicode: bool = True
+    """False for a legacy code page. Those cannot be told apart, so only ASCII is certain."""
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "").strip()
 
 
-def read_table(
-    path: Path,
-    required: Sequence[str],
-    max_bytes: int = MAX_TEXT_BYTES,
-    fallback: str | None = None,
-) -> list[Row]:
-    """The filled rows below the header, which is the first line that names all of `required`.
-
-    Looking for known names settles the delimiter too, where `csv.Sniffer` is misled by title
-    lines and decimal commas. `fallback` is as for `read_text`.
-    """
-    if read_bytes(path, max_bytes).startswith(_WORKBOOK_MARKS):
+def read_table(path: Path, required: Sequence[str], max_bytes: int = MAX_TEXT_BYTES) -> list[Row]:
+    """A CSV file's filled rows below the header: the first line that names all of `required`."""
+    data = read_bytes(path, max_bytes)
+    if data.startswith((_XLSX_START, _XLS_START)):
         raise FileError(path, "unreadable", "is a workbook or an archive; save it as CSV")
-    lines = io.StringIO(read_text(path, max_bytes, fallback))
+    text, encoding = decode(data)
+    lines = io.StringIO(text)
     header_line, delimiter, names = _find_header(path, lines, required)
     rows: list[Row] = []
     for line, cells in _records(path, lines, delimiter, header_line):
-        if not any(cell.strip() for cell in cells) or _is_header(cells, required):
+        # Files that were joined end to end repeat the header.
+        if not any(cell.strip() for cell in cells) or set(required) <= set(_column_names(cells)):
             continue
         if len(rows) == MAX_ROWS:
             raise FileError(path, "too_large", f"has more than {MAX_ROWS:,} rows; split it")
         overflows = any(cell.strip() for cell in cells[len(names) :])
-        rows.append(Row(line, dict(zip(names, cells, strict=False)), overflows))
+        named = dict(zip(names, cells, strict=False))
+        rows.append(Row(line, f"line {line}", named, overflows, encoding.startswith("utf")))
+    return rows
+
+
+def read_sheet(path: Path, required: Sequence[str]) -> list[Row]:
+    """As `read_table`, but the file may also be a workbook."""
+    data = read_bytes(path, MAX_TEXT_BYTES)
+    if data.startswith(_XLS_START):
+        raise FileError(path, "unreadable", f"is an old or a locked workbook; {_SAVE_AGAIN}")
+    if not data.startswith(_XLSX_START):
+        return read_table(path, required)
+    rows = []
+    # Every tab that has the header counts: Numbers puts a summary first, and people split work.
+    for title, tab in _tabs(path, data).items():
+        header: list[str] = []
+        for number, cells in enumerate(tab, 1):
+            place, names = f"tab {title}, row {number}", _column_names(cells)
+            if _is_header(path, place, names, required):
+                header = names
+            elif header and any(cell.strip() for cell in cells):
+                rows.append(Row(number, place, dict(zip(header, cells, strict=False))))
+    if not rows:
+        wanted = f"{', '.join(required[:-1])} and {required[-1]}"
+        raise FileError(path, "schema", f"has no tab with rows under columns named {wanted}")
     return rows
 
 
@@ -74,22 +99,30 @@ def parse_number(text: str) -> Decimal | None:
     return Decimal(text) if _NUMBER.fullmatch(text) else None
 
 
+def _column_names(cells: list[str]) -> list[str]:
+    spaced = (re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower() for cell in cells)
+    return ["_".join(re.findall(r"[^\W_]+", cell)) for cell in spaced]
+
+
+def _is_header(path: Path, place: str, names: list[str], required: Sequence[str]) -> bool:
+    if not set(required) <= set(names):
+        return False
+    if twice := next((name for name in required if names.count(name) > 1), None):
+        raise FileError(path, "schema", f"{place} has two columns named {twice}; keep one")
+    return True
+
+
 def _find_header(
     path: Path, lines: Iterator[str], required: Sequence[str]
 ) -> tuple[int, str, list[str]]:
+    """Its line, delimiter and names. `csv.Sniffer` is misled by titles and decimal commas."""
     fewest_missing = list(required)
     for number, line in enumerate(islice(lines, _HEADER_WITHIN_LINES), 1):
         for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line[:65_536]], delimiter=delimiter), [])
-            names = [column_name(cell) for cell in cells]
-            missing = [name for name in required if name not in names]
-            if not missing:
-                for name in required:
-                    if names.count(name) > 1:
-                        reason = f"line {number} has two columns named {name}; keep one"
-                        raise FileError(path, "schema", reason)
+            names = _column_names(next(csv.reader([line[:65_536]], delimiter=delimiter), []))
+            if _is_header(path, f"line {number}", names, required):
                 return number, delimiter, names
-            fewest_missing = min(fewest_missing, missing, key=len)
+            fewest_missing = min(fewest_missing, [n for n in required if n not in names], key=len)
     raise FileError(
         path,
         "schema",
@@ -112,56 +145,6 @@ def _records(
         raise FileError(
             path, "unreadable", f"line {line} is not valid CSV ({error}); check its quotes"
         ) from None
-
-
-def _is_header(cells: list[str], required: Sequence[str]) -> bool:
-    """Files that were joined end to end repeat it."""
-    return set(required) <= {column_name(cell) for cell in cells}
-
-
-def column_name(cell: str) -> str:
-    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower()))
-
-
-_MAX_UNPACKED_BYTES = 512 * 2**20
-_MAX_COLUMNS = 200
-_SAVE_AGAIN = "save it as .xlsx or CSV, without a password"
-
-
-@dataclass(frozen=True)
-class Sheet:
-    rows: list[tuple[str, Row]]
-    """Each with its place, as the program that saved it would name it."""
-    exact: bool
-    """False for a legacy code page, of which only the ASCII can be trusted."""
-
-
-def read_sheet(path: Path, required: Sequence[str], fallback: str | None = None) -> Sheet:
-    """`required` and `fallback` are as for `read_table`."""
-    data = read_bytes(path, MAX_TEXT_BYTES)
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise FileError(path, "unreadable", f"is an old or a locked workbook; {_SAVE_AGAIN}")
-    if data.startswith(b"PK\x03\x04"):
-        return Sheet(_workbook_rows(path, data, required), exact=True)
-    try:
-        exact = read_text(path) is not None
-    except FileError:
-        exact = False
-    rows = read_table(path, required, fallback=fallback)
-    return Sheet([(f"line {row.line}", row) for row in rows], exact)
-
-
-def _workbook_rows(path: Path, data: bytes, required: Sequence[str]) -> list[tuple[str, Row]]:
-    # Every tab that has the header counts: Numbers puts a summary first, and people split work.
-    rows = [
-        (f"tab {title}, row {row.line}", row)
-        for title, cells in _tabs(path, data).items()
-        for row in _below_header(path, title, cells, required)
-    ]
-    if not rows:
-        names = f"{', '.join(required[:-1])} and {required[-1]}"
-        raise FileError(path, "schema", f"has no tab with rows under columns named {names}")
-    return rows
 
 
 def _tabs(path: Path, data: bytes) -> dict[str, list[list[str]]]:
@@ -197,18 +180,3 @@ def _texts(path: Path, rows: Iterable[Iterable[object]]) -> list[list[str]]:
         elif any(cells):
             raise FileError(path, "too_large", f"has more than {MAX_ROWS:,} rows; split it")
     return texts
-
-
-def _below_header(
-    path: Path, title: str, rows: list[list[str]], required: Sequence[str]
-) -> Iterator[Row]:
-    names: list[str] = []
-    for number, cells in enumerate(rows, 1):
-        words = [column_name(cell) for cell in cells]
-        if set(required) <= set(words):
-            names = words
-            if twice := next((name for name in required if names.count(name) > 1), None):
-                reason = f"tab {title}, row {number} has two columns named {twice}; keep one"
-                raise FileError(path, "schema", reason)
-        elif names and any(cell.strip() for cell in cells):
-            yield Row(number, dict(zip(names, cells, strict=False)), overflows=False)

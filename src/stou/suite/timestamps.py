@@ -71,7 +71,7 @@ def read_timestamps(path: Path) -> tuple[list[Window], list[Problem]]:
 
 def read_timestamp_rows(path: Path) -> tuple[list[Window], list[BadRow]]:
     """As `read_timestamps`, but saying which clip each bad row was meant for."""
-    rows = read_table(path, _REQUIRED, MAX_TIMESTAMPS_BYTES, fallback="cp1252")
+    rows = read_table(path, _REQUIRED, MAX_TIMESTAMPS_BYTES)
     if not rows:
         raise FileError(path, "schema", "has a header but no rows; fetch it again")
     errors: list[tuple[Row, _RowError]] = []
