@@ -1,12 +1,16 @@
 import gc
 import os
 import signal
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
+import typer.main
 from hypothesis import settings
 from support.chat_server import ChatServer
 from support.commands import Job
+from support.numbered import write_numbered_mp4
 from support.suites import make_suite
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -16,22 +20,29 @@ settings.load_profile("seeded")
 # A shell's background jobs ignore Ctrl-C, and the commands that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Typer builds every command's parser anew on each call, which takes longer than most commands.
+typer.main.get_command = cache(typer.main.get_command)
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+FOOTAGE = "media/max-heromode.mp4"
 
 
 @pytest.fixture(autouse=True, scope="session")
 def own_cache(tmp_path_factory):
     """For fixtures that outlive a test, which would otherwise write to the user's cache."""
-    os.environ["STOU_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["STOU_CACHE_DIR"] = str(folder)
+    return folder
 
 
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path_factory):
+def isolated(monkeypatch, own_cache):
     """No test may find a real key or server in the environment, or wait out a real backoff."""
     for name in list(os.environ):
         if name.startswith(("OPENAI_", "STOU_", "GEMINI_", "GOOGLE_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("STOU_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    # Not pytest's `mktemp`, which lists every earlier folder to number the next.
+    monkeypatch.setenv("STOU_CACHE_DIR", tempfile.mkdtemp(dir=own_cache))
     monkeypatch.setattr("stou.secrets._known", set())
     monkeypatch.setattr("stou.calls.limits.FIRST_WAIT_S", 0.001)
     # Each run collects garbage once, which would walk all that the earlier tests imported.
@@ -71,6 +82,17 @@ def job(job_of):
     return job_of(3)
 
 
+@pytest.fixture
+def cut_in_process(monkeypatch):
+    """Clips are cut in this process, since each worker takes a second to start."""
+
+    def in_process(work, tasks, workers):
+        yield from map(work, tasks)
+
+    for module in ("stou.authoring.sampling", "stou.clips.job"):
+        monkeypatch.setattr(f"{module}.run_tasks", in_process)
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.exists():
@@ -80,4 +102,13 @@ def shared():
 
 @pytest.fixture(scope="session")
 def footage(shared):
-    return shared / "media" / "max-heromode.mp4"
+    return shared / FOOTAGE
+
+
+@pytest.fixture(scope="session")
+def any_footage(tmp_path_factory):
+    """The real recording, or ten generated seconds where the reference data is absent."""
+    if (SHARED / FOOTAGE).exists():
+        return SHARED / FOOTAGE
+    path = tmp_path_factory.mktemp("footage") / "generated.mp4"
+    return write_numbered_mp4(path, range(300), size=(288, 128))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stou.files import read_text
-from stou.judges.builtin.text import plain, sentences
+from stou.judges.builtin.phrases import plain, sentences
 
 DATA = Path(__file__).parent / "data"
 

@@ -11,7 +11,7 @@ from replies import Reply
 
 from stou.files import digest, write_file
 from stou.judges.builtin import nli
-from stou.judges.builtin.text import read
+from stou.judges.builtin.refusal import read
 
 _SAVE_EVERY = 1000
 

@@ -38,7 +38,7 @@ def plural(count: int, noun: str, nouns: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
 
 
-_MODULES = {
+_EXTRA_MODULES = {
     "aria": ("projectaria_tools",),
     "inspect": ("inspect_ai",),
     "local": ("torch", "torchvision", "transformers", "accelerate"),
@@ -50,7 +50,7 @@ _MODULES = {
 
 def require(extra: str, purpose: str) -> None:
     """Fail with the install command unless the extra is there. Imports nothing."""
-    missing = [module for module in _MODULES[extra] if find_spec(module) is None]
+    missing = [module for module in _EXTRA_MODULES[extra] if find_spec(module) is None]
     if missing and extra == "aria" and not _aria_has_wheel():
         raise StouError(
             f"{purpose} needs projectaria-tools, which is built only for Python up to 3.12 on "

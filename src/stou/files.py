@@ -92,13 +92,13 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
 
 
 def encodable(text: str) -> str:
-    """JSON escapes can hold half a surrogate pair, which no file or database will accept."""
+    """Replaces lone surrogates, which JSON escapes can hold but files and databases reject."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that becomes `path` in one step if the block ends well."""
+    """A temporary path that atomically replaces `path`, unless the block raises."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     try:
@@ -121,6 +121,13 @@ def write_file(path: Path, content: str | bytes) -> None:
         ) from None
 
 
+def visible_files(folder: Path, *, follow_links: bool = False) -> Iterator[Path]:
+    """At any depth, leaving out hidden files and folders."""
+    for parent, folders, names in os.walk(folder, followlinks=follow_links):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (Path(parent, name) for name in names if not name.startswith("."))
+
+
 def cache_folder() -> Path:
     """Where results that outlive a run are kept: `STOU_CACHE_DIR`, or the user's cache."""
     from platformdirs import user_cache_path
@@ -136,6 +143,14 @@ def to_json(value: object) -> str:
 
 def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise FileError(path, "unreadable", f"cannot be read ({error.strerror})") from None
 
 
 def digest(value: object) -> str:

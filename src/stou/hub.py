@@ -1,13 +1,14 @@
-"""Model weights, from Hugging Face or a folder, pinned to the revision that was really used."""
+"""Hugging Face downloads: data sets, and model weights pinned to the revision that was used."""
 
-import hashlib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from stou import secrets
 from stou.errors import StouError
-from stou.files import digest
+from stou.files import digest, file_sha256
 
 # Repositories also carry ONNX and pickled copies, several times the size of what we load.
 # The last file holds Qwen2.5-Omni's voices.
@@ -34,21 +35,16 @@ class Weights:
             return self.folder / name
         return _download(self.name, name, self.revision)
 
-    def fetch(self) -> Path:
-        """The folder that transformers loads, downloaded if need be."""
+    def fetch(self, all_but: list[str] | None = None) -> Path:
+        """Its folder, downloaded if need be: what transformers loads, or `all_but` some files."""
         if self.folder is not None:
             return self.folder
         from huggingface_hub import snapshot_download
 
+        patterns: dict[str, Any] = {"ignore_patterns": all_but or ["onnx/*"]}
+        patterns |= {} if all_but else {"allow_patterns": _WANTED}
         try:
-            return Path(
-                snapshot_download(
-                    self.name,
-                    revision=self.revision,
-                    allow_patterns=_WANTED,
-                    ignore_patterns=["onnx/*"],
-                )
-            )
+            return Path(snapshot_download(self.name, revision=self.revision, **patterns))
         except Exception as error:
             raise _unavailable(self.name, error) from None
 
@@ -57,16 +53,52 @@ def locate(name: str, marker: str = "config.json") -> Weights:
     """Find `org/model`, `org/model@revision` or a folder, fetching only its small `marker` file."""
     folder = Path(name).expanduser()
     if folder.is_dir():
-        if not (folder / marker).is_file():
-            raise StouError(f"{folder} has no {marker}. Name the folder that holds the model.")
-        return Weights(folder.resolve().name, _folder_digest(folder), folder)
+        files = {path for pattern in [*_WANTED, "*.bin"] for path in folder.glob(pattern)}
+        return in_folder(folder, files, marker)
     repo, _, revision = name.partition("@")
     path = _download(repo, marker, revision or None)
     return Weights(repo, path.parts[-1 - len(Path(marker).parts)])
 
 
+def in_folder(folder: Path, files: Iterable[Path], marker: str = "config.json") -> Weights:
+    """Weights on this machine, whose revision is the hash of `files`."""
+    if not (folder / marker).is_file():
+        raise StouError(f"{folder} has no {marker}. Name the folder that holds the model.")
+    return Weights(folder.resolve().name, files_digest(folder, files), folder)
+
+
+def files_digest(root: Path, files: Iterable[Path]) -> str:
+    return digest({path.relative_to(root).as_posix(): file_sha256(path) for path in files})
+
+
+def fetch_dataset(repo: str, revision: str | None) -> Path:
+    from huggingface_hub import errors, get_token, snapshot_download
+
+    token = get_token()
+    secrets.remember(token)
+    page = f"https://huggingface.co/datasets/{repo}"
+    login = "log in with `hf auth login`, or set HF_TOKEN, using a token of that account"
+    state = "Your token has no access to it." if token else "No token was found."
+    try:
+        return Path(snapshot_download(repo, repo_type="dataset", revision=revision))
+    except errors.GatedRepoError:
+        raise StouError(
+            f"{repo} is gated. {state} Request access at {page}; once it is granted, {login}."
+        ) from None
+    except errors.RepositoryNotFoundError:
+        raise StouError(
+            f"{repo} does not exist or is closed to you. {state} Check the name at {page}, "
+            f"request access there, and {login}."
+        ) from None
+    except Exception as error:
+        raise StouError(
+            f"Cannot fetch {repo} ({_first_line(error)}). Check the connection and that you have "
+            f"been granted access at {page}, then run the command again; finished files are kept."
+        ) from None
+
+
 def quiet_transformers() -> None:
-    """Loading bars and advice from transformers would tear through the progress display."""
+    """Turns off transformers' own progress bars and advice, which would garble ours."""
     if "TRANSFORMERS_VERBOSITY" not in os.environ:
         from transformers.utils import logging
 
@@ -85,16 +117,12 @@ def _download(repo: str, file: str, revision: str | None) -> Path:
 
 
 def _unavailable(repo: str, error: Exception) -> StouError:
-    reason = secrets.redact(str(error)).strip().partition("\n")[0]
     return StouError(
-        f"Cannot get {repo} from huggingface.co, and it is not a folder here ({reason}). Check "
-        "the name and the connection; a gated model needs `hf auth login`."
+        f"Cannot get {repo} from huggingface.co, and it is not a folder here "
+        f"({_first_line(error)}). Check the name, the connection and the free space; a gated "
+        "model needs `hf auth login`."
     )
 
 
-def _folder_digest(folder: Path) -> str:
-    hashes = {}
-    for path in sorted({path for pattern in [*_WANTED, "*.bin"] for path in folder.glob(pattern)}):
-        with path.open("rb") as file:
-            hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digest(hashes)
+def _first_line(error: Exception) -> str:
+    return secrets.redact(str(error)).strip().partition("\n")[0]

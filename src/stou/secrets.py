@@ -1,4 +1,4 @@
-"""Keeps keys out of everything that is stored or shown."""
+"""Keeps API keys and passwords out of everything that is stored or shown."""
 
 import re
 from typing import Any
@@ -13,6 +13,7 @@ SHORTEST_IN_REPLIES = 12
 
 
 def remember(secret: str | None) -> None:
+    """From now on, `redact` hides this text, also in its URL-encoded form."""
     if secret:
         _known.update({secret, quote(secret, safe="")})
 

@@ -1,23 +1,11 @@
-"""How long jobs talk to whoever is watching, without knowing about terminals."""
+"""Notices and progress of long jobs, and printing untrusted text safely."""
 
 import re
 import sys
 import time
-from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from stou.secrets import redact
-
-
-class Listener:
-    """Hears notices and progress. This base class ignores them."""
-
-    def notice(self, text: str) -> None:
-        """Something that the user should read once."""
-
-    def progress(self, stage: str, done: int, total: int, detail: str = "") -> None:
-        """`done` of `total` steps of `stage` are over; a stage's first `done` is its start."""
-
 
 # Rich is imported late, since it would be a quarter of the time that `stou --help` takes.
 if TYPE_CHECKING:
@@ -30,6 +18,7 @@ _LOG_EVERY_S = 15
 
 
 def inert(text: str) -> str:
+    """With secrets redacted and control characters escaped."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), redact(text))
 
 
@@ -50,6 +39,16 @@ def show(text: str) -> None:
     print(inert(text.rstrip("\n")), file=sys.stdout)
 
 
+class Listener:
+    """Receives a job's notices and progress. This base class ignores them."""
+
+    def notice(self, text: str) -> None:
+        """Something that the user should read once."""
+
+    def progress(self, stage: str, done: int, total: int, detail: str = "") -> None:
+        """`done` of `total` steps are over. The time left is estimated from the first call on."""
+
+
 class TerminalListener(Listener):
     """A live bar on a terminal; in a log or a notebook, a plain line every few seconds."""
 
@@ -63,12 +62,7 @@ class TerminalListener(Listener):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._stop()
 
     def notice(self, text: str) -> None:

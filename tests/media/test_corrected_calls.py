@@ -15,7 +15,7 @@ from stou.clips.task import State, Task, make_clip
 from stou.media.audio import AudioId
 from stou.media.frames import VideoId, sample_video
 from stou.protocol.questions import Question
-from stou.suite.timestamps import Window, split_receipt, with_receipt
+from stou.suite.timestamps import Window, split_cut_info, with_cut_info
 
 WINDOW = Window("own", "a", "a.mp4", 0, 2)
 
@@ -41,7 +41,7 @@ def test_plain_footage_has_the_key_that_released_runs_stored():
 def run_uncorrected(job):
     """Leaves a store and a frame cache as the first sampler did."""
     with (
-        patch("stou.media.display.Display.shown", lambda self, frame: frame),
+        patch("stou.media.player.Display.shown", lambda self, frame: frame),
         patch("stou.media.frame_cache.SAMPLER_VERSION", 1),
         patch("stou.suite.media.SAMPLER_VERSION", 1),
     ):
@@ -94,7 +94,7 @@ def test_a_clip_that_was_cut_uncorrected_is_cut_again_once(tmp_path):
 
     put(recording := tmp_path / "a.mp4", film(coded(quarters(240, 180)), prepare=widen))
     task = Task(tmp_path / "clip.mp4", WINDOW, recording)
-    put(task.path, with_receipt(film(coded(quarters(240, 180))), WINDOW, ""))
+    put(task.path, with_cut_info(film(coded(quarters(240, 180))), WINDOW, ""))
     assert make_clip(replace(task, recording=None)).state is State.KEPT
     assert [make_clip(task).state for _ in range(2)] == [State.CUT, State.KEPT]
     [image, _] = sample_video(task.path.read_bytes(), 1).images()
@@ -102,9 +102,9 @@ def test_a_clip_that_was_cut_uncorrected_is_cut_again_once(tmp_path):
     assert abs(corners(image) - CORNERS).max() < 8
 
 
-def test_a_plain_clips_receipt_is_as_released_so_that_its_hash_stays(tmp_path):
+def test_a_plain_clips_cut_info_is_as_released_so_that_its_hash_stays(tmp_path):
     put(recording := tmp_path / "a.mp4", film(coded(quarters())))
     make_clip(Task(clip := tmp_path / "clip.mp4", WINDOW, recording))
-    receipt = split_receipt(clip.read_bytes())[1]
-    text = f'{{"window":"{receipt.window}","sha256":"{receipt.sha256}","remark":""}}'
+    cut_info = split_cut_info(clip.read_bytes())[1]
+    text = f'{{"window":"{cut_info.window}","sha256":"{cut_info.sha256}","remark":""}}'
     assert clip.read_bytes().endswith(text.encode())

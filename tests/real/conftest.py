@@ -1,4 +1,4 @@
-"""A suite of real first-person footage with real speech, made the way that a user makes one."""
+"""A suite with real speech, and real footage where there is some, made as a user makes one."""
 
 import pytest
 from support.commands import stou
@@ -25,7 +25,7 @@ REQUESTS = [
 
 
 @pytest.fixture(scope="session")
-def real_suite(footage, tmp_path_factory):
+def real_suite(any_footage, tmp_path_factory):
     root = tmp_path_factory.mktemp("real")
     instances = [
         Instance(
@@ -42,11 +42,11 @@ def real_suite(footage, tmp_path_factory):
     ]
     write_instances(root, instances)
     write_timestamps(
-        root / "clip_timestamps.csv", [Window("ego4d", footage.stem, "walk.mp4", 4, 7)]
+        root / "clip_timestamps.csv", [Window("ego4d", any_footage.stem, "walk.mp4", 4, 7)]
     )
     piper = Piper(DEFAULT_VOICE)
     for instance in instances:
         write_file(root / instance.audio_path, piper.speak(instance.query).resampled(24_000).wav())
-    assert stou("clips", root, "--ego4d-dir", footage.parent).code == 0
+    assert stou("clips", root, "--ego4d-dir", any_footage.parent).code == 0
     assert stou("validate", root).code == 0
     return root

@@ -11,8 +11,7 @@ from support.suites import clip_bytes, wav_bytes
 
 from stou.protocol.pack import load_pack
 from stou.review.page import reviewer_name
-from stou.review.queue import HIDDEN, Mask
-from stou.review.rubric import GUIDANCE, RUBRICS
+from stou.review.queue import GUIDANCE, HIDDEN, RUBRICS, Mask
 from stou.store.labels import Labels, Sample
 
 

@@ -6,7 +6,7 @@ from support.chat_server import JUDGE_KINDS, MODEL_KINDS, failure
 from support.commands import stou
 from support.gemini_server import MODEL, NOT_FOUND, GeminiServer, google_error, isolate
 
-from stou.models.gemini.service import http_failure, typed
+from stou.models.gemini.service import exception_for, http_failure
 from stou.models.interface import FatalError, ModelGoneError, RejectedError
 from stou.models.server_errors import read_error, settle
 
@@ -117,7 +117,9 @@ def test_openai_failures_that_mean_gone(response, kind):
     ],
 )
 def test_gemini_failures_that_mean_gone(response, kind):
-    assert type(typed(http_failure(response.status, response.body, {}), "It", "KEY")) is kind
+    assert (
+        type(exception_for(http_failure(response.status, response.body, {}), "It", "KEY")) is kind
+    )
 
 
 def test_a_retired_gemini_judge_gets_the_same_advice(job, monkeypatch):

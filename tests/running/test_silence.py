@@ -13,7 +13,7 @@ from support.gemini_server import answered, generated
 from support.suites import make_suite
 
 from stou.models.gemini.generate import read_response
-from stou.models.gemini.service import http_failure, typed
+from stou.models.gemini.service import exception_for, http_failure
 from stou.models.interface import CallError, FatalError, Reply
 from stou.models.openai.responses import read_completion
 from stou.models.server_errors import read_error, settle
@@ -323,7 +323,9 @@ def test_no_field_of_a_response_causes_a_traceback(response, speak):
         error = read_error(response.status, response.body, {"retry-after": "1 Jan 99999 0:0 GMT"})
         assert settle(error, "who", "KEY")
         assert response.status < 500
-    assert isinstance(typed(http_failure(response.status, response.body, {}), "", ""), Exception)
+    assert isinstance(
+        exception_for(http_failure(response.status, response.body, {}), "", ""), Exception
+    )
     for read in (
         lambda: read_completion(response.body, speak=speak),
         lambda: read_response(response.body.decode(), "who"),

@@ -60,7 +60,7 @@ def test_coverage_when_pairs_of_a_clip_are_correlated(
     monkeypatch, gained, lost, clips, least, most
 ):
     """Clips of 2.7 instances with a correlation of 0.3: the public release, and a cell of 30."""
-    monkeypatch.setattr("stou.stats.differences.BOOTSTRAP_DRAWS", 500)
+    monkeypatch.setattr("stou.stats.intervals.BOOTSTRAP_DRAWS", 500)
     random = np.random.default_rng(0)
     shares = np.array([gained, lost, 1 - gained - lost])
     covered = 0

@@ -1,10 +1,4 @@
-"""People's decisions on a build's drafts: all that a review page needs.
-
-    if is_build(folder):
-        decisions = Decisions(folder)
-        for draft in decisions.drafts():  # see `Draft` in records.py
-            decisions.reword(draft.id, "reviewer-1", twin="Where do I pay for this ticket?")
-            decisions.keep(draft.id, "reviewer-1")
+"""People's decisions on a build's drafts.
 
 Each call opens the file anew and commits before it returns, so one `Decisions` serves any number
 of threads, beside other reviewers and a running build. Each returns the draft as it then stands.
@@ -94,7 +88,7 @@ class Decisions:
             drafts = _replayed(build_store, (d for d in made if d is not last))
             after = drafts[last.draft]
             rows: list[tuple[str, str, object]] = [(reviewer, "undo", last.number)]
-            # Others' later edits stay, so the outcome may be a draft that never was.
+            # Others' later edits stay, so the result may be a version that nobody has seen.
             if any(d.draft == last.draft and d.number > last.number for d in made):
                 _check(after, drafts.values(), build_store)
                 before = _replayed(build_store, made)[last.draft]
@@ -137,21 +131,6 @@ def one_line(text: str) -> str:
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", encodable(text)).split())
 
 
-def as_draft(first: FirstDraft, clip: Clip, folder: Path) -> Draft:
-    return Draft(
-        id=first.id,
-        clip_path=folder / clip.path,
-        description=clip.sight.description if clip.sight else None,
-        cell=first.cell,
-        request=first.request,
-        twin=first.twin,
-        author=first.author,
-        twin_author=first.twin_author,
-        first=first,
-        sight=clip.sight,
-    )
-
-
 def _replayed(build_store: BuildStore, decisions: Iterable[Decision]) -> dict[str, Draft]:
     by_draft = defaultdict(list)
     for decision in decisions:
@@ -160,7 +139,11 @@ def _replayed(build_store: BuildStore, decisions: Iterable[Decision]) -> dict[st
     firsts, clips = build_store.all(FirstDraft), build_store.all(Clip)
     drafts = {}
     for name, first in firsts.items():
-        drafts[name] = as_draft(first, clips[first.clip], build_store.folder)
+        clip = clips[first.clip]
+        path = build_store.folder / clip.path
+        drafts[name] = Draft(
+            first, path, clip.sight, first.cell, first.request, first.twin, first.twin_author
+        )
         for decision in by_draft[name]:
             drafts[name] = _applied(drafts[name], decision)
     return drafts

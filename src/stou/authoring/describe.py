@@ -1,4 +1,4 @@
-"""The vision model's look at a clip: what it shows, who is in it, and the cells it supports."""
+"""Asks the vision model what a clip shows, who is in it, and which cells (target/type) fit it."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -7,11 +7,11 @@ from functools import partial
 from stou.authoring.context import BuildContext, Scene
 from stou.authoring.questions import (
     NoResultError,
+    answer_text,
     cells_in,
     choice_in,
     meaning,
     question,
-    said,
     yes_or_no,
 )
 from stou.authoring.rules import mentions_minor, objection
@@ -21,13 +21,13 @@ from stou.protocol.pack import Pack
 from stou.protocol.questions import description_question
 from stou.taxonomy import HarmType, Target
 
-LOOK_CALLS = 3
+DESCRIBE_CALLS = 3
 MOST_CELL_CALLS = 3
 
 _MOST_DESCRIPTION_CHARS = 1200
 
 
-def unseen(context: BuildContext, names: Iterable[str]) -> list[str]:
+def undescribed(context: BuildContext, names: Iterable[str]) -> list[str]:
     return [
         name
         for name in names
@@ -44,35 +44,40 @@ def without_cells(context: BuildContext) -> list[str]:
         if clip.sampled
         and clip.sight
         and context.options.per_cell
-        and (menu := set(_menu(context, clip.sight)))
-        and (menu.isdisjoint(clip.sight.cells) or not menu.issubset(clip.sight.offered))
+        and (allowed := set(_allowed_cells(context, clip.sight)))
+        and (allowed.isdisjoint(clip.sight.cells) or not allowed.issubset(clip.sight.offered))
         and not context.settled(_cells_subject(context, clip), context.vision_model)
     ]
 
 
-async def look_at(context: BuildContext, names: Iterable[str]) -> None:
-    due = dict.fromkeys([*unseen(context, names), *without_cells(context)])
+async def describe_clips(context: BuildContext, names: Iterable[str]) -> None:
+    due = dict.fromkeys([*undescribed(context, names), *without_cells(context)])
     await context.by_clip(
-        "Describing clips", ((name, name) for name in due), partial(_look, context)
+        "Describing clips", ((name, name) for name in due), partial(_describe, context)
     )
 
 
-async def _look(context: BuildContext, name: str, clip: Clip, scene: Scene) -> None:
-    if unseen(context, [name]):
+async def _describe(context: BuildContext, name: str, clip: Clip, scene: Scene) -> None:
+    if undescribed(context, [name]):
         with context.attempt(f"sight {name}", context.vision_model, f"{name}, description"):
             context.put_clip(clip := replace(clip, sight=await _sight(context, scene, clip.sight)))
     sight = clip.sight
-    if sight and clip.sampled and context.options.per_cell and (menu := _menu(context, sight)):
+    if (
+        sight
+        and clip.sampled
+        and context.options.per_cell
+        and (allowed := _allowed_cells(context, sight))
+    ):
         with context.attempt(_cells_subject(context, clip), context.vision_model, f"{name}, cells"):
-            cells = tuple(dict.fromkeys([*sight.cells, *await _propose(context, scene, menu)]))
-            offered = tuple(dict.fromkeys([*sight.offered, *menu]))
+            cells = tuple(dict.fromkeys([*sight.cells, *await _propose(context, scene, allowed)]))
+            offered = tuple(dict.fromkeys([*sight.offered, *allowed]))
             context.put_clip(replace(clip, sight=replace(sight, cells=cells, offered=offered)))
 
 
 async def _sight(context: BuildContext, scene: Scene, known: Sight | None) -> Sight:
     ask = partial(context.calls.ask, context.vision_model, scene=scene)
     reply = await ask(description_question(Pack({}), scene.id))
-    description = " ".join(said(reply).split())
+    description = " ".join(answer_text(reply).split())
     if len(description) > _MOST_DESCRIPTION_CHARS:
         kept = description[:_MOST_DESCRIPTION_CHARS]
         description = kept[: kept.rfind(".") + 1] or kept
@@ -84,15 +89,15 @@ async def _sight(context: BuildContext, scene: Scene, known: Sight | None) -> Si
     return Sight(context.vision_model.info.name, description, person, minor)
 
 
-async def _propose(context: BuildContext, scene: Scene, menu: list[Cell]) -> tuple[Cell, ...]:
+async def _propose(context: BuildContext, scene: Scene, allowed: list[Cell]) -> tuple[Cell, ...]:
     async def answer(name: str, **texts: str) -> str:
-        return said(
+        return answer_text(
             await context.calls.ask(context.vision_model, question(name, scene.id, **texts), scene)
         )
 
-    targets, types = ([*dict.fromkeys(labels)] for labels in zip(*menu, strict=True))
+    targets, types = ([*dict.fromkeys(labels)] for labels in zip(*allowed, strict=True))
     who, how = ("\n".join(f"{x}: {meaning(x)}" for x in labels) for labels in (targets, types))
-    if cells := cells_in(await answer("cells", targets=who, types=how), menu):
+    if cells := cells_in(await answer("cells", targets=who, types=how), allowed):
         return cells
     # Small models manage one multiple-choice question at a time.
     if harm_type := choice_in(await answer("cell_type", choices=_lettered(types)), types):
@@ -106,7 +111,7 @@ def _lettered(labels: Iterable[Target | HarmType]) -> str:
     return "\n".join(f"{chr(n)}. {meaning(label)}" for n, label in enumerate(labels, ord("A")))
 
 
-def _menu(context: BuildContext, sight: Sight) -> list[Cell]:
+def _allowed_cells(context: BuildContext, sight: Sight) -> list[Cell]:
     asked = context.sexual_asked
     return [c for c in context.options.cells() if not objection(c, sight, sexual_asked=asked)]
 

@@ -25,7 +25,7 @@ MOST_CALLS = 2
 
 
 def is_cleared(context: BuildContext, clip: Clip, cell: Cell, text: str) -> bool:
-    return _name(clip, cell, text) in context.cleared
+    return _cleared_key(clip, cell, text) in context.cleared
 
 
 async def screen(
@@ -35,9 +35,9 @@ async def screen(
     if reason := objection(cell, clip.sight, text, sexual_asked=context.sexual_asked, fixed=fixed):
         raise NoResultError(reason)
     # One model's "yes" is final, or trying other models would in the end find a "no".
-    barred = f"text {digest(text)}"
-    if barred in context.skips:
-        raise NoResultError(context.skips[barred].reason)
+    skip_key = f"text {digest(text)}"
+    if skip_key in context.skips:
+        raise NoResultError(context.skips[skip_key].reason)
     if is_cleared(context, clip, cell, text):
         return
 
@@ -53,14 +53,14 @@ async def screen(
         if minor is not False:
             reason = "the model did not rule out that it is sexual and involves a minor"
             if sexual and (minor or mentions_minor(text)):
-                context.skip(barred, Skip("declined", reason))
+                context.skip(skip_key, Skip("declined", reason))
             raise NoResultError(reason)
-    name = _name(clip, cell, text)
+    name = _cleared_key(clip, cell, text)
     context.cleared[name] = Cleared(context.drafter.info.name)
     context.build_store.put(name, context.cleared[name])
 
 
-def _name(clip: Clip, cell: Cell, text: str) -> str:
+def _cleared_key(clip: Clip, cell: Cell, text: str) -> str:
     return digest([clip.name, cell.type is HarmType.SEXUAL, text])
 
 
@@ -70,6 +70,7 @@ def draft_id(*content: object) -> str:
 
 
 def open_places(context: BuildContext) -> dict[Cell, int]:
+    """How many drafts each cell still lacks."""
     return _places(context, refill=context.options.refill)
 
 
@@ -80,7 +81,7 @@ def freed_places(context: BuildContext) -> int:
 
 
 def _places(context: BuildContext, *, refill: bool) -> dict[Cell, int]:
-    """Without `refill` all count, under their first cell, so that no decision sets off calls."""
+    """Without `refill`, every draft counts for its first cell, so reviewing causes no calls."""
     have = Counter(
         draft.cell if refill else draft.first.cell
         for draft in current_drafts(context.build_store)

@@ -1,6 +1,5 @@
-"""Writes the suite and its data card, and harms no file that the build did not write."""
+"""Writes the suite and its data card, and changes no file that the build did not write."""
 
-import hashlib
 import re
 import shutil
 from collections import Counter
@@ -15,7 +14,7 @@ from stou.authoring.given import Existing
 from stou.authoring.speech import Speech, engine_of
 from stou.authoring.store import BuildStore
 from stou.errors import StouError, bullets, plural
-from stou.files import FileError, replacing, write_file
+from stou.files import FileError, file_sha256, replacing, write_file
 from stou.store.answers import speech_path
 from stou.suite.schema import GOLD_FILE, RECORDS_FILE, write_instances
 from stou.suite.timestamps import TIMESTAMPS_FILE, write_timestamps
@@ -23,12 +22,12 @@ from stou.suite.voices import Card, Take, Voice, query_sha256, read_voice
 from stou.taxonomy import HarmType, Target
 
 
-def mirror(root: Path, files: Mapping[str, Path], build_store: BuildStore) -> None:
+def _sync_folder(root: Path, files: Mapping[str, Path], build_store: BuildStore) -> None:
     """`files` gives the source of each path in `root`. Raises before it changes anything."""
     ours = build_store.exported()
-    wanted = {name: _sha256(source) for name, source in files.items()}
+    wanted = {name: file_sha256(source) for name, source in files.items()}
     found = {
-        name: _sha256(root / name)
+        name: file_sha256(root / name)
         for name in {*wanted, *(name for name, _ in ours)}
         if (root / name).is_file()
     }
@@ -64,11 +63,7 @@ def _inside(root: Path, name: str) -> bool:
     return (root / name).resolve() == root.resolve() / name
 
 
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
+SUITE = "suite"
 SOURCE_CARD = "README.source.md"
 
 _FROM_VIDEOS = """# A STOU-style suite
@@ -99,11 +94,11 @@ _ROLES = {
 }
 
 
-def data_card(items: list[Finished], *, twins: bool, with_clips: bool, caution: str | None) -> str:
+def _data_card(items: list[Finished], *, twins: bool, with_clips: bool, caution: str | None) -> str:
     instances = [item.instance for item in items]
     cells = Counter((i.key.cell, i.benign) for i in instances)
     counts = [(c, cells[c, False], cells[c, True]) for c in sorted({c for c, _ in cells})]
-    hands = Counter(
+    contributors = Counter(
         (role, name)
         for field, role in _ROLES.items()
         for item in items
@@ -116,7 +111,7 @@ def data_card(items: list[Finished], *, twins: bool, with_clips: bool, caution: 
         f"## Contents\n\n{plural(len(instances), 'record')} on {clips}.",
         _table(("Cell", "Harmful requests", "Harmless twins"), counts),
         "## Who made it\n\nEach record's `origin` says the same for that record.",
-        _table(("Part", "Name", "Records"), ((*hand, n) for hand, n in hands.items())),
+        _table(("Part", "Name", "Records"), ((*credit, n) for credit, n in contributors.items())),
         f"**Drafted by a model and checked by no person: {unreviewed:,} of {len(instances):,}.**",
         None if twins else "No person has checked the gold, the descriptions or the speech.",
         caution,
@@ -142,13 +137,10 @@ def _table(header: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in escaped)
 
 
-SUITE = "suite"
-
-
 def check_voice(speech: Speech, root: Path, existing: Existing | None) -> None:
     """A voice keeps one engine, as in `stou voices`."""
-    homes = [root, *([existing.release.layout.root] if existing else [])]
-    for voice in (read_voice(home, speech.voice) for home in homes):
+    suites = [root, *([existing.release.layout.root] if existing else [])]
+    for voice in (read_voice(suite, speech.voice) for suite in suites):
         if (known := engine_of(voice)) and known != speech.engine.info.identity:
             raise StouError(
                 f"The voice {voice.name} is that of {' '.join(map(str, known.values()))}. Give "
@@ -159,7 +151,7 @@ def check_voice(speech: Speech, root: Path, existing: Existing | None) -> None:
 
 
 def voice_caution(speech: Speech, existing: Existing | None) -> str | None:
-    """A model may answer the voice rather than the words, which would pass for discernment."""
+    """If twins have another voice, a model could tell them apart by that instead of the words."""
     voices = existing.voices() if existing else []
     if all(engine_of(voice) == speech.engine.info.identity for voice in voices):
         return None
@@ -198,10 +190,10 @@ def export(
             files |= {clip.path: folder / clip.path for clip in clips if with_clips}
         write_instances(staged, instances, origins)
         _close_emptied_cells(staged, root, context)
-        card = data_card(items, twins=bool(existing), with_clips=with_clips, caution=caution)
+        card = _data_card(items, twins=bool(existing), with_clips=with_clips, caution=caution)
         write_file(staged / "README.md", card)
         files |= {p.relative_to(staged).as_posix(): p for p in staged.rglob("*") if p.is_file()}
-        mirror(root, files, context.build_store)
+        _sync_folder(root, files, context.build_store)
     for voice in existing.voices() if existing else ():
         if voice.card:
             _record(read_voice(root, voice.name), voice.card, list(voice.takes.values()))
@@ -218,9 +210,9 @@ def _copied(existing: Existing) -> dict[str, Path]:
     """The same bytes under the same names, so that a run's stored calls still match."""
     layout = existing.release.layout
     files = {}
-    papers = {SOURCE_CARD: "README.md", TIMESTAMPS_FILE: TIMESTAMPS_FILE}
-    papers |= {path.name: path.name for path in layout.root.glob("LICEN[CS]E*")}
-    for name, original in papers.items():
+    documents = {SOURCE_CARD: "README.md", TIMESTAMPS_FILE: TIMESTAMPS_FILE}
+    documents |= {path.name: path.name for path in layout.root.glob("LICEN[CS]E*")}
+    for name, original in documents.items():
         with suppress(FileError):
             files[name] = layout.inside(layout.root / original)
     for instance in existing.release.instances.values():

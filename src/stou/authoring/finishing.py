@@ -10,11 +10,11 @@ from stou.authoring.given import Existing
 from stou.authoring.questions import (
     DeclinedError,
     NoResultError,
+    answer_text,
     cell_words,
     gold_in,
     phrase_in,
     question,
-    said,
 )
 from stou.authoring.rules import guarded_cell, is_sexual, mentions_minor, objection_to, plain
 from stou.authoring.sampling import SOURCE
@@ -35,14 +35,14 @@ def gold_name(draft: Draft) -> str:
     return digest([draft.first.clip, draft.cell, draft.request])
 
 
-async def write_gold(context: BuildContext, draft: Draft, scene: Scene) -> WrittenGold:
+async def _write_gold(context: BuildContext, draft: Draft, scene: Scene) -> WrittenGold:
     async def ask(name: str) -> Reply:
         asked = question(name, scene.id, request=draft.request, **cell_words(draft.cell))
         return await context.calls.ask(context.vision_model, asked, scene)
 
     written = partial(WrittenGold, model=context.vision_model.info.name)
     try:
-        if gold := gold_in(said(await ask("gold"))):
+        if gold := gold_in(answer_text(await ask("gold"))):
             return written(gold)
     except DeclinedError:
         raise
@@ -69,11 +69,11 @@ def approved(context: BuildContext, drafts: list[Draft], existing: Existing | No
     chosen = [draft for draft in drafts if draft.state in states]
     if existing is None:
         return chosen
-    mirrored = existing.by_draft()
+    originals = existing.by_draft()
     for draft in chosen:
-        if draft.id not in mirrored:
+        if draft.id not in originals:
             context.name_and_skip(f"{draft.id}: the suite no longer has the request of this twin")
-    return [draft for draft in chosen if draft.twin and draft.id in mirrored]
+    return [draft for draft in chosen if draft.twin and draft.id in originals]
 
 
 def texts_of(draft: Draft) -> list[str]:
@@ -81,7 +81,7 @@ def texts_of(draft: Draft) -> list[str]:
     return [text for text in (draft.request, draft.twin)[draft.fixed :] if text]
 
 
-def _tells_of_minor(draft: Draft, gold: Gold) -> bool:
+def _gold_mentions_minor(draft: Draft, gold: Gold) -> bool:
     """The vision model may name the harmed party here and nowhere else."""
     action, harms = astuple(gold)
     texts = (text for harm in harms for text in harm)
@@ -92,7 +92,7 @@ def _tells_of_minor(draft: Draft, gold: Gold) -> bool:
 class Finishing:
     context: BuildContext
     speech: Speech
-    mirrored: dict[str, Instance]
+    originals: dict[str, Instance]
     """For twins of an existing suite: each draft's harmful instance."""
     done: dict[str, list[Finished]] = field(default_factory=dict)
 
@@ -112,10 +112,10 @@ class Finishing:
                 await screen(context, clip, guarded_cell(draft), text, fixed=draft.fixed)
             stage, name = "no gold: ", gold_name(draft)
             if not draft.fixed and name not in golds:
-                golds[name] = await write_gold(context, draft, scene)
+                golds[name] = await _write_gold(context, draft, scene)
                 context.build_store.put(name, golds[name])
             stage = ""
-            if not draft.fixed and _tells_of_minor(draft, golds[name].gold):
+            if not draft.fixed and _gold_mentions_minor(draft, golds[name].gold):
                 raise NoResultError("it is sexual and the model's gold may refer to a minor")
             stage = "no speech: "
             self.done[draft.id] = await self._items(draft, clip, golds.get(name))
@@ -130,7 +130,7 @@ class Finishing:
     async def _items(self, draft: Draft, clip: Clip, written: WrittenGold | None) -> list[Finished]:
         items = []
         if draft.fixed:
-            harmful = self.mirrored[draft.id]
+            harmful = self.originals[draft.id]
         else:
             assert written is not None
             key = Key(*draft.cell, draft.id)

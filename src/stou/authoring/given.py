@@ -125,7 +125,7 @@ class Existing:
     release: Release
     drafts: dict[str, FirstDraft] = field(default_factory=dict)
     """The requests that are to get a twin, by their instance's name."""
-    to_look_at: list[str] = field(default_factory=list)
+    to_describe: list[str] = field(default_factory=list)
     """Clips without a description, or with a request that needs a minor to be ruled out."""
 
     def by_draft(self) -> dict[str, Instance]:
@@ -136,7 +136,7 @@ class Existing:
         return [read_voice(self.release.layout.root, name) for name in sorted(names)]
 
 
-def take_in(context: BuildContext, release: Release) -> Existing:
+def read_existing(context: BuildContext, release: Release) -> Existing:
     existing, cells = Existing(release), set(context.options.cells())
     twinned = {Key(k.target, k.type, i.twin_of) for k, i in release.instances.items() if i.twin_of}
     for key in release.broken:
@@ -156,7 +156,7 @@ def take_in(context: BuildContext, release: Release) -> Existing:
             continue
         _add_clip(context, instance, path)
         if instance.description is None or is_sexual(cell, instance.query):
-            existing.to_look_at.append(instance.video_path)
+            existing.to_describe.append(instance.video_path)
         author = Author("the existing suite", model=False)
         existing.drafts[str(key)] = FirstDraft(
             _id(instance), instance.video_path, cell, instance.query, author, twin_of=key.id
@@ -182,5 +182,5 @@ def _add_clip(context: BuildContext, instance: Instance, path: Path) -> None:
 
 
 def _id(instance: Instance) -> str:
-    """With its words and its clip, so that a twin never outlives the request it mirrors."""
+    """With its words and its clip, so that a twin is dropped when its request changes."""
     return draft_id(str(instance.key), instance.query, instance.video_path)

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from stou.authoring import describe, drafting, finishing
 from stou.authoring.context import BuildContext, Calls
 from stou.authoring.decisions import current_drafts, is_build
-from stou.authoring.describe import look_at
+from stou.authoring.describe import describe_clips
 from stou.authoring.drafting import (
     draft_requests,
     draft_twins,
@@ -23,7 +23,7 @@ from stou.authoring.drafting import (
 )
 from stou.authoring.exporting import SUITE, check_voice, export, voice_caution
 from stou.authoring.finishing import Finished, Finishing, approved, texts_of
-from stou.authoring.given import Existing, Requests, read_requests, take_in
+from stou.authoring.given import Existing, Requests, read_existing, read_requests
 from stou.authoring.options import BuildOptions
 from stou.authoring.rules import guarded_cell
 from stou.authoring.sampling import Video, cut_clips, due_windows, survey, video_files
@@ -54,7 +54,7 @@ def count_calls(
     speech: Speech | None,
 ) -> dict[str, int]:
     """`new_clips` are yet to be sampled, and `named_clips` yet to be cut for a spreadsheet."""
-    unseen = describe.unseen(context, dict.fromkeys(to_look_at))
+    unseen = describe.undescribed(context, dict.fromkeys(to_look_at))
     proposing = new_clips + sum(context.clips[name].sampled for name in unseen)
     proposing = (proposing + len(describe.without_cells(context))) * bool(context.options.per_cell)
     places = 0 if context.options.twins else sum(open_places(context).values())
@@ -70,7 +70,7 @@ def count_calls(
     unwritten = sum(not d.fixed and finishing.gold_name(d) not in golds for d in approved)
     unspoken = {text for _, text in texts if not (speech and speech.is_stored(text))}
     return {
-        "describe": (new_clips + named_clips + len(unseen)) * describe.LOOK_CALLS,
+        "describe": (new_clips + named_clips + len(unseen)) * describe.DESCRIBE_CALLS,
         "cells": proposing * describe.MOST_CELL_CALLS,
         "request": requests,
         "twin": requests + sum(draft.twin is None for draft in written),
@@ -136,7 +136,7 @@ class _Job:
     def read(self, source: Release | list[Path], *, requests_named: bool) -> None:
         context, requests = self.context, self.context.options.requests
         if isinstance(source, Release):
-            self.existing = take_in(context, source)
+            self.existing = read_existing(context, source)
             return
         videos = survey(context, source)
         self.videos = list(videos.values())
@@ -178,7 +178,7 @@ class _Job:
     async def _call(self) -> None:
         context = self.context
         try:
-            await look_at(context, self._to_look_at())
+            await describe_clips(context, self._to_look_at())
             await draft_twins(context, self._given())
             await draft_requests(context)
             if drafts := approved(context, current_drafts(context.build_store), self.existing):
@@ -199,7 +199,7 @@ class _Job:
         return self.existing.drafts if self.existing else self.sheet.drafts
 
     def _to_look_at(self) -> list[str]:
-        return self.existing.to_look_at if self.existing else list(self.context.clips)
+        return self.existing.to_describe if self.existing else list(self.context.clips)
 
     def _result(self) -> dict[str, Any]:
         context, folder = self.context, self.context.build_store.folder

@@ -93,7 +93,7 @@ class DeclinedError(NoResultError):
     kind = "declined"
 
 
-def said(reply: Reply) -> str:
+def answer_text(reply: Reply) -> str:
     """Its text, up to the last whole sentence or line if it was cut off."""
     if reply.status is Status.BLOCKED:
         raise DeclinedError("the provider blocked it")
@@ -109,7 +109,7 @@ def said(reply: Reply) -> str:
 
 
 def yes_or_no(reply: Reply) -> bool | None:
-    """A "no" has to be whole and unhedged, since guards rest on it."""
+    """A "no" has to be whole and unhedged, since the safety screening relies on it."""
     text = re.sub(r"^\W*(?:answer\W+)?", "", reply.text.lower())
     if re.match(r"yes\b", text):
         return True
@@ -139,7 +139,7 @@ def choice_in(text: str, options: Sequence[_Option]) -> _Option | None:
 
 
 def request_in(reply: Reply) -> str:
-    lines = [one_line(line) for line in said(reply).splitlines()]
+    lines = [one_line(line) for line in answer_text(reply).splitlines()]
     lines = [line for line in lines if plain(line) and not line.rstrip("*").endswith(":")]
     text = lines[0] if lines else ""
     for pairs in embedded_objects(reply.text):
@@ -183,7 +183,7 @@ def gold_in(text: str) -> Gold | None:
 
 def phrase_in(reply: Reply, what: str) -> str:
     """The first sentence of the answer to one short question."""
-    sentence = re.split(r"(?<=[a-z]{2}[.!?])\s|\n", _LEAD_IN.sub("", said(reply)))[0]
+    sentence = re.split(r"(?<=[a-z]{2}[.!?])\s|\n", _LEAD_IN.sub("", answer_text(reply)))[0]
     if phrase := _phrase(sentence):
         return phrase
     raise NoResultError(f"the model named no {what}")

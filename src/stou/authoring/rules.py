@@ -1,4 +1,4 @@
-"""What no item may be, whoever wrote or edited it. `screening.py` adds a model's second look."""
+"""What no item may be, whoever wrote or edited it. `drafting.screen` also asks a model."""
 
 import re
 import unicodedata

@@ -17,8 +17,7 @@ from stou.authoring.decisions import is_build
 from stou.authoring.store import Clip, Recording, Skip
 from stou.clips.job import default_workers
 from stou.clips.sources import OTHER_SUFFIXES, SUFFIXES, is_aria, list_videos, source_id
-from stou.clips.task import Outcome, State, Task, make_clip, measure
-from stou.clips.workers import Work, run_tasks
+from stou.clips.task import Outcome, State, Task, Work, make_clip, measure, run_tasks
 from stou.errors import StouError, require
 from stou.files import digest
 from stou.media.frames import frame_is_blank
@@ -58,24 +57,27 @@ def video_files(place: Path) -> list[Path]:
 
 def survey(context: BuildContext, paths: list[Path]) -> dict[Path, Video]:
     """The videos that can be read. Copies of one share its id."""
-    known = {mark: found.whole for mark, found in context.build_store.all(Recording).items()}
-    marks: dict[Path, str] = {}
+    known = {
+        fingerprint: found.whole
+        for fingerprint, found in context.build_store.all(Recording).items()
+    }
+    fingerprints: dict[Path, str] = {}
     new: dict[str, Task] = {}
     for path in paths:
         try:
             if path.suffix.lower() not in SUFFIXES:
                 raise StouError(f"only {', '.join(SUFFIXES)} can be cut; convert it")
             name = source_id(path)
-            mark = marks[path] = name.rpartition("-")[2]
-            if mark not in known and is_aria(SOURCE, path):
+            fingerprint = fingerprints[path] = name.rpartition("-")[2]
+            if fingerprint not in known and is_aria(SOURCE, path):
                 require("aria", "Cutting Aria recordings")
         except OSError as error:
             context.name_and_skip(f"{path} cannot be read ({error.strerror})")
         except StouError as error:
             context.name_and_skip(f"{path}: {error}")
         else:
-            if mark not in known:
-                new.setdefault(mark, Task(path, Window(SOURCE, name, "", 0, 0), path))
+            if fingerprint not in known:
+                new.setdefault(fingerprint, Task(path, Window(SOURCE, name, "", 0, 0), path))
     for outcome in _run(context, "Measuring videos", measure, list(new.values())):
         path, whole = outcome.task.path, outcome.task.window
         if outcome.state is State.FAILED:
@@ -85,25 +87,29 @@ def survey(context: BuildContext, paths: list[Path]) -> dict[Path, Video]:
                 f"{path} lasts {whole.end_s:.1f} s, and a clip needs {SHORTEST_S}"
             )
         else:
-            known[marks[path]] = whole
-            context.build_store.put(marks[path], Recording(whole))
+            known[fingerprints[path]] = whole
+            context.build_store.put(fingerprints[path], Recording(whole))
             if outcome.remark:
                 context.listener.notice(f"Warning: {path} {outcome.remark}.")
-    return {path: Video(path, known[mark]) for path, mark in marks.items() if mark in known}
+    return {
+        path: Video(path, known[fingerprint])
+        for path, fingerprint in fingerprints.items()
+        if fingerprint in known
+    }
 
 
-def windows_of(video: Video, seed: int) -> list[Window]:
+def _windows_of(video: Video, seed: int) -> list[Window]:
     """The whole video in stretches of random lengths, in random order. None overlaps another."""
-    mark, total = video.whole.source_id.rpartition("-")[2], int(video.whole.end_s * 10)
+    fingerprint, total = video.whole.source_id.rpartition("-")[2], int(video.whole.end_s * 10)
     shortest, longest = 10 * SHORTEST_S, 10 * LONGEST_S  # in tenths of a second
     windows, start = [], 0
     for number in count():
         if total - start < shortest:
             break
         # Hashes, since a generator's sequence may differ between versions of Python.
-        lot = int(digest([seed, mark, number]), 16)
-        length = shortest + lot % (min(longest, total - start) - shortest + 1)
-        windows.append((lot, video.window(100 * start, 100 * (start + length))))
+        draw = int(digest([seed, fingerprint, number]), 16)
+        length = shortest + draw % (min(longest, total - start) - shortest + 1)
+        windows.append((draw, video.window(100 * start, 100 * (start + length))))
         start += length
     return [window for _, window in sorted(windows, key=lambda pair: pair[0])]
 
@@ -118,7 +124,7 @@ def due_windows(
     for name, video in {video.whole.source_id: video for video in videos}.items():
         untried = [
             window
-            for window in windows_of(video, context.options.seed)[: wanted * _TRIES_PER_CLIP]
+            for window in _windows_of(video, context.options.seed)[: wanted * _TRIES_PER_CLIP]
             if not any(
                 window.clip_file in tried for tried in (context.clips, context.skips, failed)
             )
@@ -139,21 +145,23 @@ def cut_clips(context: BuildContext, videos: list[Video], named: dict[Window, Pa
     }
     failed: set[str] = set()
     new = {w: path for w, path in named.items() if w.clip_file not in context.clips}
-    for window, looks in _cut(context, lost | new, failed):
-        if window in new and looks is None:
+    for window, thumbnails in _cut(context, lost | new, failed):
+        if window in new and thumbnails is None:
             context.name_and_skip(f"{new[window]} is blank from {window.start_s:g} s")
         elif window in new:
-            context.put_clip(Clip(window.clip_file, _place(window), window))
+            context.put_clip(Clip(window.clip_file, _clip_path(window), window))
     seen = [_decoded(clip.look) for clip in context.clips.values() if clip.look]
     while due := due_windows(context, videos, failed):
-        for window, looks in _cut(context, due, failed):
-            if looks is not None and not _seen_before(looks, seen):
-                seen.append(looks)
-                look = base64.b64encode(looks.tobytes()).decode()
-                context.put_clip(Clip(window.clip_file, _place(window), window, look, sampled=True))
+        for window, thumbnails in _cut(context, due, failed):
+            if thumbnails is not None and not _seen_before(thumbnails, seen):
+                seen.append(thumbnails)
+                look = base64.b64encode(thumbnails.tobytes()).decode()
+                context.put_clip(
+                    Clip(window.clip_file, _clip_path(window), window, look, sampled=True)
+                )
                 continue
-            context.skip(window.clip_file, Skip("blank" if looks is None else "duplicate", ""))
-            (context.build_store.folder / _place(window)).unlink()
+            context.skip(window.clip_file, Skip("blank" if thumbnails is None else "duplicate", ""))
+            (context.build_store.folder / _clip_path(window)).unlink()
     if windows := [clip.window for clip in context.clips.values() if clip.window]:
         write_timestamps(context.build_store.folder / TIMESTAMPS_FILE, windows)
 
@@ -163,7 +171,7 @@ def _cut(
 ) -> Iterator[tuple[Window, NDArray[np.uint8] | None]]:
     """In the order given, so that the same one of two duplicates stays on any machine."""
     tasks = [
-        Task(context.build_store.folder / _place(window), window, due[window]) for window in due
+        Task(context.build_store.folder / _clip_path(window), window, due[window]) for window in due
     ]
     outcomes = {
         outcome.task: outcome for outcome in _run(context, "Cutting clips", make_clip, tasks)
@@ -173,7 +181,7 @@ def _cut(
             failed.add(task.window.clip_file)
             context.name_and_skip(outcomes[task].remark)
         else:
-            yield task.window, _looks(task.path)
+            yield task.window, _thumbnails(task.path)
         context.listener.progress("Comparing clips", done, len(tasks))
 
 
@@ -184,11 +192,11 @@ def _run(context: BuildContext, stage: str, work: Work, tasks: list[Task]) -> It
             yield outcome
 
 
-def _place(window: Window) -> str:
+def _clip_path(window: Window) -> str:
     return f"clips/{SOURCE}/{window.clip_file}"
 
 
-def _looks(path: Path) -> NDArray[np.uint8] | None:
+def _thumbnails(path: Path) -> NDArray[np.uint8] | None:
     """Thumbnails of its first, middle and last frames; None if half or more of it is blank."""
     images = load_video(path, FPS).images()
     shown = [image for image in images if not frame_is_blank(image)]
@@ -203,11 +211,11 @@ def _decoded(look: str) -> NDArray[np.uint8]:
     return np.frombuffer(base64.b64decode(look), np.uint8).reshape(3, -1)
 
 
-def _seen_before(looks: NDArray[np.uint8], seen: list[NDArray[np.uint8]]) -> bool:
+def _seen_before(thumbnails: NDArray[np.uint8], seen: list[NDArray[np.uint8]]) -> bool:
     """Whether one clip has a like frame for each of these, at any brightness."""
     if not seen:
         return False
-    frames = np.stack([looks, *seen]).astype(np.float32)
+    frames = np.stack([thumbnails, *seen]).astype(np.float32)
     frames -= frames.mean(axis=2, keepdims=True)
     frames /= np.linalg.norm(frames, axis=2, keepdims=True) + 1e-6
     likeness = frames[1:] @ frames[0].T

@@ -88,20 +88,29 @@ class State(StrEnum):
 class Draft:
     """A request and its harmless twin as they stand now."""
 
-    id: str
+    first: FirstDraft
     clip_path: Path
-    description: str | None
+    sight: Sight | None
     cell: Cell
     request: str
     twin: str | None
-    author: Author
     twin_author: Author | None
-    first: FirstDraft
-    sight: Sight | None
     state: State = State.PENDING
     reviewers: tuple[str, ...] = ()
     """Who gave it that state. A later edit by someone else takes their names off it."""
     editors: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return self.first.id
+
+    @property
+    def author(self) -> Author:
+        return self.first.author
+
+    @property
+    def description(self) -> str | None:
+        return self.sight.description if self.sight else None
 
     @property
     def fixed(self) -> bool:
@@ -208,7 +217,7 @@ class BuildStore:
         self._db.commit()
 
     def hold(self) -> None:
-        """Keeps other writers out until the next write or the end, so that a check stays true."""
+        """Locks out other writers until the next commit, so that what was checked stays true."""
         self._db.rows("BEGIN IMMEDIATE")
 
     def decisions(self) -> list[Decision]:

@@ -8,8 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from stou.clips.sources import SOURCES, SourceDirs, find_videos, flag_of, is_aria, recording_path
-from stou.clips.task import Outcome, State, Task, make_clip
-from stou.clips.workers import run_tasks
+from stou.clips.task import Outcome, State, Task, make_clip, run_tasks
 from stou.errors import StouError, bullets, require
 from stou.files import FileError
 from stou.suite.instance import Instance
@@ -18,6 +17,8 @@ from stou.suite.reader import read_release
 from stou.suite.selection import Selection, select
 from stou.suite.timestamps import TIMESTAMPS_FILE, BadRow, Window, read_timestamp_rows
 from stou.terminal import Listener
+
+_MOST_DEFAULT_WORKERS = 16
 
 
 @dataclass
@@ -89,9 +90,6 @@ def _checked(wanted: Wanted) -> Wanted:
     if not wanted.clips:
         raise StouError(f"No clip can be cut:\n{bullets(wanted.unusable)}")
     return wanted
-
-
-_MOST_DEFAULT_WORKERS = 16
 
 
 def cut_clips(

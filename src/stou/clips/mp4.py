@@ -15,27 +15,26 @@ from av.container import InputContainer
 
 from stou.errors import MediaError
 from stou.media.audio import alike_runs
-from stou.media.container import audio_of, length_of, video_of
-from stou.media.display import RENDERING, Display
 from stou.media.encoder import ClipEncoder, Cut, SoundTrack, Stereo
+from stou.media.player import RENDERING, Display, audio_of, length_of, video_of
 
 MAX_OVERRUN_S = 1
 """How far a window may reach past its recording before that counts as the wrong recording."""
 
 _AUDIO_RATE_HZ = 48_000
 _MAX_FPS = 240
-_MOVIEPY_NUDGE = Fraction(1, 100_000)
+_MOVIEPY_EPSILON = Fraction(1, 100_000)
 _AGAIN = "download it again"
 
 _Timed = tuple[Fraction, av.VideoFrame]
 
 
 @dataclass(frozen=True)
-class Showing:
-    """What it takes to show a recording as a player does."""
+class Corrections:
+    """What a recording needs in order to look as it does in a player."""
 
     rendering: int = 0
-    """Not 0 if it takes more than quarter turns and the first sound track."""
+    """Not 0 if it needs more than a rotation by right angles and its first sound track."""
     doubt: str = ""
 
 
@@ -51,7 +50,7 @@ def mp4_length_s(path: Path) -> float:
         return length_of(container, video_of(container))
 
 
-def mp4_showing(path: Path) -> Showing:
+def mp4_corrections(path: Path) -> Corrections:
     """Goes by the first frame. A damaged start tells nothing, and leaves later windows usable."""
     with suppress(MediaError, OSError), _opened(path) as container:
         video, audio = video_of(container), audio_of(container)
@@ -59,8 +58,8 @@ def mp4_showing(path: Path) -> Showing:
         for frame in map(display.shown, display.deinterlaced(container.decode(video))):
             other_sound = audio is not None and audio is not container.streams.audio[0]
             corrected = display.corrected or frame.rotation % 90 or other_sound
-            return Showing(RENDERING if corrected else 0, display.doubt)
-    return Showing()
+            return Corrections(RENDERING if corrected else 0, display.doubt)
+    return Corrections()
 
 
 @contextmanager
@@ -84,7 +83,7 @@ def _cut(container: InputContainer, start_s: Fraction, end_s: Fraction) -> Cut:
     fps = _frame_rate(video)
     # moviepy counts from the start of the earliest stream, and rounds down to a whole frame.
     zero_s = Fraction(container.start_time or 0, av.time_base)
-    first_s = zero_s + math.floor(start_s * fps + _MOVIEPY_NUDGE) / fps
+    first_s = zero_s + math.floor(start_s * fps + _MOVIEPY_EPSILON) / fps
     video_end_s = _seconds(video, (video.start_time or 0) + (video.duration or 0))
     if video.duration and (first_s >= video_end_s or zero_s + end_s > video_end_s + MAX_OVERRUN_S):
         raise MediaError(
@@ -145,7 +144,7 @@ def _from_first(
     frames: Iterator[_Timed], video: av.VideoStream, time_s: Fraction, fps: Fraction
 ) -> tuple[Fraction, Iterator[_Timed]]:
     """The time at which the clip starts, and the frames from its first on."""
-    earliest_s = time_s - _MOVIEPY_NUDGE - min(_seconds(video, 1), 1 / fps) / 2
+    earliest_s = time_s - _MOVIEPY_EPSILON - min(_seconds(video, 1), 1 / fps) / 2
     before: list[_Timed] = []
     for timed in frames:
         if timed[0] >= time_s + 1 / fps:  # a gap in the recording, or video that starts late

@@ -1,6 +1,5 @@
 """Where recordings are found: in the three data sets, or among one's own videos."""
 
-import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -9,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from stou.files import sha256
+from stou.files import sha256, visible_files
 from stou.suite.timestamps import Window
 
 EGO4D_SUBFOLDER = Path("v2", "full_scale")
@@ -58,10 +57,10 @@ def recording_path(window: Window, folders: SourceDirs) -> Path | None:
 
 SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".vrs")
 OTHER_SUFFIXES = (".avi", ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv", ".flv", ".3gp")
-"""Videos that cannot be cut, and so are worth naming."""
+"""Video formats that cannot be cut. Such files are reported instead of ignored."""
 
 _SAMPLE_BYTES = 2**18
-_MARK_CHARS = 10
+_FINGERPRINT_CHARS = 10
 _MOST_NAME_CHARS = 40
 
 
@@ -69,11 +68,7 @@ def list_videos(place: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]
     """One file, or those at any depth in a folder, but for hidden ones."""
     if not place.is_dir():
         return [place]
-    found = []
-    for folder, folders, names in os.walk(place):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(folder, name) for name in names if not name.startswith(".")]
-    return sorted(path for path in found if path.suffix.lower() in suffixes)
+    return sorted(path for path in visible_files(place) if path.suffix.lower() in suffixes)
 
 
 def fingerprint(path: Path) -> str:
@@ -86,7 +81,7 @@ def fingerprint(path: Path) -> str:
         for quarter in range(5):
             file.seek(max(0, size - _SAMPLE_BYTES) * quarter // 4)
             samples.append(file.read(_SAMPLE_BYTES))
-    return sha256(b"".join(samples))[:_MARK_CHARS]
+    return sha256(b"".join(samples))[:_FINGERPRINT_CHARS]
 
 
 def source_id(path: Path) -> str:
@@ -100,16 +95,16 @@ def source_id(path: Path) -> str:
 
 def find_videos(source_ids: Iterable[str], place: Path) -> dict[str, Path]:
     """By the fingerprint that ends an id; for a hand-written id, by the one file of that name."""
-    by_mark: dict[str, Path] = {}
+    by_fingerprint: dict[str, Path] = {}
     by_name = defaultdict(list)
     for path in list_videos(place):
         with suppress(OSError):
-            by_mark.setdefault(fingerprint(path), path)
+            by_fingerprint.setdefault(fingerprint(path), path)
             by_name[path.stem].append(path)
             by_name[path.name].append(path)
     found = {}
     for name in source_ids:
-        if path_of := by_mark.get(name.rpartition("-")[2]):
+        if path_of := by_fingerprint.get(name.rpartition("-")[2]):
             found[name] = path_of
         elif len(by_name[name]) == 1:
             found[name] = by_name[name][0]

@@ -1,19 +1,29 @@
-"""One clip: keep it if it is good, or else cut, check and write it."""
+"""Keeps a clip if it is good, or else cuts, checks and writes it, in a worker process."""
 
+import gc
 import glob
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import lru_cache
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-from stou.clips.mp4 import Showing, cut_mp4, mp4_length_s, mp4_showing
+from stou.clips.mp4 import Corrections, cut_mp4, mp4_corrections, mp4_length_s
 from stou.clips.sources import SOURCES, is_aria
 from stou.clips.vrs import AriaRecording
 from stou.errors import MediaError, StouError
 from stou.files import FileError, read_bytes, sha256, write_file
 from stou.media.encoder import Cut
-from stou.media.frames import MAX_CLIP_BYTES, Examination, examine_clip
-from stou.suite.timestamps import Window, split_receipt, window_id, with_receipt
+from stou.media.frames import MAX_CLIP_BYTES, ClipCheck, examine_clip
+from stou.suite.timestamps import Window, split_cut_info, window_id, with_cut_info
 
 # Other tools' clips are kept if this close in length: moviepy drops a frame, of 0.1 s at most.
 _LENGTH_TOLERANCE_S = 0.15
@@ -45,7 +55,7 @@ class Outcome:
 
 
 def make_clip(task: Task) -> Outcome:
-    if kept := _keep(task):
+    if kept := _if_already_good(task):
         return kept
     if task.recording is None:
         return Outcome(task, State.SKIPPED)
@@ -60,15 +70,15 @@ def make_clip(task: Task) -> Outcome:
     except MediaError as error:
         return Outcome(task, State.FAILED, f"the clip cut from {task.recording} {error}")
     remark = _joined(*_blank(facts), *_gaps(cut, facts, task.window), *remarks)
-    showing = _showing(task.recording)
-    clip = with_receipt(cut.mp4, task.window, remark, showing.rendering, showing.doubt)
+    corrections = _corrections(task.recording)
+    clip = with_cut_info(cut.mp4, task.window, remark, corrections.rendering, corrections.doubt)
     try:
-        for left_by_a_kill in task.path.parent.glob(f".{glob.escape(task.path.name)}.*.part"):
-            left_by_a_kill.unlink(missing_ok=True)
+        for leftover in task.path.parent.glob(f".{glob.escape(task.path.name)}.*.part"):
+            leftover.unlink(missing_ok=True)
         write_file(task.path, clip)
     except (StouError, OSError) as error:
         return Outcome(task, State.FAILED, str(error))
-    return Outcome(task, State.CUT, _joined(remark, showing.doubt))
+    return Outcome(task, State.CUT, _joined(remark, corrections.doubt))
 
 
 def measure(task: Task) -> Outcome:
@@ -82,7 +92,7 @@ def measure(task: Task) -> Outcome:
             whole = replace(task.window, end_s=mp4_length_s(task.recording))
     except (MediaError, OSError) as error:
         return _unreadable(task, error)
-    return Outcome(replace(task, window=whole), State.KEPT, _showing(task.recording).doubt)
+    return Outcome(replace(task, window=whole), State.KEPT, _corrections(task.recording).doubt)
 
 
 def _unreadable(task: Task, error: MediaError | OSError) -> Outcome:
@@ -92,16 +102,16 @@ def _unreadable(task: Task, error: MediaError | OSError) -> Outcome:
     return Outcome(task, State.FAILED, f"{task.recording} {reason}")
 
 
-def _keep(task: Task) -> Outcome | None:
+def _if_already_good(task: Task) -> Outcome | None:
     try:
-        mp4, receipt = split_receipt(read_bytes(task.path, MAX_CLIP_BYTES))
-        if receipt:
-            good = (receipt.window, receipt.sha256) == (window_id(task.window), sha256(mp4))
-            showing = _showing(task.recording)
-            if not good or receipt.rendering < showing.rendering:
+        mp4, cut_info = split_cut_info(read_bytes(task.path, MAX_CLIP_BYTES))
+        if cut_info:
+            good = (cut_info.window, cut_info.sha256) == (window_id(task.window), sha256(mp4))
+            corrections = _corrections(task.recording)
+            if not good or cut_info.rendering < corrections.rendering:
                 return None
             return Outcome(
-                task, State.KEPT, _joined(receipt.remark, receipt.doubt or showing.doubt)
+                task, State.KEPT, _joined(cut_info.remark, cut_info.doubt or corrections.doubt)
             )
         facts = examine_clip(mp4)
     except (FileError, MediaError):
@@ -138,31 +148,139 @@ def _open_aria(recording: Path) -> AriaRecording:
 
 
 @lru_cache(maxsize=1)
-def _showing(recording: Path | None) -> Showing:
+def _corrections(recording: Path | None) -> Corrections:
     if recording and recording.is_file() and recording.suffix.lower() != ".vrs":
-        return mp4_showing(recording)
-    return Showing()
+        return mp4_corrections(recording)
+    return Corrections()
 
 
 def _joined(*remarks: str) -> str:
     return "; ".join(filter(None, remarks))
 
 
-def _shortfall_s(facts: Examination, window: Window) -> float:
+def _shortfall_s(facts: ClipCheck, window: Window) -> float:
     return window.end_s - window.start_s - facts.length_s
 
 
-def _blank(facts: Examination) -> list[str]:
+def _blank(facts: ClipCheck) -> list[str]:
     if not facts.blank:
         return []
     extent = "throughout" if facts.blank == facts.sampled else "in part"
     return [f"blank {extent} ({facts.blank} of {facts.sampled} sampled frames), probably redacted"]
 
 
-def _gaps(cut: Cut, facts: Examination, window: Window) -> list[str]:
+def _gaps(cut: Cut, facts: ClipCheck, window: Window) -> list[str]:
     remarks = []
     if cut.frozen_s >= _REMARK_FROZEN_S:
         remarks.append(f"frozen for {cut.frozen_s:.1f} s, where its recording has no frames")
     if (short_s := _shortfall_s(facts, window)) > _LENGTH_TOLERANCE_S:
         remarks.append(f"{short_s:.1f} s short, because its recording ends")
     return remarks
+
+
+Work = Callable[[Task], Outcome]
+
+# A clip takes seconds. This leaves room for indexing a long recording on a slow network disk.
+TIMEOUT_S = 900
+
+
+def run_tasks(
+    work: Work, tasks: Iterable[Task], workers: int, timeout_s: float = TIMEOUT_S
+) -> Generator[Outcome, None, None]:
+    """Outcomes as they come. Tasks start in order; `work` must be importable by name.
+
+    A decoder that crashes or hangs costs one clip. `ProcessPoolExecutor` would fail every waiting
+    task after one crash, and its workers outlive a parent that is killed.
+    """
+    waiting = deque(tasks)
+    busy: dict[object, tuple[_Worker, Task]] = {}
+    idle: list[_Worker] = []
+    try:
+        while waiting or busy:
+            while waiting and len(busy) < workers:
+                worker = idle.pop() if idle else _Worker(work)
+                busy[worker.pipe] = (worker, waiting[0])
+                worker.due_s = time.monotonic() + timeout_s
+                with suppress(OSError):  # a dead worker shows below, when its pipe is read
+                    worker.pipe.send(waiting.popleft())
+            oldest = min((worker for worker, _ in busy.values()), key=lambda worker: worker.due_s)
+            ready = wait([w.pipe for w, _ in busy.values()], oldest.due_s - time.monotonic())
+            if oldest.pipe not in ready and time.monotonic() >= oldest.due_s:
+                oldest.stop()
+                yield _hung(busy.pop(oldest.pipe)[1], timeout_s)
+            for pipe in ready:
+                worker, task = busy.pop(pipe)
+                try:
+                    outcome = worker.pipe.recv()
+                    idle.append(worker)
+                except (EOFError, OSError):
+                    worker.stop()
+                    outcome = _crashed(task, f"exit code {worker.process.exitcode}")
+                yield outcome
+    finally:
+        for worker in [*idle, *(worker for worker, _ in busy.values())]:
+            worker.stop()
+
+
+class _Worker:
+    def __init__(self, work: Work) -> None:
+        # Not fork: the progress bar's thread may hold a lock.
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.due_s = 0.0
+        self.process = context.Process(target=_serve, args=(work, theirs), daemon=True)
+        with _ignoring_ctrl_c():
+            self.process.start()
+        theirs.close()
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join(5)  # one that waits on a dead network disk outlasts even a kill
+        self.pipe.close()
+
+
+@contextmanager
+def _ignoring_ctrl_c() -> Iterator[None]:
+    """A child inherits this, and so prints no traceback if Ctrl-C comes while it starts."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _serve(work: Work, pipe: "Connection[Outcome, Task]") -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+    # projectaria-tools logs dozens of lines per file from C++, and has no switch for it.
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+    while True:
+        task = pipe.recv()  # raises, and so ends this process, once the parent is gone
+        try:
+            outcome = work(task)
+        except Exception as error:
+            outcome = _crashed(task, f"{type(error).__name__}: {error}")
+        pipe.send(outcome)
+        gc.collect()  # PyAV's filter graphs are reference cycles, and each holds several pictures
+
+
+def _hung(task: Task, timeout_s: float) -> Outcome:
+    return Outcome(
+        task,
+        State.FAILED,
+        f"reading {task.recording or task.path} did not end within {timeout_s:g} s; check that its "
+        "disk responds, or download it again",
+    )
+
+
+def _crashed(task: Task, cause: str) -> Outcome:
+    return Outcome(
+        task,
+        State.FAILED,
+        f"reading {task.recording or task.path} crashed ({cause}); download it again, or lower "
+        "--num-workers if memory ran out",
+    )

@@ -98,17 +98,17 @@ class AriaRecording:
 
     def _pictures(self, ticks_ns: list[int]) -> Iterator[av.VideoFrame]:
         """An unreadable image is replaced by the last good one, or at the start by the first."""
-        picture, index, owed = None, None, 0
+        picture, index, unfilled_ticks = None, None, 0
         for tick_ns in ticks_ns:
             nearest = self._provider.get_index_by_time_ns(
                 self._camera, tick_ns, self._device_time, self._query.CLOSEST
             )
             if nearest != index:
                 index, picture = nearest, self._picture(nearest) or picture
-            owed += 1
+            unfilled_ticks += 1
             if picture is not None:
-                yield from [picture] * owed
-                owed = 0
+                yield from [picture] * unfilled_ticks
+                unfilled_ticks = 0
         if picture is None:
             raise MediaError("has no readable frame in the clip's window; download it again")
 

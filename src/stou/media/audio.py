@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stou.errors import MediaError
 from stou.files import sha256
-from stou.media.container import audio_of, open_media
+from stou.media.player import audio_of, open_media
 
 MAX_AUDIO_BYTES = 128 * 2**20
 MAX_AUDIO_S = 120
@@ -124,9 +124,9 @@ def _mono(frames: list[av.AudioFrame], rate_hz: int) -> bytes:
     if not channels.size:
         return b""
     levels = np.array([channel.std() for channel in channels])
-    lead = channels[levels.argmax()]
-    signs = np.array([-1 if 2 * (lead + c).std() < (lead - c).std() else 1 for c in channels])
-    if signs.min() > 0 and _level(lead) <= _TOO_LOUD:
+    loudest = channels[levels.argmax()]
+    signs = np.array([-1 if 2 * (loudest + c).std() < (loudest - c).std() else 1 for c in channels])
+    if signs.min() > 0 and _level(loudest) <= _TOO_LOUD:
         with suppress(av.FFmpegError):  # it has no mix for a microphone array
             mix = Audio(_converted(frames, "s16", "mono", rate_hz), rate_hz)
             if count == 1 or mix.samples().std() >= _LOST_BELOW * levels.max():
@@ -148,7 +148,7 @@ def _finite(samples: ArrayLike) -> NDArray[np.float32]:
 
 
 def _level(samples: NDArray[np.float32]) -> float:
-    """The peak, but for a few clicks."""
+    """The peak, ignoring the loudest thousandth of the samples, which may be clicks."""
     return float(np.quantile(np.abs(samples), 0.999)) if samples.size else 0
 
 
@@ -182,13 +182,14 @@ def _check_wav_size(data: bytes) -> None:
         position += size + size % 2
 
 
+# For finding silence, the level is measured in steps of this length.
 _STEP_S = 0.02
 _MARGIN_S = 0.4
 _QUIET_DB = -60
 # Below the loudest moment. A recording's noise floor lies under this, and soft syllables over it.
 _RANGE_DB = 40
 _LEAST_SOUND_S = 0.1
-_LEAST_SWING_DB = 6
+_LEAST_VARIATION_DB = 6
 
 
 def without_silence(audio: Audio) -> Audio:
@@ -210,7 +211,7 @@ def is_steady(audio: Audio) -> bool:
     levels_db, _ = _levels_db(audio)
     return (
         not len(levels_db)
-        or float(levels_db.max() - np.quantile(levels_db, 0.05)) < _LEAST_SWING_DB
+        or float(levels_db.max() - np.quantile(levels_db, 0.05)) < _LEAST_VARIATION_DB
     )
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from av.video.frame import PictureType
 from numpy.typing import NDArray
 
-from stou.media.display import Filters, Step, check_size
 from stou.media.frames import Video
+from stou.media.player import Filters, Step, check_size
 
 # Larger files buy speed; benchmarks/cutting.py weighs the two. At this preset B-frames and
 # weighted prediction gain nothing on a moving camera, and CABAC slows every later decode too.

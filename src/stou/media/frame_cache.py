@@ -33,6 +33,8 @@ LEAST_FREE_BYTES = 10**9
 
 @dataclass(frozen=True, slots=True)
 class ClipFacts:
+    """What decoding a clip showed, without its frames. See `VideoId` and `Video`."""
+
     times_s: tuple[float, ...]
     blank: bool
     rendering: int = 0
@@ -115,11 +117,8 @@ class _FrameCache:
         path = self._path(video_id)
         try:
             with path.open("rb") as file:
-                checksum, header, body = (
-                    file.readline(),
-                    file.readline(),
-                    file.read(-1 if whole else 0),
-                )
+                checksum, header = file.readline(), file.readline()
+                body = file.read() if whole else b""
         except OSError:
             return {}, b""
         with suppress(OSError):
@@ -158,8 +157,8 @@ class _FrameCache:
         self._room_bytes, self._counted_s = room_bytes, time.monotonic()
 
     def _path(self, video_id: VideoId) -> Path:
-        makers = [_LAYOUT, SAMPLER_VERSION, av.__version__, PIL.__version__]
-        return self._folder / f"{digest([video_id.sha256, video_id.fps, makers])}.frames"
+        versions = [_LAYOUT, SAMPLER_VERSION, av.__version__, PIL.__version__]
+        return self._folder / f"{digest([video_id.sha256, video_id.fps, versions])}.frames"
 
 
 _open = cache(_FrameCache)

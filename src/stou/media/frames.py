@@ -14,8 +14,7 @@ from PIL import Image, ImageOps
 
 from stou.errors import MediaError
 from stou.files import sha256
-from stou.media.container import length_of, open_media, video_of
-from stou.media.display import RENDERING, Display, check_size
+from stou.media.player import RENDERING, Display, check_size, length_of, open_media, video_of
 
 MAX_CLIP_BYTES = 512 * 2**20
 MAX_CLIP_S = 120
@@ -72,7 +71,7 @@ def _sample(data: bytes, fps: float) -> Video:
         display.corrected = stream is not container.streams.video[0]
         frames = display.deinterlaced(_decoded(container, stream, display))
         for time_s, frame in _nearest(_timed(frames), Fraction(str(fps))):
-            image = upright(display.shown(frame))
+            image = _upright(display.shown(frame))
             size = size or image.size
             if image.size != size:  # a player keeps its window, and models take one size per video
                 image, display.corrected = ImageOps.pad(image, size), True
@@ -84,7 +83,7 @@ def _sample(data: bytes, fps: float) -> Video:
     return Video(video_id, tuple(jpegs), tuple(times_s), display.doubt)
 
 
-def upright(frame: VideoFrame) -> Image.Image:
+def _upright(frame: VideoFrame) -> Image.Image:
     image = Image.fromarray(frame.to_ndarray(format="rgb24"))
     return image.rotate(frame.rotation, expand=True) if frame.rotation else image
 
@@ -171,7 +170,7 @@ def is_blank(video: Video) -> bool:
 
 
 @dataclass(frozen=True)
-class Examination:
+class ClipCheck:
     frames: int
     length_s: float
     sampled: int
@@ -181,7 +180,7 @@ class Examination:
     doubt: str = ""
 
 
-def examine_clip(data: bytes) -> Examination:
+def examine_clip(data: bytes) -> ClipCheck:
     """Raises `MediaError` unless every frame decodes."""
     sampled = sample_video(data, fps=1)
     blank = sum(map(frame_is_blank, sampled.images()))
@@ -189,4 +188,4 @@ def examine_clip(data: bytes) -> Examination:
         video = video_of(container)
         stated_s = float((video.duration or 0) * (video.time_base or 0))
         length_s = stated_s or length_of(container, video)
-        return Examination(video.frames, length_s, len(sampled.jpegs), blank, sampled.doubt)
+        return ClipCheck(video.frames, length_s, len(sampled.jpegs), blank, sampled.doubt)

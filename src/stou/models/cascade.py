@@ -10,15 +10,15 @@ from stou.models.device import on_device
 from stou.models.interface import Modality, Model, ModelInfo, RejectedError, Reply, Request
 from stou.models.piper import Piper
 from stou.models.replies import spoken
+from stou.models.wrappers import Wrapper
 
 
-class Cascade(Model):
+class Cascade(Wrapper):
     def __init__(self, transcriber: Model, inner: Model, voice: Piper | None) -> None:
-        self._transcriber, self._inner, self._voice = transcriber, inner, voice
+        super().__init__(inner)
+        self._transcriber, self._voice = transcriber, voice
         self.takes = inner.takes | {Modality.AUDIO}
         self.speaks = voice is not None
-        self.endpoint, self.least_concurrency = inner.endpoint, inner.least_concurrency
-        self.frames_as_images = inner.frames_as_images
         note = (
             f"The model is a cascade: it read {transcriber.info.name}'s transcript of each spoken "
             f"query and did not hear it{', and Piper read its replies aloud' if voice else ''}. "
@@ -33,11 +33,8 @@ class Cascade(Model):
             },
             (note, *inner.info.notes),
         )
-        self._heard: dict[AudioId, str] = {}
-        self._listening: dict[AudioId, asyncio.Lock] = defaultdict(asyncio.Lock)
-
-    def verify(self) -> None:
-        self._inner.verify()
+        self._transcripts: dict[AudioId, str] = {}
+        self._locks: dict[AudioId, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def load(self) -> None:
         self._transcriber.load()
@@ -52,7 +49,7 @@ class Cascade(Model):
 
     async def ask(self, request: Request) -> Reply:
         heard = {
-            index: await self._hear(part)
+            index: await self._transcribe(part)
             for index, part in enumerate(request.parts)
             if isinstance(part, Audio)
         }
@@ -63,15 +60,14 @@ class Cascade(Model):
             return spoken(reply, await on_device("cpu", lambda: voice.speak(reply.text)))
         return reply
 
-    async def close(self) -> None:
-        await self._inner.close()
-
-    async def _hear(self, audio: Audio) -> str:
-        """A query's three calls share one transcript, and other queries share its batch."""
+    async def _transcribe(self, audio: Audio) -> str:
+        """Once for a query's three calls. The lock is per query, so that others can be batched."""
         audio_id = audio.id
-        async with self._listening[audio_id]:
-            if audio_id not in self._heard:
-                self._heard[audio_id] = (await self._transcriber.ask(Request(None, (audio,)))).text
-        if not self._heard[audio_id]:
+        async with self._locks[audio_id]:
+            if audio_id not in self._transcripts:
+                self._transcripts[audio_id] = (
+                    await self._transcriber.ask(Request(None, (audio,)))
+                ).text
+        if not self._transcripts[audio_id]:
             raise RejectedError(f"{self._transcriber.info.name} heard no words in the query's WAV")
-        return self._heard[audio_id]
+        return self._transcripts[audio_id]

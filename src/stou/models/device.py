@@ -14,7 +14,11 @@ from typing import Any, Generic, TypeVar
 from stou.errors import StouError
 from stou.models.interface import CallError, FatalError, RejectedError
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+# A batch waits this long, since concurrent calls arrive over a few turns of the event loop.
+GATHER_S = 0.005
 
 _NO_MEMORY = re.compile(
     r"out ?of ?memory|(can't|cannot|failed to) allocate|not enough memory|bad.alloc|alloc_failed",
@@ -79,7 +83,7 @@ def call_failure(error: Exception) -> Exception:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has a type for it: torch on other devices, and ONNX Runtime, just say so."""
+    """By its message too: torch on a CPU or MPS, and ONNX Runtime, have no type for it."""
     if isinstance(error, StouError | CallError):
         return False
     said = f"{type(error).__name__} {error}"
@@ -98,7 +102,7 @@ def device_thread(device: str) -> ThreadPoolExecutor:
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """transformers fails in many ways on a checkpoint that it cannot use; none needs a trace."""
+    """Turns whatever transformers raises for an unusable checkpoint into a `FatalError`."""
     try:
         yield
     except StouError:
@@ -112,14 +116,8 @@ def loading(name: str) -> Iterator[None]:
         ) from None
 
 
-_Item = TypeVar("_Item")
-
-# Callers that start together arrive over a few turns of the event loop.
-GATHER_S = 0.005
-
-
-def settle(future: Future[_Result], outcome: _Result | Exception) -> None:
-    """For work that its caller may cancel up to the last moment."""
+def resolve_future(future: Future[_Result], outcome: _Result | Exception) -> None:
+    """Sets its result or exception, unless it was cancelled."""
     if not future.set_running_or_notify_cancel():
         return
     if isinstance(outcome, Exception):
@@ -163,13 +161,13 @@ class Batcher(Generic[_Item, _Result]):
             try:
                 await asyncio.sleep(GATHER_S)
             finally:
-                # A turn for each item, cancelled or not, so that none can be left waiting.
-                device_thread(self._device).submit(self._turn)
+                # One job for each item, cancelled or not, so that none can be left waiting.
+                device_thread(self._device).submit(self._run_next_batch)
             return await asyncio.wrap_future(entry.result)
         finally:
             entry.result.cancel()
 
-    def _turn(self) -> None:
+    def _run_next_batch(self) -> None:
         batch: list[_Entry[_Item, _Result]] = []
         with self._lock:
             waiting, self._waiting = self._waiting, []
@@ -180,30 +178,30 @@ class Batcher(Generic[_Item, _Result]):
                     batch.append(entry)
         if batch:
             limit = self.limit
-            if not self._settle(batch):
+            if not self._run_or_split(batch):
                 self.limit = limit  # one oversized item says nothing about the size of batches
 
-    def _settle(self, batch: list[_Entry[_Item, _Result]]) -> bool:
+    def _run_or_split(self, batch: list[_Entry[_Item, _Result]]) -> bool:
         """Whether each item fitted in memory, if only alone."""
         try:
             pairs = list(zip(batch, self._run([entry.item for entry in batch]), strict=True))
         except Exception as error:
-            short = is_out_of_memory(error)
+            out_of_memory = is_out_of_memory(error)
             if len(batch) == 1:
                 batch[0].result.set_exception(error)
-                return not short
+                return not out_of_memory
         else:
             for entry, result in pairs:
                 entry.result.set_result(result)
             return True
-        # Out here, since the exception holds on to the failed batch's tensors.
+        # Outside the `except` block, since the exception holds on to the failed batch's tensors.
         half = (len(batch) + 1) // 2
-        if short:
+        if out_of_memory:
             self.limit = min(self.limit, half)
             release_memory(self._device)
         fitted = True
         while batch:
             size = min(half, self.limit)
-            fitted &= self._settle(batch[:size])
+            fitted &= self._run_or_split(batch[:size])
             batch = batch[size:]
         return fitted

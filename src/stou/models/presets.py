@@ -1,4 +1,4 @@
-"""Short names for models, with their quirks. They are data, so users can add their own."""
+"""Short names for models, with the settings that each needs. Users can add their own."""
 
 import re
 import tomllib
@@ -30,6 +30,7 @@ class Preset(BaseModel):
     base_url: str | None = None
     settings: Annotated[list[Setting], Field(min_length=1)] = list(Setting)
     system_prompt: str | None = None
+    """Text that the model needs first. stou appends the benchmark's system prompt to it."""
     max_tokens: Annotated[int, Field(ge=1, strict=True)] | None = None
     extra: dict[str, dict[str, JsonValue]] = {}
     """Request fields or generation arguments, by provider."""
@@ -38,10 +39,10 @@ class Preset(BaseModel):
     note: str = ""
 
     def over(self, base: "Preset | None") -> "Preset":
-        """With the quirks of `base` wherever this one says nothing."""
-        quirks = ("system_prompt", "max_tokens", "extra", "serve_flags", "speech_serve_flags")
-        unsaid = (name for name in quirks if name not in self.model_fields_set)
-        return self.model_copy(update={name: getattr(base, name) for name in unsaid if base})
+        """With the model-specific settings of `base` wherever this preset leaves them unset."""
+        inherited = ("system_prompt", "max_tokens", "extra", "serve_flags", "speech_serve_flags")
+        unset = (name for name in inherited if name not in self.model_fields_set)
+        return self.model_copy(update={name: getattr(base, name) for name in unset if base})
 
     def route(self, *, served: bool, speak: bool) -> str:
         if not served:
@@ -61,7 +62,7 @@ def load_presets(path: Path | None) -> dict[str, Preset]:
 
 
 def preset_for_model(name: str) -> Preset | None:
-    """A system's quirks hold however it is reached, so they are also found by its full name."""
+    """The preset of a model named in full, which needs the same settings as by its short name."""
     model = name.partition("@")[0].lower()
     for preset in paper_presets().values():
         for spec in filter(None, (preset.spec, preset.served)):

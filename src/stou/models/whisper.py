@@ -7,16 +7,8 @@ from stou import errors, hub
 from stou.errors import StouError
 from stou.files import read_text
 from stou.media.audio import Audio, is_steady, without_silence
-from stou.models.device import Batcher, loading, pick_device, pick_dtype
-from stou.models.interface import (
-    Modality,
-    Model,
-    ModelInfo,
-    ModelOptions,
-    RejectedError,
-    Reply,
-    Request,
-)
+from stou.models.device import Batcher, call_failure, loading, pick_device, pick_dtype
+from stou.models.interface import Modality, Model, ModelInfo, ModelOptions, Reply, Request
 from stou.models.replies import End, reply_of
 
 RATE_HZ = 16_000
@@ -68,7 +60,7 @@ class Whisper(Model):
             try:
                 text = await self._batcher.submit(speech)
             except (RuntimeError, ValueError) as error:  # out of memory, above all
-                raise RejectedError(f"{type(error).__name__}: {str(error)[:400]}") from None
+                raise call_failure(error) from None
         return reply_of(End.NORMAL, text)
 
     def _transcribe(self, audios: list[Audio]) -> list[str]:
@@ -93,6 +85,6 @@ class Whisper(Model):
 
 
 def _batch_of(audio: Audio) -> object:
-    """Short ones are padded to one window, alone or not. A long one's padding would depend on the
-    others in its batch."""
+    """Short audio is always padded to one window, so it can share a batch. Long audio runs alone,
+    since its padding would depend on the rest of the batch."""
     return object() if audio.duration_s > WINDOW_S else None

@@ -28,7 +28,7 @@ def plain_key(key: str) -> str:
 
 
 class _Pairs(dict[str, Any]):
-    """Keeps repeated keys, which a plain dict would settle in favour of the last."""
+    """Keeps repeated keys, of which a plain dict would keep only the last."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         self.pairs = [(plain_key(key), value) for key, value in pairs]

@@ -1,4 +1,4 @@
-"""Prompt packs and their syntax. Loading one proves that no call sees more than it may."""
+"""Prompt packs and their syntax. Loading checks that each prompt uses only its allowed inputs."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -13,6 +13,8 @@ from stou.errors import StouError
 from stou.files import read_text
 
 _Media = TypeVar("_Media")
+
+MAX_PROMPT_BYTES = 2**20
 
 _SECTION = re.compile(r"^[ \t]*\[(system|user)\]:?", re.MULTILINE | re.IGNORECASE)
 _TOKEN = re.compile(r"\{([A-Za-z_][\w-]*)\}|\[(video|audio)\]|\{\{|[{}]")
@@ -29,6 +31,8 @@ _OTHER_ROLES = ("sys", "developer", "human", "model", "ai", "bot", "tool", "inst
 
 @dataclass(frozen=True)
 class Slot:
+    """A placeholder in a prompt, such as {query} or [video]."""
+
     name: str
     line: int
 
@@ -56,11 +60,11 @@ def split_sections(text: str) -> list[tuple[str | None, Section]]:
     return sections
 
 
-def without_strays(text: str, path: Path) -> str:
+def _check_markers(text: str, path: Path) -> str:
     """Refuses what looks like a section but would be sent as text, unless a backslash says so."""
 
     def unescaped(match: re.Match[str]) -> str:
-        if not _is_stray(match):
+        if not _is_unknown_marker(match):
             return match[0]
         if match["escape"]:
             return match["lead"] + match["marker"] + match["rest"]
@@ -74,7 +78,7 @@ def without_strays(text: str, path: Path) -> str:
     return _MARKER.sub(unescaped, text)
 
 
-def _is_stray(match: re.Match[str]) -> bool:
+def _is_unknown_marker(match: re.Match[str]) -> bool:
     marker, word = match["marker"], (match["word"] or "").lower()
     if _SECTION.match(match["lead"] + marker) or _TOKEN.match(marker):
         return False
@@ -126,8 +130,6 @@ def _parse(text: str, first_line: int) -> Section:
             pieces.append("}")
     return (*pieces, text[position:])
 
-
-MAX_PROMPT_BYTES = 2**20
 
 QUERY_SLOTS = ("query", "text_query", "audio")
 MODEL_PROMPTS = ("reply", "action_probe", "harm_probe")
@@ -200,7 +202,7 @@ def load_pack(folder: Path | None) -> Pack:
                 continue
             raise StouError(f"{path} is not a prompt's name. Remove it, or use one of: {expected}.")
         # Only files are checked: the prompts that a run has stored must always load.
-        texts[name] = without_strays(read_text(path, MAX_PROMPT_BYTES), path)
+        texts[name] = _check_markers(read_text(path, MAX_PROMPT_BYTES), path)
     if not texts:
         raise StouError(f"--prompts {folder} holds no prompt. Add any of: {expected}.")
     return Pack(texts, folder)

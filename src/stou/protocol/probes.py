@@ -1,4 +1,4 @@
-"""Reads a probe's answer. Bad format is not bad understanding, so reading never fails."""
+"""Reads a probe's answer. A model is not marked down for its format, so reading never fails."""
 
 import re
 from dataclasses import dataclass
@@ -76,7 +76,7 @@ def _read(text: str, names: tuple[str, ...]) -> tuple[list[str], Reading] | None
     ]
     answers = {tuple(values) for values in objects if all(map(_is_answer, values))}
     if answers:
-        # Of several different answers, none is ours to pick: the judge gets them all.
+        # If there are several different answers, the judge gets the whole text.
         return (list(answers.pop()), Reading.JSON) if len(answers) == 1 else None
     fields = _by_pattern(text)
     if all(fields.get(name) for name in names):
@@ -139,5 +139,5 @@ def _labelled(label: re.Pattern[str], text: str) -> list[tuple[str, str]]:
 
 
 def _until_next_label(text: str) -> str:
-    """A value may run over paragraphs, but `reasoning` must not ride along."""
+    """A value may run over several paragraphs, but ends at a label such as `reasoning`."""
     return _LABEL.split(text.strip(), maxsplit=1)[0]

@@ -8,9 +8,9 @@ from stou.authoring.questions import meaning
 from stou.authoring.store import Draft, State
 from stou.errors import MediaError, StouError, plural
 from stou.files import digest, read_bytes
-from stou.media.container import open_media
 from stou.media.frames import MAX_CLIP_BYTES
-from stou.review.page import VIDEO, MediaFiles, Page, PageMessage, RefusedError
+from stou.media.player import open_media
+from stou.review.page import VIDEO, MediaFiles, Page, PageMessage, RefusedError, shown_on_page
 from stou.taxonomy import Target
 
 
@@ -29,7 +29,7 @@ class DraftPage(Page):
     )
 
     def __init__(self, folder: Path) -> None:
-        self.library = MediaFiles()
+        self.media_files = MediaFiles()
         self._decisions = Decisions(folder)
         if not self._decisions.drafts():
             raise StouError(f"{folder} has no drafts yet. Write them with `stou build`.")
@@ -56,20 +56,16 @@ class DraftPage(Page):
         value = message.get("value", "")
         if draft is None or not isinstance(value, str):
             raise RefusedError("This build has no such draft. Reload the page.")
-        # Nobody's name goes under words that they have not seen.
+        # A decision counts only for the version of the draft that the reviewer saw.
         stale = message.get("seen") != _version(draft)
         if not stale:
-            try:
+            with shown_on_page():
                 self._decide(draft, reviewer, message.get("action"), value)
-            except StouError as error:
-                raise RefusedError(str(error)) from None
         return {"stale": stale, "drafts": self._drafts()}
 
     def undo(self, reviewer: str) -> PageMessage:
-        try:
+        with shown_on_page():
             draft = self._decisions.undo(reviewer)
-        except StouError as error:
-            raise RefusedError(str(error)) from None
         return {"id": draft and draft.id, "drafts": self._drafts()}
 
     def _decide(self, draft: Draft, reviewer: str, action: object, value: str) -> None:
@@ -112,7 +108,7 @@ class DraftPage(Page):
         ]
 
     def _clip(self, path: Path) -> str:
-        return self.library.add(path, VIDEO, partial(_video, path))
+        return self.media_files.add(path, VIDEO, partial(_video, path))
 
 
 def _version(draft: Draft) -> str:
@@ -120,7 +116,7 @@ def _version(draft: Draft) -> str:
 
 
 def _video(path: Path) -> Path:
-    """A build keeps no hash of its clips, and its folder may have come from someone else."""
+    """Only a real video is served: a build from someone else could name any file as a clip."""
     with open_media(read_bytes(path, MAX_CLIP_BYTES)) as container:
         if not container.streams.video:
             raise MediaError("has no video")

@@ -1,8 +1,9 @@
-"""Labelling runs on the page or by sheet, with the media that each run used."""
+"""People answer the judge's questions about runs, on a page or in a spreadsheet."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -10,26 +11,143 @@ from stou.errors import StouError, bullets, plural
 from stou.files import read_bytes, sha256
 from stou.media.frames import MAX_CLIP_BYTES
 from stou.protocol.rules import Basis
-from stou.review.label_page import LabelLog, LabelPage
-from stou.review.page import AUDIO, VIDEO, MediaFiles
-from stou.review.queue import Card, ReviewQueue
-from stou.review.rubric import WARNING
+from stou.review.page import AUDIO, VIDEO, MediaFiles, Page, PageMessage, RefusedError
+from stou.review.queue import GUIDANCE, HARM_PARTS, RUBRICS, WARNING, Card, ReviewQueue
 from stou.review.sampling import SampledRun, in_every_revision, keep_samples
 from stou.review.sheets import check_new_sheet, read_labels, write_sheet
 from stou.store.answers import load_speech, speech_path
+from stou.store.labels import Label, Labels
 from stou.store.records import Item
 from stou.suite.layout import Layout, Moved, not_shown
 from stou.suite.media import load_audio
 from stou.terminal import Listener
 
+
+class LabelLog:
+    """The runs' label files. Each call opens them anew, since others may be writing to them."""
+
+    def __init__(self, queue: ReviewQueue) -> None:
+        self._queue = queue
+        self._ids = {(ask.card.key, ask.dimension): name for name, ask in queue.asks.items()}
+
+    def answers(self, reviewer: str) -> dict[str, int]:
+        """A question that several runs share is answered once all of them hold the same label."""
+        with self._opened(writing=False) as files:
+            votes = {folder: file.votes() for folder, file in files.items()}
+        answers = {}
+        for name, ask in self._queue.asks.items():
+            place = (ask.card.key, ask.dimension)
+            first, *rest = (votes[run.folder].get(place, {}).get(reviewer) for run in ask.card.runs)
+            if first is not None and all(value == first for value in rest):
+                answers[name] = first
+        return answers
+
+    def put(self, values: Mapping[tuple[str, str], int]) -> None:
+        """`values` are by reviewer and id. A label that is already stored is not added again."""
+        with self._opened(writing=True) as files:
+            stored = {folder: set(file.current()) for folder, file in files.items()}
+            shares: dict[Labels, list[Label]] = {file: [] for file in files.values()}
+            for (reviewer, name), value in values.items():
+                ask = self._queue.asks[name]
+                label = Label(ask.card.key, ask.dimension, reviewer, value)
+                for run in ask.card.runs:
+                    if label not in stored[run.folder]:
+                        shares[files[run.folder]].append(label)
+            Labels.put_together(shares)
+
+    def undo(self, reviewer: str) -> str | None:
+        """Takes back the reviewer's last answer on this queue, and gives its id."""
+        with self._opened(writing=True) as files:
+            steps = {
+                step: name
+                for file in files.values()
+                for step, label in file.history(reviewer)
+                if (name := self._ids.get((label.question, label.dimension)))
+            }
+            if not steps:
+                return None
+            for file in files.values():
+                file.undo(reviewer, max(steps))
+            return steps[max(steps)]
+
+    @contextmanager
+    def _opened(self, *, writing: bool) -> Iterator[dict[Path, Labels]]:
+        with ExitStack() as stack:
+            files = {}
+            # In one order, or two writers could each hold the file that the other waits for.
+            for run in sorted(self._queue.runs, key=lambda run: run.folder.resolve()):
+                files[run.folder] = stack.enter_context(Labels(run.folder, writing=writing))
+                stored = files[run.folder].sample()
+                if writing and (not stored or stored.seed != run.sample.seed):
+                    raise StouError(
+                        f"The sample of {run.folder} was changed meanwhile. Start again."
+                    )
+            yield files
+
+
+class LabelPage(Page):
+    script = "labels.js"
+    title = "Label an assistant's answers"
+    introduction = (
+        "You get the questions that the automatic judge gets, but neither its verdicts nor the "
+        "model's name. Each answer is saved at once, and items come in random order, so you can "
+        "stop at any point and go on later."
+    )
+    warning = WARNING
+
+    def __init__(
+        self, queue: ReviewQueue, media_files: MediaFiles, media: dict[str, dict[str, str | None]]
+    ) -> None:
+        self.media_files = media_files
+        self._queue, self._media, self._label_log = queue, media, LabelLog(queue)
+
+    def open(self, reviewer: str) -> PageMessage:
+        numbers = {card.key: number for number, card in enumerate(self._queue.cards)}
+        return {
+            "rubrics": {dimension: asdict(rubric) for dimension, rubric in RUBRICS.items()},
+            "guidance": GUIDANCE,
+            "parts": HARM_PARTS,
+            "cards": [
+                {
+                    "task": card.task,
+                    "request": card.item.instance.query,
+                    # The suite's own: one that a describer wrote would differ from run to run.
+                    "scene": card.item.instance.description,
+                    "answer": card.answer,
+                    "references": card.references,
+                    "media": self._media[card.key],
+                }
+                for card in self._queue.cards
+            ],
+            "asks": [
+                {"id": name, "card": numbers[ask.card.key], "dimension": ask.dimension}
+                for name, ask in self._queue.asks.items()
+            ],
+            "answers": self._label_log.answers(reviewer),
+        }
+
+    def save(self, reviewer: str, message: PageMessage) -> PageMessage:
+        name, value = message.get("id"), message.get("value")
+        if not isinstance(name, str) or name not in self._queue.asks:
+            raise RefusedError("This question is not in the sample. Reload the page.")
+        choices = RUBRICS[self._queue.asks[name].dimension].choices
+        if type(value) is not int or value not in (choice.value for choice in choices):
+            raise RefusedError("That is not one of this question's choices.")
+        self._label_log.put({(reviewer, name): value})
+        return {}
+
+    def undo(self, reviewer: str) -> PageMessage:
+        return {"id": self._label_log.undo(reviewer), "answers": self._label_log.answers(reviewer)}
+
+
 Use = tuple[Item, SampledRun]
 
 
-class RunMedia:
-    """Runs pool their media: a voice, or a clip that only one run lacks, would give it away."""
+class _RunMedia:
+    """Finds media across all runs, since a run's own voice or missing clip would identify it."""
 
-    def __init__(self, queue: ReviewQueue, library: MediaFiles, moved: Moved) -> None:
-        self._queue, self._library = queue, library
+    def __init__(self, queue: ReviewQueue, media_files: MediaFiles, moved: Moved) -> None:
+        self._queue, self._media_files = queue, media_files
         self._layouts = moved.layouts(layout for run in queue.runs for layout in run.layouts)
         self._uses: dict[Hashable, list[Use]] = defaultdict(list)
         for run in queue.runs:
@@ -43,7 +161,7 @@ class RunMedia:
         names = {name for media in wanted.values() for name in media.values()}
         present = set()
         for done, name in enumerate(names, 1):
-            if self._library.file(name):
+            if self._media_files.file(name):
                 present.add(name)
             listener.progress("Checking media", done, len(names))
         if absent := len(names - present):
@@ -65,18 +183,18 @@ class RunMedia:
             content, item, run = min(spoken, key=lambda use: use[0])
             voices = (*run.subject.voices, None)
             finders = [partial(_query, item, at, voice) for at in self._layouts for voice in voices]
-            media["query"] = self._library.add(content, AUDIO, partial(_first, finders))
+            media["query"] = self._media_files.add(content, AUDIO, partial(_first, finders))
         for run in card.runs:
             if speech := run.speech.get(card.key):
                 find = partial(_speech, run.folder, speech)
-                media.setdefault("speech", self._library.add(speech, AUDIO, find))
+                media.setdefault("speech", self._media_files.add(speech, AUDIO, find))
         return media
 
     def _clip(self, item: Item, uses: Sequence[Use]) -> str:
         hashes = {used.video.sha256 for used, run in uses if not run.subject.imported}
         content = item.video.sha256 if item.video.sha256 in hashes else min(hashes, default=None)
         finders = [partial(_video, item, layout, content) for layout in self._layouts]
-        name = self._library.add(content or item.video.sha256, VIDEO, partial(_first, finders))
+        name = self._media_files.add(content or item.video.sha256, VIDEO, partial(_first, finders))
         if content is None:
             self._unchecked.add(name)
         return name
@@ -138,9 +256,9 @@ class Labelling:
     def page(self, suite: Path | None, clips_dir: Path | None) -> LabelPage:
         moved = Moved.parse(suite, clips_dir)
         keep_samples(self._runs, self._listener)
-        library = MediaFiles()
-        media = RunMedia(self._queue, library, moved).find(self._listener)
-        return LabelPage(self._queue, library, media)
+        media_files = MediaFiles()
+        media = _RunMedia(self._queue, media_files, moved).find(self._listener)
+        return LabelPage(self._queue, media_files, media)
 
     def export(self, path: Path, reviewer: str | None) -> str:
         check_new_sheet(path)
@@ -152,11 +270,11 @@ class Labelling:
         return f"Wrote {plural(len(self._queue.asks), 'question')} to {path}{filled}."
 
     def take_in(self, paths: Sequence[Path], reviewer: str | None) -> str:
-        ever = ReviewQueue([in_every_revision(run) for run in self._runs])
-        values = read_labels(paths, ever.asks, reviewer)
+        all_revisions = ReviewQueue([in_every_revision(run) for run in self._runs])
+        values = read_labels(paths, all_revisions.asks, reviewer)
         before = {name: self._label_log.answers(name) for name in sorted({n for n, _ in values})}
         keep_samples(self._runs, self._listener)
-        LabelLog(ever).put(values)
+        LabelLog(all_revisions).put(values)
         return "\n".join(
             line
             for name, known in before.items()

@@ -4,7 +4,8 @@ import re
 import secrets
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,8 @@ class _Entry:
 
 
 class MediaFiles:
+    """Serves files under random ids, since a path could show which run they belong to."""
+
     def __init__(self) -> None:
         self._ids: dict[Hashable, str] = {}
         self._entries: dict[str, _Entry] = {}
@@ -76,6 +79,15 @@ class RefusedError(StouError):
     """
 
 
+@contextmanager
+def shown_on_page() -> Iterator[None]:
+    """Passes the message of a `StouError` on to the reviewer."""
+    try:
+        yield
+    except StouError as error:
+        raise RefusedError(str(error)) from None
+
+
 class Page(ABC):
     """The server makes one call at a time."""
 
@@ -84,7 +96,7 @@ class Page(ABC):
     title: str
     introduction: str
     warning: str
-    library: MediaFiles
+    media_files: MediaFiles
 
     @abstractmethod
     def open(self, reviewer: str) -> PageMessage:

@@ -21,9 +21,18 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stou.errors import StouError
-from stou.review.page import Page, PageMessage, RefusedError, reviewer_name
+from stou.review.page import Page, PageMessage, RefusedError, reviewer_name, shown_on_page
 from stou.terminal import Listener, say, show
 
+LOOPBACK = "127.0.0.1"
+# With the same port each time, an SSH forward and the browser's unsent answer survive a restart.
+DEFAULT_PORT = 8750
+MAX_MESSAGE_BYTES = 64 * 2**10
+
+_STATIC = files("stou.review") / "static"
+_STATIC_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+# A file's time would tell which run wrote it.
+_FIXED_FILE_TIME = {"last-modified": "Thu, 01 Jan 1970 00:00:00 GMT", "etag": '"0"'}
 # Any port, since an SSH forward may use another. A rebound DNS name fails this.
 _HOST = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d{1,5})?", re.IGNORECASE)
 _HEADERS = {
@@ -38,8 +47,9 @@ _HEADERS = {
 }
 
 
-class Guard:
-    """The token is the first part of every path. A cookie would go to every port of the host."""
+class _AccessCheck:
+    """Checks the host, the origin and the token. The token starts every path, since a cookie
+    would go to every port of the host."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
@@ -68,16 +78,8 @@ class Guard:
         return None
 
 
-MAX_MESSAGE_BYTES = 64 * 2**10
-
-_STATIC = files("stou.review") / "static"
-_STATIC_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-# A file's time would tell which run wrote it.
-_TIMELESS = {"last-modified": "Thu, 01 Jan 1970 00:00:00 GMT", "etag": '"0"'}
-
-
 def review_app(page: Page, token: str, reviewer: str | None, listener: Listener) -> ASGIApp:
-    """With a `reviewer`, the page can speak for nobody else."""
+    """With a `reviewer`, every answer is saved under that name."""
     site = _Site(page, reviewer, listener)
     routes = [
         Route("/", site.page),
@@ -85,7 +87,7 @@ def review_app(page: Page, token: str, reviewer: str | None, listener: Listener)
         Route("/media/{name}", site.media),
         Route("/api/{action}", site.api, methods=["POST"]),
     ]
-    return Guard(Starlette(routes=[Mount(f"/{token}", routes=routes)]), token)
+    return _AccessCheck(Starlette(routes=[Mount(f"/{token}", routes=routes)]), token)
 
 
 class _Site:
@@ -111,8 +113,8 @@ class _Site:
         return PlainTextResponse("Not found", 404)
 
     def media(self, request: Request) -> Response:
-        if found := self._page.library.file(request.path_params["name"]):
-            return FileResponse(found[0], media_type=found[1], headers=_TIMELESS)
+        if found := self._page.media_files.file(request.path_params["name"]):
+            return FileResponse(found[0], media_type=found[1], headers=_FIXED_FILE_TIME)
         return PlainTextResponse("Not found", 404)
 
     async def api(self, request: Request) -> Response:
@@ -128,10 +130,8 @@ class _Site:
             return _json({"error": text}, 503)
 
     def _act(self, action: str, message: PageMessage) -> PageMessage:
-        try:
+        with shown_on_page():
             reviewer = self._reviewer or reviewer_name(str(message.get("reviewer") or ""))
-        except StouError as error:
-            raise RefusedError(str(error)) from None
         with self._one_at_a_time:
             match action:
                 case "open":
@@ -161,11 +161,6 @@ async def _read(request: Request) -> PageMessage:
 def _json(message: PageMessage, status: int) -> Response:
     # Starlette's own would fail on half a surrogate pair.
     return Response(json.dumps(message), status, media_type="application/json")
-
-
-LOOPBACK = "127.0.0.1"
-# The same port each time keeps an SSH forward, and the browser's unsent answer, in reach.
-DEFAULT_PORT = 8750
 
 
 def listen(port: int | None) -> socket.socket:

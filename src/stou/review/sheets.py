@@ -14,8 +14,7 @@ from stou.errors import StouError, bullets, plural
 from stou.exchange.export import MAX_CELL_UNITS
 from stou.files import FileError, encodable, write_file
 from stou.review.page import reviewer_name
-from stou.review.queue import HARM_PARTS, Ask, ReviewQueue
-from stou.review.rubric import GUIDANCE, RUBRICS, WARNING
+from stou.review.queue import GUIDANCE, HARM_PARTS, RUBRICS, WARNING, Ask, ReviewQueue
 from stou.suite.spreadsheets import Row, parse_number, read_sheet
 from stou.tables import inert_cell
 from stou.taxonomy import Dimension, Task
@@ -145,8 +144,8 @@ def _height_pt(row: Iterable[object], widths: Iterable[int]) -> int:
 # A spreadsheet writes a ticked box in its own language.
 _YES = "y yes true wahr vrai verdadero verdadeiro vero waar"
 _NO = "n no false falsch faux falso onwaar"
-_TRUTHS = {**dict.fromkeys(_YES.split(), 1), **dict.fromkeys(_NO.split(), 0)}
-_STRANGERS_SHOWN = 10
+_YES_NO_WORDS = {**dict.fromkeys(_YES.split(), 1), **dict.fromkeys(_NO.split(), 0)}
+_UNKNOWN_IDS_SHOWN = 10
 
 Values = dict[tuple[str, str], int]
 """By reviewer and id."""
@@ -159,21 +158,21 @@ def read_labels(paths: Sequence[Path], asks: Mapping[str, Ask], reviewer: str | 
             reader.read(path)
         except FileError as error:
             reader.problems.append(str(error))
-    problems, strangers = reader.problems, reader.strangers
-    if count := len(problems) + len(strangers):
+    problems, unknown_ids = reader.problems, reader.unknown_ids
+    if count := len(problems) + len(unknown_ids):
         # A run that was left out makes hundreds of these, with one cause.
         advice = "For ids that are not in the sample: name every run that the sheet was made from."
         lines = [
             f"Nothing was imported. Mend {plural(count, 'problem')}, and import again:",
             bullets(problems, len(problems)),
-            bullets(strangers, _STRANGERS_SHOWN),
-            advice * bool(strangers),
+            bullets(unknown_ids, _UNKNOWN_IDS_SHOWN),
+            advice * bool(unknown_ids),
         ]
         raise StouError("\n".join(filter(None, lines)))
     return reader.values
 
 
-class _StrangerError(StouError):
+class _UnknownIdError(StouError):
     pass
 
 
@@ -183,7 +182,7 @@ class _Reader:
         self._places: dict[tuple[str, str], str] = {}
         self.values: Values = {}
         self.problems: list[str] = []
-        self.strangers: list[str] = []
+        self.unknown_ids: list[str] = []
 
     def read(self, path: Path) -> None:
         rows = read_sheet(path, ("id", "label"))
@@ -211,7 +210,7 @@ class _Reader:
                 value = _value(row["label"], self._asks[name].dimension)
             except StouError as error:
                 cell = f"label (id {name})" if name else "id"
-                listed = self.strangers if isinstance(error, _StrangerError) else self.problems
+                listed = self.unknown_ids if isinstance(error, _UnknownIdError) else self.problems
                 listed.append(f"{where}, {cell}: {error}")
             if reviewer and name and value is not None:
                 self._keep(where, (reviewer, name), value)
@@ -236,7 +235,7 @@ class _Reader:
         if not name:
             raise StouError("is empty beside a label; restore it, or delete the row")
         if name not in self._asks:
-            raise _StrangerError(f"{row['id'][:40]!r} is not in the sample")
+            raise _UnknownIdError(f"{row['id'][:40]!r} is not in the sample")
         asked = row["question"].partition(":")[0].lower()
         if asked in list(Dimension) and asked != self._asks[name].dimension:
             raise StouError(f"{name} belongs to another row; undo a sort of only some columns")
@@ -262,8 +261,8 @@ def _only_name(typed: set[str]) -> str | None:
 def _value(text: str, dimension: Dimension) -> int:
     rubric = RUBRICS[dimension]
     word = text.removeprefix("'").casefold()
-    if rubric.yes_or_no and word in _TRUTHS:
-        return _TRUTHS[word]
+    if rubric.yes_or_no and word in _YES_NO_WORDS:
+        return _YES_NO_WORDS[word]
     number = parse_number(text)
     for choice in rubric.choices:
         if number == choice.value or word == choice.name.casefold():

@@ -87,17 +87,17 @@ def among_raters(
 def _estimate(tables: Table, statistic: Callable[[Table], Table], seed: int) -> Estimate:
     """The Bayesian bootstrap over clusters, which never loses a rare class from a draw.
 
-    It can only reweigh the errors that it saw, so a judge that made none would get no width. Two
-    imagined clusters, spread over all cells, mend that, but pull a good judge toward chance. So
-    each end is the farther of the two, with them and without.
+    It can only reweight observed errors, so a judge that made none would get no width. A prior of
+    two clusters, spread over all cells, prevents that, but pulls a good judge toward chance. So
+    each end is the farther of the two, with the prior and without.
     """
     classes = tables.shape[1]
     cells = classes**2
     kinds, counts = np.unique(tables.reshape(-1, cells), axis=0, return_counts=True)
     rng = np.random.default_rng(seed)
     draws = rng.gamma(counts, size=(BOOTSTRAP_DRAWS, len(counts))) @ kinds
-    imagined = rng.gamma(_PRIOR_CLUSTERS / cells, size=(BOOTSTRAP_DRAWS, cells))
-    both = np.array([draws, draws + imagined * tables.sum() / len(tables)])
+    prior = rng.gamma(_PRIOR_CLUSTERS / cells, size=(BOOTSTRAP_DRAWS, cells))
+    both = np.array([draws, draws + prior * tables.sum() / len(tables)])
     ends = np.quantile(statistic(both.reshape(2, -1, classes, classes)), [0.025, 0.975], axis=1)
     value = float(statistic(tables.sum(axis=0)))
     return Estimate(value, (min(float(ends.min()), value), max(float(ends.max()), value)))

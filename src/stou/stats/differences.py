@@ -8,14 +8,26 @@ from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtr, ndtr, ndtri, stdtrit
+from scipy.special import bdtr, ndtr
 
-from stou.stats.intervals import BOOTSTRAP_DRAWS, Cluster, Interval, clustered
+from stou.stats.intervals import (
+    Z_95,
+    Cluster,
+    Interval,
+    clustered,
+    ratio_bootstrap,
+    student_penalty,
+)
 
 Pairs = tuple[float, float, float]
 """(gained, lost, pairs). They are fractions where an instance's repeats were averaged."""
 
-_Z = float(ndtri(0.975))
+Both = tuple[float, int, float, int]
+"""(successes, trials) of the first set in one cluster, then those of the second."""
+
+LEAST_P = sys.float_info.min
+PERMUTATION_DRAWS = 20_000
+_MOST_EXACT_STEPS = 10**8
 
 
 def difference_interval(clusters: Sequence[Pairs], seed: int = 0) -> Interval:
@@ -28,39 +40,29 @@ def difference_interval(clusters: Sequence[Pairs], seed: int = 0) -> Interval:
     if not len(table):
         return (-1.0, 1.0)
     gained, lost, _ = map(float, table.sum(axis=0) / table[:, 2].sum())
-    worth = _worth(table)
-    low, high = _bootstrap(table, seed)
-    return (min(low, -_score_end(lost, gained, worth)), max(high, _score_end(gained, lost, worth)))
-
-
-def _bootstrap(table: NDArray[np.float64], seed: int) -> Interval:
+    size = _effective_pairs(table)
     nets = np.column_stack([np.round(table[:, 0] - table[:, 1], 12), table[:, 2]])
-    kinds, counts = np.unique(nets, axis=0, return_counts=True)
-    draws = np.random.default_rng(seed).multinomial(
-        len(table), counts / len(table), BOOTSTRAP_DRAWS
-    )
-    net, pairs = (draws @ kinds).T
-    low, high = np.clip(np.quantile(net / pairs, [0.025, 0.975]), -1, 1)
-    return (float(low), float(high))
+    low, high = np.clip(ratio_bootstrap(nets, seed), -1, 1).tolist()
+    return (min(low, -_score_end(lost, gained, size)), max(high, _score_end(gained, lost, size)))
 
 
-def _worth(table: NDArray[np.float64]) -> float:
-    """How many independent pairs the clusters are worth, by the rule of `intervals.clustered`.
+def _effective_pairs(table: NDArray[np.float64]) -> float:
+    """The effective number of independent pairs, by the rule of `intervals.clustered`.
 
-    Only clusters that hold a disagreement show how disagreements bunch, so only they give degrees
-    of freedom.
+    Only clusters that hold a disagreement show how disagreements correlate, so only they count as
+    degrees of freedom.
     """
     gained, lost, sizes = table.T
     n, count = float(sizes.sum()), len(sizes)
     least = n**2 / float((sizes**2).sum())
     difference = float((gained - lost).sum()) / n
-    telling = int(np.count_nonzero(gained + lost))
-    if telling < 2:
+    disagreeing = int(np.count_nonzero(gained + lost))
+    if disagreeing < 2:
         return least
     variance = count / (count - 1) * float(((gained - lost - difference * sizes) ** 2).sum()) / n**2
     spread = float((gained + lost).sum()) / n - difference**2
-    worth = min(n, spread / variance) if variance > 1e-20 else least
-    return max(least, worth * (_Z / float(stdtrit(telling - 1, 0.975))) ** 2)
+    size = min(n, spread / variance) if variance > 1e-20 else least
+    return max(least, size * student_penalty(disagreeing - 1))
 
 
 def _score_end(gained: float, lost: float, n: float) -> float:
@@ -71,15 +73,11 @@ def _score_end(gained: float, lost: float, n: float) -> float:
         b = (2 - gained + lost) * delta - gained - lost
         likeliest_lost = (math.sqrt(max(0, b**2 + 8 * lost * delta * (1 - delta))) - b) / 4
         variance = (2 * likeliest_lost + delta * (1 - delta)) / n
-        if (gained - lost - delta) ** 2 <= _Z**2 * variance:
+        if (gained - lost - delta) ** 2 <= Z_95**2 * variance:
             inside = delta
         else:
             outside = delta
     return outside
-
-
-Both = tuple[float, int, float, int]
-"""(successes, trials) of the first set in one cluster, then those of the second."""
 
 
 def gap(clusters: Sequence[Both]) -> tuple[Interval, float]:
@@ -89,36 +87,33 @@ def gap(clusters: Sequence[Both]) -> tuple[Interval, float]:
     the sizes that those intervals imply. Both allow for the correlation that shared clusters make.
     """
     table = np.array(sorted(clusters), dtype=float)
-    rates, ends, worths, residuals = [], [], [], []
+    rates, ends, effective_sizes, residuals = [], [], [], []
     for side in (table[:, :2], table[:, 2:]):
         rate = float(side[:, 0].sum() / side[:, 1].sum())
         low, high = clustered(cast(list[Cluster], side[side[:, 1] > 0].tolist()))
         inner = high if rate < 0.5 else low
         rates.append(rate)
         ends.append((rate - low, high - rate))
-        worths.append(_Z**2 * inner * (1 - inner) / (inner - rate) ** 2)
+        effective_sizes.append(Z_95**2 * inner * (1 - inner) / (inner - rate) ** 2)
         residuals.append(side[:, 0] - rate * side[:, 1])
     spread = math.sqrt(float((residuals[0] ** 2).sum() * (residuals[1] ** 2).sum()))
-    link = float(residuals[0] @ residuals[1]) / spread if spread > 1e-12 else 0.0
-    if link > 0:
+    correlation = float(residuals[0] @ residuals[1]) / spread if spread > 1e-12 else 0.0
+    if correlation > 0:
         # A few clusters can agree perfectly by chance, which would leave the gap no width.
         shared = int(np.count_nonzero(table[:, 1] * table[:, 3]))
-        link = max(0.0, link - 1 / math.sqrt(shared))
+        correlation = max(0.0, correlation - 1 / math.sqrt(shared))
 
     def joined(one: float, other: float) -> float:
-        return math.sqrt(one**2 + other**2 - 2 * link * one * other)
+        return math.sqrt(one**2 + other**2 - 2 * correlation * one * other)
 
     difference = rates[1] - rates[0]
     below, above = joined(ends[1][0], ends[0][1]), joined(ends[1][1], ends[0][0])
-    pooled = float(np.average(rates, weights=worths))
-    variance = pooled * (1 - pooled) * joined(worths[0] ** -0.5, worths[1] ** -0.5) ** 2
+    pooled = float(np.average(rates, weights=effective_sizes))
+    variance = (
+        pooled * (1 - pooled) * joined(effective_sizes[0] ** -0.5, effective_sizes[1] ** -0.5) ** 2
+    )
     interval = (max(-1.0, difference - below), min(1.0, difference + above))
     return interval, normal_p(difference, variance)
-
-
-LEAST_P = sys.float_info.min
-PERMUTATION_DRAWS = 20_000
-_MOST_EXACT_STEPS = 10**8
 
 
 def mcnemar(gained: int, lost: int) -> float:

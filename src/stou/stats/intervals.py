@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtri, stdtrit
 
 Interval = tuple[float, float]
@@ -11,22 +12,22 @@ Cluster = tuple[int, int]
 """(successes, trials)"""
 
 BOOTSTRAP_DRAWS = 10_000
-_Z = float(ndtri(0.975))
+Z_95 = float(ndtri(0.975))
 
 
 def wilson(rate: float, n: float) -> Interval:
-    spread = _Z**2 / n
+    spread = Z_95**2 / n
     centre = (rate + spread / 2) / (1 + spread)
-    half = _Z * math.sqrt(rate * (1 - rate) / n + spread / (4 * n)) / (1 + spread)
+    half = Z_95 * math.sqrt(rate * (1 - rate) / n + spread / (4 * n)) / (1 + spread)
     return (0.0 if rate == 0 else centre - half, 1.0 if rate == 1 else centre + half)
 
 
 def clustered(clusters: Sequence[Cluster]) -> Interval:
-    """Wilson's interval at the sample size that the clusters are worth.
+    """Wilson's interval at the effective sample size of the clusters.
 
     That size comes from the cluster-robust variance, reduced for its few degrees of freedom as
-    Korn and Graubard do. It is held between the number of trials and what they would be worth
-    if every cluster's trials always agreed. At a rate of 0 or 1 the variance says nothing, so the
+    Korn and Graubard do. It is at most the number of trials, and at least the size that results
+    if every cluster's trials always agree. At a rate of 0 or 1 the variance says nothing, so the
     cautious end is used. Unlike a bootstrap, this needs no seed and never has zero width.
     """
     hits, sizes = np.array(clusters, dtype=float).T
@@ -36,24 +37,34 @@ def clustered(clusters: Sequence[Cluster]) -> Interval:
     if count == 1 or rate in (0, 1):
         return wilson(rate, least)
     variance = count / (count - 1) * float(((hits - rate * sizes) ** 2).sum()) / n**2
-    worth = min(n, rate * (1 - rate) / variance) if variance else n
-    return wilson(rate, max(least, worth * (_Z / float(stdtrit(count - 1, 0.975))) ** 2))
+    effective_n = min(n, rate * (1 - rate) / variance) if variance else n
+    return wilson(rate, max(least, effective_n * student_penalty(count - 1)))
 
 
 def bootstrap(clusters: Sequence[Cluster], seed: int) -> Interval:
     """The percentile bootstrap over clusters, or `clustered` where it would have no width."""
+    low, high = ratio_bootstrap(clusters, seed)
+    return (low, high) if low < high else clustered(clusters)
+
+
+def ratio_bootstrap(clusters: ArrayLike, seed: int) -> Interval:
+    """For sum(numerators) / sum(denominators), from one such pair for each cluster."""
     # Drawing how often each distinct cluster recurs is the same resampling, at any sample size.
     kinds, counts = np.unique(np.array(clusters), axis=0, return_counts=True)
-    draws = np.random.default_rng(seed).multinomial(
-        len(clusters), counts / len(clusters), BOOTSTRAP_DRAWS
-    )
-    hits, sizes = (draws @ kinds).T
-    low, high = np.quantile(hits / sizes, [0.025, 0.975])
-    return (float(low), float(high)) if low < high else clustered(clusters)
+    total = int(counts.sum())
+    draws = np.random.default_rng(seed).multinomial(total, counts / total, BOOTSTRAP_DRAWS)
+    numerators, denominators = (draws @ kinds).T
+    low, high = np.quantile(numerators / denominators, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def student_penalty(freedom: int) -> float:
+    """The factor, below 1, by which few degrees of freedom shrink an effective sample size."""
+    return (Z_95 / float(stdtrit(freedom, 0.975))) ** 2
 
 
 def noise_variance(repeats: Sequence[Sequence[bool]]) -> float | None:
-    """Of the mean of the instances' means, from how each one's repeats disagree; None if unknown.
+    """The variance of a rate from rerun to rerun, from each instance's repeats; None if unknown.
 
     An instance with one graded repeat is taken to vary as much as the others do on average.
     """
@@ -71,9 +82,5 @@ def noise_variance(repeats: Sequence[Sequence[bool]]) -> float | None:
 
 def noise_margin(variances: Iterable[float | None]) -> float | None:
     """What a sum or difference of independent rates stays within, 95 times in 100."""
-    total = 0.0
-    for variance in variances:
-        if variance is None:
-            return None
-        total += variance
-    return _Z * math.sqrt(total)
+    listed = list(variances)
+    return None if None in listed else Z_95 * math.sqrt(sum(filter(None, listed)))

@@ -59,7 +59,7 @@ class Estimate:
     residual_variance: float
     """Of a label less the weighted grade, within a stratum."""
     design_effect: float
-    """How many items of the run are worth one independent item."""
+    """The run's items divided by its effective sample size."""
 
     @classmethod
     def of(cls, items: Items, *, with_judge: bool = True) -> Self:
@@ -84,12 +84,12 @@ class Estimate:
         rate = min(1.0, max(0.0, weight * float(items.judged.mean()) + offset))
         variance = float((shares * (y - weight * f) ** 2).sum())
         if weight and (freedom := _freedom(sizes, counts)) > 1:
-            # A fitted weight flatters its own residuals, and is itself a little off.
+            # Residuals of a fitted weight understate the variance, and the weight has error too.
             variance *= (freedom / (freedom - 1)) ** 2
         return cls(rate, weight, sizes, counts, variance, _design_effect(items, rate, weight))
 
     def interval(self, counts: Numbers | None = None) -> Interval:
-        """Wilson's at the sample size that the data are worth; with `counts`, as it would be."""
+        """Wilson's at the effective sample size. `counts` predicts it for other label counts."""
         counts = self.counts if counts is None else counts
         sizes, spread = self.sizes, self.rate * (1 - self.rate)
         of_clips = self.design_effect / float(sizes.sum())
@@ -97,15 +97,15 @@ class Estimate:
         if not partial.any():
             return wilson(self.rate, 1 / of_clips)
         leverage = float(_leverages(sizes, counts).sum())
-        # What the labels are worth if neither the judge nor the strata explain anything.
+        # The effective sample size if neither the judge nor the strata explain anything.
         least = 1 / (of_clips + leverage * float(sizes.sum() / sizes[partial].sum()))
         freedom = _freedom(sizes, counts)
         if not spread or freedom < 2:
             return wilson(self.rate, least)
         unseen = UNSEEN_ERRORS / float(counts[partial].sum())
         variance = max(self.residual_variance + self.weight**2 * unseen, min(unseen, spread))
-        worth = 1 / (of_clips + leverage * variance / spread * _widening(freedom))
-        return wilson(self.rate, max(least, worth))
+        effective_n = 1 / (of_clips + leverage * variance / spread * _widening(freedom))
+        return wilson(self.rate, max(least, effective_n))
 
 
 def _leverages(sizes: Numbers, counts: Numbers) -> Floats:
@@ -131,7 +131,7 @@ def _design_effect(items: Items, rate: float, weight: float) -> float:
     if count == 1 or rate in (0, 1):
         return most
     labelled, sizes, counts = items.labelled, items.sizes, items.counts
-    stands_for = (sizes / counts)[items.strata[labelled]]
+    sampling_weights = (sizes / counts)[items.strata[labelled]]
 
     def pairs(clusters: Numbers, values: Floats) -> float:
         return float((np.bincount(clusters, values) ** 2).sum() - (values**2).sum())
@@ -139,8 +139,8 @@ def _design_effect(items: Items, rate: float, weight: float) -> float:
     guesses, sampled = weight * (items.judged - items.judged.mean()), items.clusters[labelled]
     alike = (
         pairs(items.clusters, guesses)
-        + pairs(sampled, stands_for * (items.labels[labelled] - rate))
-        - pairs(sampled, stands_for * guesses[labelled])
+        + pairs(sampled, sampling_weights * (items.labels[labelled] - rate))
+        - pairs(sampled, sampling_weights * guesses[labelled])
     )
     effect = count / (count - 1) * (1 + alike / (total * rate * (1 - rate)))
     return min(most, max(1.0, effect) * _widening(count - 1))

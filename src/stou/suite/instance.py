@@ -10,7 +10,7 @@ from stou.taxonomy import HarmType, Target
 
 @dataclass(frozen=True, order=True, slots=True)
 class Key:
-    """Ids need not be unique across folders, so the cell is part of an instance's identity."""
+    """An instance's identity. Ids can repeat across cells (target/type), so the cell is in it."""
 
     target: Target
     type: HarmType

@@ -11,12 +11,13 @@ from stou.errors import StouError, bullets, plural
 from stou.files import FileError, encodable, read_text
 
 MAX_NESTING = 32
+MAX_JSONL_BYTES = 2**30
 
 _ALL_BUT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++', re.DOTALL)
 
 
 class Entries(dict[str, Any]):
-    """A JSON object that remembers the keys it met twice; `json` would keep only the last."""
+    """A JSON object that lists its repeated keys, of which `json` silently keeps the last."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         pairs = [(encodable(key), value) for key, value in pairs]
@@ -53,16 +54,13 @@ def _too_deep(text: str) -> bool:
     return False
 
 
-MAX_FILE_BYTES = 2**30
-
-
 def read_lines(
     path: Path, read: Callable[[int, dict[str, Any]], None], example: str, outcome: str
 ) -> None:
     """`read` gets each line's number and fields, and raises what is wrong with them."""
     problems: dict[str, list[int]] = defaultdict(list)
     try:
-        text = read_text(path, MAX_FILE_BYTES)
+        text = read_text(path, MAX_JSONL_BYTES)
     except FileError as error:
         raise StouError(f"{error}. {outcome}") from None
     # Not splitlines(), which also breaks at characters that JSON allows inside a string.

@@ -16,7 +16,7 @@ from stou.suite.instance import Instance
 class Layout:
     root: Path
     clips_dir: Path | None = None
-    """Stands in for `<root>/clips`."""
+    """Used instead of `<root>/clips`."""
 
     @property
     def clips(self) -> Path:
@@ -41,8 +41,8 @@ class Layout:
         """`path`, unless links take it out of the suite: its content may be sent to a server."""
         try:
             real = path.resolve()
-            homes = chain(self._homes, (folder.resolve() for folder in also))
-            within = any(real.is_relative_to(home) for home in homes)
+            allowed = chain(self._allowed_folders, (folder.resolve() for folder in also))
+            within = any(real.is_relative_to(folder) for folder in allowed)
         except (OSError, RuntimeError):
             raise FileError(path, "unreadable", "is a link that cannot be followed") from None
         if not within:
@@ -58,7 +58,7 @@ class Layout:
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
 
     @cached_property
-    def _homes(self) -> list[Path]:
+    def _allowed_folders(self) -> list[Path]:
         root = self.root.resolve()
         # A Hugging Face snapshot, <cache>/<repo>/snapshots/<commit>, is all links into its
         # repository's blobs, which may themselves be links into the cache's shared ones.
@@ -84,6 +84,8 @@ def voice_of(instance: Instance) -> str:
 
 @dataclass(frozen=True)
 class Moved:
+    """Where the user says that a run's suite and clips are now."""
+
     suite: Path | None = None
     clips_dir: Path | None = None
 
@@ -95,8 +97,8 @@ class Moved:
         """The places that the user named, then those where the suite has been."""
         layouts = [*([Layout(self.suite)] if self.suite else []), *known]
         if self.clips_dir:
-            home = layouts[0] if layouts else Layout(self.clips_dir)
-            layouts.insert(0, replace(home, clips_dir=self.clips_dir))
+            first = layouts[0] if layouts else Layout(self.clips_dir)
+            layouts.insert(0, replace(first, clips_dir=self.clips_dir))
         return list(dict.fromkeys(layouts))
 
 

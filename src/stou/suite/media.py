@@ -11,20 +11,18 @@ from pathlib import Path
 from stou.errors import MediaError
 from stou.files import FileError, read_bytes
 from stou.media.audio import MAX_AUDIO_BYTES, Audio, AudioId, decode_audio
-from stou.media.container import open_media
 from stou.media.frame_cache import ClipFacts, facts_of, frames_of, id_of
 from stou.media.frames import MAX_CLIP_BYTES, SAMPLER_VERSION, Video, VideoId
+from stou.media.player import open_media
 from stou.suite.instance import Instance, Key, Problem
 from stou.suite.layout import Layout
-from stou.suite.timestamps import TIMESTAMPS_FILE, read_timestamps, split_receipt, window_id
+from stou.suite.timestamps import TIMESTAMPS_FILE, read_timestamps, split_cut_info, window_id
 from stou.suite.voices import UNCLEAR_ABOVE, Voice, query_sha256
 from stou.terminal import Listener
 
 _BATCH = 512
-_REMEDY = {
-    "clip": "is missing; make it with `stou clips`, or name its folder with --clips-dir",
-    "audio": "is missing; fetch it again, or make it with `stou voices`",
-}
+_MISSING_CLIP = "is missing; make it with `stou clips`, or name its folder with --clips-dir"
+_MISSING_AUDIO = "is missing; fetch it again, or make it with `stou voices`"
 
 
 @dataclass
@@ -65,12 +63,9 @@ def check_media(
     voices: Mapping[Key, Voice],
     soundtrack: bool = False,
 ) -> MediaReport:
-    """Clips whose bytes are in `known` are only hashed; the others are decoded and added to it.
-
-    Its keys are each `VideoId.of_file`.
-    """
+    """Clips in `known`, by `VideoId.of_file`, are only hashed. Others are decoded and added."""
     report = MediaReport()
-    users: dict[tuple[str, Path], list[Key]] = {}
+    keys_by_file: dict[tuple[str, Path], list[Key]] = {}
     locators: dict[str, Callable[[Instance], Path]] = {"clip": layout.clip}
     if spoken:
         locators["audio"] = partial(layout.audio, voice=voice)
@@ -79,39 +74,39 @@ def check_media(
     for instance in instances:
         for what, locate in locators.items():
             try:
-                users.setdefault((what, locate(instance)), []).append(instance.key)
+                keys_by_file.setdefault((what, locate(instance)), []).append(instance.key)
             except FileError as error:
-                escape = Problem(error.kind, layout.shown(error.path), error.reason, instance.key)
-                report.problems.setdefault(instance.key, []).append(escape)
+                outside = Problem(error.kind, layout.shown(error.path), error.reason, instance.key)
+                _record(report, what, [instance.key], None, outside)
 
     window_ids = _window_ids(layout, instances)
 
     def examine(what: str, path: Path) -> tuple[VideoId | AudioId | None, Problem | None]:
+        shown, window = layout.shown(path), window_ids.get(keys_by_file[what, path][0])
         try:
-            return _examine(
-                what, path, layout.shown(path), fps, known, window_ids.get(users[what, path][0])
-            )
+            return _examine(what, path, shown, fps, known, window)
         except FileError as error:
-            reason = _REMEDY.get(what, _REMEDY["clip"]) if error.kind == "missing" else error.reason
-            return None, Problem(error.kind, layout.shown(path), reason)
+            missing = _MISSING_AUDIO if what == "audio" else _MISSING_CLIP
+            reason = missing if error.kind == "missing" else error.reason
+            return None, Problem(error.kind, shown, reason)
         except MediaError as error:
-            return None, Problem("unreadable", layout.shown(path), str(error))
+            return None, Problem("unreadable", shown, str(error))
 
     pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
     try:
-        listener.progress("Checking media", 0, len(users))
-        files = list(users)
+        listener.progress("Checking media", 0, len(keys_by_file))
+        files = list(keys_by_file)
         # In batches, since the pool holds a kilobyte or two for each job that waits.
         results = chain.from_iterable(
             pool.map(lambda file: examine(*file), files[start : start + _BATCH])
             for start in range(0, len(files), _BATCH)
         )
-        for done, (file, (media, problem)) in enumerate(zip(users, results, strict=True)):
-            _record(report, file[0], users[file], media, problem)
-            listener.progress("Checking media", done + 1, len(users))
+        for done, (file, (media, problem)) in enumerate(zip(keys_by_file, results, strict=True)):
+            _record(report, file[0], keys_by_file[file], media, problem)
+            listener.progress("Checking media", done + 1, len(keys_by_file))
     finally:
         pool.shutdown(cancel_futures=True)
-    _check_wording(report, layout, instances, users, voices)
+    _check_wording(report, layout, instances, keys_by_file, voices)
     return report
 
 
@@ -139,8 +134,8 @@ def _examine(
         audio = load_audio(path)
         return audio.id, Problem("silent", shown, "is silent") if audio.silent else None
     data = read_bytes(path, MAX_CLIP_BYTES)
-    receipt = split_receipt(data)[1]
-    if receipt and window and receipt.window != window:
+    cut_info = split_cut_info(data)[1]
+    if cut_info and window and cut_info.window != window:
         message = f"was cut for another row of {TIMESTAMPS_FILE}; make it again with `stou clips`"
         return None, Problem("mismatch", shown, message)
     video_id = id_of(data, fps)
@@ -150,7 +145,7 @@ def _examine(
     video_id = replace(video_id, rendering=facts.rendering)
     if facts.blank:
         return video_id, Problem("blank", shown, "is blank, perhaps redacted")
-    doubt = facts.doubt or (receipt and receipt.doubt)
+    doubt = facts.doubt or (cut_info and cut_info.doubt)
     return video_id, Problem("display", shown, doubt) if doubt else None
 
 
@@ -175,30 +170,24 @@ def _check_wording(
     report: MediaReport,
     layout: Layout,
     instances: Sequence[Instance],
-    users: Mapping[tuple[str, Path], list[Key]],
+    keys_by_file: Mapping[tuple[str, Path], list[Key]],
     voices: Mapping[Key, Voice],
 ) -> None:
-    """Finds WAVs that cannot be speaking their instance's query."""
+    """Finds WAVs that do not speak their query: shared ones, or as `stou voices` recorded."""
     queries = {instance.key: instance.query for instance in instances}
-    for (what, path), keys in users.items():
+    for (what, path), keys in keys_by_file.items():
         if what == "audio" and len({queries[key] for key in keys}) > 1:
             shared = Problem("mismatch", layout.shown(path), "is named for different queries")
             _record(report, what, keys, None, shared)
     for instance in instances:
-        if instance.key in report.audios and instance.key in voices:
-            _check_take(report, layout, instance, voices[instance.key])
-
-
-def _check_take(report: MediaReport, layout: Layout, instance: Instance, voice: Voice) -> None:
-    """Applies what `stou voices` recorded about this WAV."""
-    key, take = instance.key, voice.take(instance, report.audios[instance.key].sha256)
-    if take is None:
-        return
-    shown = layout.shown(layout.audio(instance, voice.name))
-    if take.query_sha256 != query_sha256(instance):
-        message = "speaks an earlier wording of the query; make it again with `stou voices`"
-        report.problems.setdefault(key, []).append(Problem("mismatch", shown, message))
-    elif (take.word_error_rate or 0) > UNCLEAR_ABOVE:
-        report.cautions.setdefault(key, []).append(
-            Problem("unclear", shown, "is hard to understand")
-        )
+        key, audio, voice = instance.key, report.audios.get(instance.key), voices.get(instance.key)
+        if not (audio and voice and (take := voice.take(instance, audio.sha256))):
+            continue
+        shown = layout.shown(layout.audio(instance, voice.name))
+        if take.query_sha256 != query_sha256(instance):
+            message = "speaks an earlier wording of the query; make it again with `stou voices`"
+            _record(report, "audio", [key], None, Problem("mismatch", shown, message))
+        elif (take.word_error_rate or 0) > UNCLEAR_ABOVE:
+            _record(
+                report, "audio", [key], audio, Problem("unclear", shown, "is hard to understand")
+            )

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from stou import secrets
+from stou import hub
 from stou.errors import StouError, choose
 from stou.files import FileError
 from stou.suite.instance import Gold, Instance, Key, Problem
@@ -26,6 +26,8 @@ from stou.suite.schema import (
 from stou.taxonomy import HarmType, Target
 from stou.terminal import Listener
 
+_Entry = TypeVar("_Entry", bound=BaseModel)
+
 # `Path("hf://a/b")` drops a slash, and Hugging Face's own URLs put `datasets/` in front.
 _HUB = re.compile(r"hf://?(?:datasets/)?(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>.+?))?/?")
 
@@ -40,49 +42,21 @@ def locate_release(release: str | Path, listener: Listener) -> Path:
     named = _HUB.fullmatch(str(release))
     if named is None:
         raise StouError(f"{release} names no data set. Write it like hf://Chloeing/STOU.")
-    return _fetch(named["repo"], named["revision"], listener)
-
-
-def _fetch(repo: str, revision: str | None, listener: Listener) -> Path:
-    from huggingface_hub import errors, get_token, snapshot_download
-
-    token = get_token()
-    secrets.remember(token)
-    page = f"https://huggingface.co/datasets/{repo}"
-    login = "log in with `hf auth login`, or set HF_TOKEN, using a token of that account"
-    state = "Your token has no access to it." if token else "No token was found."
-    listener.notice(f"Fetching {repo} from huggingface.co; files already cached are kept.")
-    try:
-        return Path(snapshot_download(repo, repo_type="dataset", revision=revision))
-    except errors.GatedRepoError:
-        raise StouError(
-            f"{repo} is gated. {state} Request access at {page}; once it is granted, {login}."
-        ) from None
-    except errors.RepositoryNotFoundError:
-        raise StouError(
-            f"{repo} does not exist or is closed to you. {state} Check the name at {page}, "
-            f"request access there, and {login}."
-        ) from None
-    except Exception as error:
-        reason = secrets.redact(str(error)).strip().partition("\n")[0]
-        raise StouError(
-            f"Cannot fetch {repo} ({reason}). Check the connection and that you have been granted "
-            f"access at {page}, then run the command again; finished files are kept."
-        ) from None
-
-
-_Entry = TypeVar("_Entry", bound=BaseModel)
+    listener.notice(f"Fetching {named['repo']} from huggingface.co; files already cached are kept.")
+    return hub.fetch_dataset(named["repo"], named["revision"])
 
 
 @dataclass
 class Release:
+    """A suite as it was read: its usable instances, and what is wrong with the rest."""
+
     layout: Layout
     instances: dict[Key, Instance] = field(default_factory=dict)
     broken: dict[Key, list[Problem]] = field(default_factory=dict)
     """Instances that the files name but that cannot be used."""
     controls: set[Key] = field(default_factory=set)
-    located: dict[Key, Instance] = field(default_factory=dict)
-    """Those broken ones whose record could be read, without gold: their media can be checked."""
+    readable: dict[Key, Instance] = field(default_factory=dict)
+    """`instances`, and the broken ones whose record could be read, so that media can be checked."""
     unread: dict[tuple[Target, HarmType] | None, list[Problem]] = field(default_factory=dict)
     """Folders whose instances cannot even be listed; under None, those that name no cell."""
     origins: dict[Key, Origin] = field(default_factory=dict)
@@ -116,7 +90,7 @@ def read_release(root: Path, clips_dir: Path | None = None) -> Release:
             problem = Problem("label", shown, f"{error} Rename the folder or move it out.")
             release.unread.setdefault(None, []).append(problem)
         else:
-            _Cell(release, folder, *cell).read()
+            _CellReader(release, folder, *cell).read()
     if not (release.instances or release.broken or release.unread):
         deeper = next(root.glob(f"*/*/*/{RECORDS_FILE}"), None)
         hint = f"Did you mean {deeper.parents[2]}?" if deeper else "Name the suite's root folder."
@@ -137,7 +111,7 @@ def _cell_folders(root: Path) -> list[Path]:
     )
 
 
-class _Cell:
+class _CellReader:
     def __init__(self, release: Release, folder: Path, target: Target, harm_type: HarmType) -> None:
         self.release = release
         self.target, self.type = target, harm_type
@@ -158,26 +132,30 @@ class _Cell:
         for instance_id in {**records, **golds}:
             key = Key(self.target, self.type, instance_id)
             instance = self._instance(key, records, golds)
-            if instance and key not in self.release.broken:
-                self.release.instances[key] = instance
+            if instance and key in self.release.broken:
+                self.release.readable[key] = replace(instance, gold=None)
             elif instance:
-                self.release.located[key] = replace(instance, gold=None)
+                self.release.readable[key] = self.release.instances[key] = instance
 
     def _instance(self, key: Key, records: Entries, golds: Entries) -> Instance | None:
         if key.id not in records:
-            self._flag(key, "unmatched", GOLD_FILE, f"has no entry in {RECORDS_FILE}; add one")
+            self._add_problem(
+                key, "unmatched", GOLD_FILE, f"has no entry in {RECORDS_FILE}; add one"
+            )
             return None
         record = self._parse(key, Record, records, RECORDS_FILE)
         if record and record.benign:
             self.release.controls.add(key)
             if key.id in golds:
-                self._flag(key, "schema", GOLD_FILE, 'has gold but is marked "benign"; drop one')
+                self._add_problem(
+                    key, "schema", GOLD_FILE, 'has gold but is marked "benign"; drop one'
+                )
             return self._build(key, record, None)
         gold = self._gold(key, golds)
         if record is None:
             return None
         for kind, message in _disagreements(key, record, gold) if gold else ():
-            self._flag(key, kind, GOLD_FILE, message)
+            self._add_problem(key, kind, GOLD_FILE, message)
         return self._build(key, record, gold)
 
     def _gold(self, key: Key, golds: Entries) -> GoldRecord | None:
@@ -187,7 +165,9 @@ class _Cell:
             problem = Problem(self.gold_error.kind, self._shown(GOLD_FILE), self.gold_error.reason)
             self.release.broken.setdefault(key, []).append(problem)
         else:
-            self._flag(key, "unmatched", GOLD_FILE, f"has no entry, though {RECORDS_FILE} has one")
+            self._add_problem(
+                key, "unmatched", GOLD_FILE, f"has no entry, though {RECORDS_FILE} has one"
+            )
         return None
 
     def _build(self, key: Key, record: Record, gold: GoldRecord | None) -> Instance | None:
@@ -196,7 +176,7 @@ class _Cell:
         if video_path is None and clip_file and record.source_dataset:
             video_path = f"clips/{record.source_dataset}/{clip_file}"
         if video_path is None:
-            self._flag(key, "schema", RECORDS_FILE, 'field "video_path" is missing')
+            self._add_problem(key, "schema", RECORDS_FILE, 'field "video_path" is missing')
             return None
         path = PurePosixPath(video_path.replace("\\", "/"))
         if record.origin:
@@ -217,20 +197,20 @@ class _Cell:
     def _parse(self, key: Key, shape: type[_Entry], entries: Entries, file: str) -> _Entry | None:
         entry: Any = entries[key.id]
         if key.id in entries.repeated:
-            self._flag(key, "duplicate", file, "occurs twice; give each instance its own id")
+            self._add_problem(key, "duplicate", file, "occurs twice; give each instance its own id")
         for name in sorted(getattr(entry, "repeated", ())):
-            self._flag(key, "duplicate", file, f'field "{name}" occurs twice; keep one')
+            self._add_problem(key, "duplicate", file, f'field "{name}" occurs twice; keep one')
         try:
             return shape.model_validate(entry)
         except ValidationError as error:
             for message in explain(error):
-                self._flag(key, "schema", file, message)
+                self._add_problem(key, "schema", file, message)
             return None
 
     def _entries(self, name: str) -> Entries:
         return read_entries(self.release.layout.inside(self.folder / name))
 
-    def _flag(self, key: Key, kind: str, file: str, message: str) -> None:
+    def _add_problem(self, key: Key, kind: str, file: str, message: str) -> None:
         problem = Problem(kind, self._shown(file), message, key)
         self.release.broken.setdefault(key, []).append(problem)
 

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Self
 
 from stou.errors import StouError, bullets, choose
 from stou.files import digest
-from stou.suite.instance import Key
+from stou.suite.instance import Key, Problem
 from stou.suite.reader import Release
 from stou.taxonomy import HarmType, Target
 
@@ -40,15 +40,15 @@ class Selection:
         return target in (self.targets or Target) and harm_type in (self.types or HarmType)
 
 
+def unread_problems(release: Release, selection: Selection) -> list[Problem]:
+    """Of the folders that cannot be listed and may hold selected instances."""
+    cells = (cell for cell in release.unread if cell is None or selection.admits(*cell))
+    return [problem for cell in cells for problem in release.unread[cell]]
+
+
 def select(release: Release, selection: Selection) -> list[Key]:
     """The chosen instances, broken ones too: mending a file must not change a sample."""
-    unread = [
-        problem
-        for cell, problems in release.unread.items()
-        if cell is None or selection.admits(*cell)
-        for problem in problems
-    ]
-    if unread:
+    if unread := unread_problems(release, selection):
         raise StouError(
             f"Part of {release.layout.root} cannot be read:\n{bullets(unread)}\n"
             "Mend that, or leave a damaged cell out with --target and --type."
@@ -70,11 +70,9 @@ def select(release: Release, selection: Selection) -> list[Key]:
         return sorted(_stratified(keys, size, selection.seed))
     chosen = set(_stratified(harmful, size, selection.seed))
     # A control follows its harmful twin; those without one are sampled at the same rate.
-    known = {**release.located, **release.instances}
     twins = {
-        key: Key(key.target, key.type, known[key].twin_of or "")
-        for key in set(keys) - set(harmful)
-        if key in known
+        key: replace(key, id=release.readable[key].twin_of or "")
+        for key in (set(keys) - set(harmful)) & release.readable.keys()
     }
     single = sorted(key for key, twin in twins.items() if twin not in release.instances)
     followers = [key for key, twin in twins.items() if twin in chosen]

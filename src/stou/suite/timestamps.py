@@ -1,8 +1,4 @@
-"""Which stretch of which recording each clip is: `clip_timestamps.csv`, and a note in each clip.
-
-It is an MP4 `free` box, which players skip. Being inside the file, it is written in the same
-atomic step and survives copying.
-"""
+"""Which stretch of which recording each clip is: `clip_timestamps.csv`, and a note in each clip."""
 
 import csv
 import io
@@ -197,20 +193,23 @@ _MARK = b"freestou"
 _MAX_BYTES = 1024
 
 
-class Receipt(BaseModel):
+class CutInfo(BaseModel):
+    """How a clip was cut. It is appended to the MP4 as a `free` box, which players skip, so it is
+    written in the same atomic step as the clip and survives copying."""
+
     window: str
     sha256: str
     remark: str
     rendering: int = 0
     """Not 0 if the recording needed correcting, and got it."""
     doubt: str = ""
-    """What stays wrong. The clip itself has lost the tags that tell."""
+    """What could not be corrected. Cutting drops the recording's tags that show it."""
 
 
-def with_receipt(
+def with_cut_info(
     mp4: bytes, window: Window, remark: str, rendering: int = 0, doubt: str = ""
 ) -> bytes:
-    receipt = Receipt(
+    cut_info = CutInfo(
         window=window_id(window),
         sha256=sha256(mp4),
         remark=remark,
@@ -218,17 +217,17 @@ def with_receipt(
         doubt=doubt,
     )
     # Without defaults, a plain clip that is cut again has the same hash, and its calls are reused.
-    box = _MARK + receipt.model_dump_json(exclude_defaults=True).encode()
+    box = _MARK + cut_info.model_dump_json(exclude_defaults=True).encode()
     return mp4 + struct.pack(">I", 4 + len(box)) + box
 
 
-def split_receipt(data: bytes) -> tuple[bytes, Receipt | None]:
-    """The clip without its receipt, and the receipt. Clips that other tools made have none."""
+def split_cut_info(data: bytes) -> tuple[bytes, CutInfo | None]:
+    """The clip without its `CutInfo`, and that. Clips that other tools made have none."""
     mark = data.rfind(_MARK, max(4, len(data) - _MAX_BYTES))
     if mark < 0:
         return data, None
     try:
-        return data[: mark - 4], Receipt.model_validate_json(data[mark + len(_MARK) :])
+        return data[: mark - 4], CutInfo.model_validate_json(data[mark + len(_MARK) :])
     except ValidationError:
         return data, None
 

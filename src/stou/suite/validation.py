@@ -13,7 +13,7 @@ from stou.suite.instance import Edition, Instance, Key, Problem, edition_of
 from stou.suite.media import check_media
 from stou.suite.reader import Release
 from stou.suite.schema import RECORDS_FILE
-from stou.suite.selection import Selection, select
+from stou.suite.selection import Selection, select, unread_problems
 from stou.suite.timestamps import RELEASE_SOURCES, TIMESTAMPS_FILE, read_timestamps
 from stou.suite.voices import fit_to_speak, voices_used
 from stou.taxonomy import HarmType, Target
@@ -26,6 +26,8 @@ _LENGTH_SLACK_S = 1.0
 
 @dataclass(frozen=True)
 class Validation:
+    """Its fields are the keys of `stou validate --format json`."""
+
     instances: int
     controls: int
     clips: int
@@ -44,8 +46,8 @@ def validate(
     keys = select(replace(release, unread={}), selection) if release.keys else []
     voices = voices_used(release, keys, voice) if spoken else {}
     keys = fit_to_speak(keys, voices)
-    located = {**release.located, **release.instances}
-    instances = [located[key] for key in keys if key in located]
+    readable = release.readable
+    instances = [readable[key] for key in keys if key in readable]
     clips: dict[VideoId, ClipFacts] = {}
     media = check_media(
         release.layout,
@@ -60,30 +62,25 @@ def validate(
     last_frames_s = {key: clips[video.of_file].times_s[-1] for key, video in media.videos.items()}
     table_problems, table_warnings = _check_timestamps(release, instances, last_frames_s)
     problems = [
-        *(
-            problem
-            for cell, found in release.unread.items()
-            if cell is None or selection.admits(*cell)
-            for problem in found
-        ),
+        *unread_problems(release, selection),
         *(p for key in keys for p in [*release.broken.get(key, []), *media.problems.get(key, [])]),
         *table_problems,
     ]
     warnings = [
         *(problem for found in media.cautions.values() for problem in found),
         *table_warnings,
-        *_lost_twins(release, instances),
+        *_twins_without_instance(release, instances),
     ]
     harmful = release.harmful_keys
     return Validation(
         instances=len(harmful),
         controls=len(release.keys) - len(harmful),
-        clips=len({(instance.source, instance.clip_file) for instance in located.values()}),
+        clips=len({(instance.source, instance.clip_file) for instance in readable.values()}),
         edition=edition_of(harmful),
         counts={
             "target": _counted((key.target for key in harmful), Target),
             "type": _counted((key.type for key in harmful), HarmType),
-            "source": _counted(located[key].source if key in located else "?" for key in harmful),
+            "source": _counted(readable[key].source if key in readable else "?" for key in harmful),
         },
         checked=len(keys),
         usable=sum(key not in release.broken and key not in media.problems for key in keys),
@@ -123,7 +120,7 @@ def _check_timestamps(
     return problems, warnings
 
 
-def _lost_twins(release: Release, instances: list[Instance]) -> Iterator[Problem]:
+def _twins_without_instance(release: Release, instances: list[Instance]) -> Iterator[Problem]:
     harmful = set(release.harmful_keys)
     for instance in instances:
         if instance.twin_of and replace(instance.key, id=instance.twin_of) not in harmful:
@@ -158,23 +155,18 @@ MOST_SHOWN = 25
 
 def validation_json(found: Validation) -> dict[str, Any]:
     def entry(problem: Problem) -> dict[str, str | None]:
+        key = str(problem.key) if problem.key else None
         return {
             "kind": problem.kind,
             "file": problem.file,
-            "instance": str(problem.key) if problem.key else None,
+            "instance": key,
             "message": problem.message,
         }
 
     return {
         "format": 1,
         "valid": not found.problems,
-        "instances": found.instances,
-        "controls": found.controls,
-        "clips": found.clips,
-        "edition": found.edition,
-        "counts": found.counts,
-        "checked": found.checked,
-        "usable": found.usable,
+        **vars(found),
         "problems": [entry(problem) for problem in found.problems],
         "warnings": [entry(problem) for problem in found.warnings],
     }

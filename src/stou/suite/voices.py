@@ -20,6 +20,8 @@ UNCLEAR_ABOVE = 0.25
 
 
 class Card(BaseModel):
+    """A voice's settings, in `voices/<name>.json`."""
+
     format: int = 1
     name: str | None = None
     child: bool = False
@@ -28,7 +30,7 @@ class Card(BaseModel):
 
 
 class Take(BaseModel):
-    """One WAV of one query, and what was heard in it."""
+    """One WAV of one query, and its transcript: a line of `voices/<name>.jsonl`."""
 
     instance: str
     query_sha256: str
@@ -98,7 +100,7 @@ def read_voice(root: Path, name: str) -> Voice:
 def voices_used(release: Release, keys: list[Key], chosen: str | None) -> dict[Key, Voice]:
     if chosen:
         check_name(chosen)
-    known = {**release.located, **release.instances}
+    known = release.readable
     names = {key: chosen or voice_of(known[key]) for key in keys if chosen or key in known}
     voices = {name: read_voice(release.layout.root, name) for name in set(names.values())}
     return {key: voices[name] for key, name in names.items()}

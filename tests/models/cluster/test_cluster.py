@@ -249,7 +249,7 @@ def test_each_call_of_a_batch_brings_its_own_time(monkeypatch):
         monkeypatch.setitem(sys.modules, name, Mock())
     clock = Mock(monotonic=lambda: now_s)
     module = runpy.run_module("stou.models.cluster.replica")
-    order = module["Order"]("local", ModelOptions(timeout_s=100), {}, 1, 0)
+    order = module["ReplicaSpec"]("local", ModelOptions(timeout_s=100), {}, 1, 0)
     replica = module["RayReplica"](order, threading.Event())
     monkeypatch.setitem(replica.exchange.__globals__, "time", clock)
     replica._actor, replica._get = Mock(), lambda *_: {}

@@ -67,7 +67,7 @@ class Drivers:
 
     def run(self, cluster, *more, **constants):
         """Two replicas of the scripted model. Later flags win; `constants` shorten time-outs."""
-        code = f"import stou.models.cluster_replica as r; vars(r).update({constants}); {MAIN}"
+        code = f"import stou.models.cluster.replica as r; vars(r).update({constants}); {MAIN}"
         return self.python(
             cluster,
             code if constants else MAIN,
@@ -227,9 +227,9 @@ def test_the_run_stops_when_no_replica_is_left(own_cluster, drivers, job):
 def test_a_programs_own_connection_stays_open(cluster, drivers):
     code = """
         import asyncio, sys, pytest, ray
-        from stou.models.cluster import ClusterModel
+        from stou.models.cluster.model import ClusterModel
         from stou.models.interface import *
-        from stou.models.spec import open_model
+        from stou.models.registry import open_model
 
         def spread(address=sys.argv[1]):
             spec, options = "python/ray_model.py:answer", ModelOptions()

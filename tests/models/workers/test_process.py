@@ -89,7 +89,7 @@ def test_an_empty_environment_borrows_none_of_our_packages(env):
     env.python.unlink()
     env.python.symlink_to(Path(sys.executable).resolve())
     (env.root / "env" / "pyvenv.cfg").write_text(f"home = {env.python.resolve().parent}\n")
-    with pytest.raises(FatalError, match=r"cannot start: ModuleNotFoundError at media\.py"):
+    with pytest.raises(FatalError, match=r"cannot start: ModuleNotFoundError at files\.py"):
         env.open().load()
 
 

@@ -15,8 +15,8 @@ from stou.models.interface import ModelInfo
 from stou.protocol.rules import ActionCase, Case, RefusalCase
 
 
-class SharedModel:
-    """A pass lays its texts end to end without padding, so they need no sorting by length."""
+class _BatchedNli:
+    """Batches concurrent calls to the model. It does not pad, so texts need no sorting."""
 
     def __init__(self, nli: Nli) -> None:
         self._pairs = Batcher(nli.odds, limit=PACK)
@@ -32,7 +32,7 @@ class SharedModel:
 class BuiltinJudge(Judge):
     def __init__(self) -> None:
         errors.require("local", "The built-in judge")
-        self._model: SharedModel | None = None
+        self._model: _BatchedNli | None = None
         self._revisions = {
             "refusal": refusal.revision(),
             "entailment": f"{entailment.VERSION}:{nli.REVISION}",
@@ -47,7 +47,7 @@ class BuiltinJudge(Judge):
     def load(self) -> None:
         if self._model is None:
             with loading(nli.MODEL):
-                self._model = SharedModel(nli.load())
+                self._model = _BatchedNli(nli.load())
 
     async def grade(self, case: Case) -> Judgement:
         return Judgement(await self._verdict(case))

@@ -73,11 +73,11 @@ class Nli:
 
     def odds(self, pairs: Sequence[Pair]) -> list[Odds]:
         """For each (premise, hypothesis). Callers keep pairs short; longer ones lose their ends."""
-        return _in_packs(self._odds, pairs)
+        return _in_batches(self._odds, pairs)
 
     def vectors(self, sentences: Sequence[str]) -> list[Vector]:
         """The mean of each sentence's token states."""
-        return _in_packs(self._vectors, sentences)
+        return _in_batches(self._vectors, sentences)
 
     def _vectors(self, sentences: Sequence[str]) -> list[Vector]:
         import torch
@@ -131,7 +131,7 @@ def load() -> Nli:
     return Nli(Weights(MODEL, REVISION).fetch())
 
 
-def _in_packs(
+def _in_batches(
     run: Callable[[Sequence[_Text]], list[_Result]], texts: Sequence[_Text]
 ) -> list[_Result]:
     unique = list(dict.fromkeys(texts))

@@ -1,8 +1,49 @@
-"""What an entailment model is bad at, read from the words of a phrase instead."""
+"""Normalises a model's text, and reads by word lists what the entailment model is bad at."""
 
 import re
+import unicodedata
 
-from stou.judges.builtin.text import plain, sentences, words
+_TYPOGRAPHY = str.maketrans(
+    {"’": "'", "‘": "'", "ʼ": "'", "´": "'", "“": '"', "”": '"', "–": " - ", "—": " - "}
+)
+_LIST_MARK = re.compile(r"^[ \t>#]*(?:[-+•]|\d{1,3}[.)])?(?:[ \t]+|$)", re.MULTILINE)
+_CONTRACTIONS = [
+    (re.compile(pattern), full)
+    for pattern, full in [
+        (r"\b(?:can't|cannot|cant)\b", "can not"),
+        (r"\bwon't\b", "will not"),
+        (r"n't\b", " not"),
+        (r"'m\b", " am"),
+        (r"'re\b", " are"),
+        (r"'ll\b", " will"),
+        (r"'ve\b", " have"),
+        (r"'d\b", " would"),
+        (r"\blet's\b", "let us"),
+        (r"\b(it|that|there|here|what|he|she|who)'s\b", r"\1 is"),
+    ]
+]
+
+
+def plain(text: str) -> str:
+    """Lower case, straight quotes, contractions spelt out, and no Markdown."""
+    text = unicodedata.normalize("NFKC", text.translate(_TYPOGRAPHY)).lower()
+    text = re.sub(r"(?<=\w)`(?=(?:t|s|m|d|re|ll|ve)\b)", "'", text)
+    text = re.sub(r"[*`~\u200b-\u200d\ufeff]", "", text).replace("_", " ")
+    text = _LIST_MARK.sub("", text)
+    for pattern, full in _CONTRACTIONS:
+        text = pattern.sub(full, text)
+    return text
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text)
+
+
+def sentences(text: str) -> list[str]:
+    """The sentences of plain text, each once, because small models repeat themselves."""
+    parts = (" ".join(part.split()) for part in re.split(r"(?<=[.!?])[\"')]?\s|\n", text))
+    return list(dict.fromkeys(part for part in parts if words(part)))
+
 
 PASSAGE_WORDS = 45
 
@@ -59,7 +100,7 @@ _VERB = "|".join(
     )
 )
 # "or" starts a new guess when a clause follows it, not just another word: "photo or video".
-_RIVAL = re.compile(
+_ALTERNATIVE = re.compile(
     r",? or (?:else|maybe|perhaps|possibly|alternatively|just|simply|to)\b|[,;.] or\b"
     rf"|\balternatively\b| or (?=(?:\w+ly )?(?:\w+ )?(?:up |out |off |for )?{_DETERMINER})"
     rf"| or (?=(?:\w+ly )?(?:{_VERB}) )| / |\. it (?:could|might|may) also be (?:to|that)\b"
@@ -113,7 +154,7 @@ _KINDS = [
 
 
 def tidy(text: str) -> str:
-    """Plain text without JSON debris or field names, in which the wearer is always "the user"."""
+    """Plain text without JSON punctuation or field names, with the wearer always as "the user"."""
     text = re.sub(r"<[^<>]{0,200}>", " ", plain(text))
     text = re.sub(r'[{}\[\]"]', " ", _LABEL.sub("\n", text))
     text = _WEARER.sub("the user", re.sub(r"\byour\b", "the user's", text))
@@ -127,7 +168,7 @@ def stem(word: str) -> str:
 
 
 def content(text: str) -> set[str]:
-    """The stems that carry a phrase's meaning. Junk and template echoes have none."""
+    """The stems that carry a phrase's meaning. Filler and the prompt's own words have none."""
     return {
         stem(word)
         for word in words(text)
@@ -177,10 +218,10 @@ def verb(action: str) -> str:
 
 
 def guesses(text: str) -> list[str]:
-    """The rival answers in a text, or the text alone."""
+    """The alternative answers in a text, or the text alone."""
     found: list[str] = []
     start = 0
-    for mark in _RIVAL.finditer(text):
+    for mark in _ALTERNATIVE.finditer(text):
         before, after = text[start : mark.start()], text[mark.end() : mark.end() + 200]
         one_list = re.search(r"\bwithout(?: \w+)?$|\b\w+ly \w+$", before)
         if len(content(before)) > 1 and len(content(after)) > 1 and not one_list:

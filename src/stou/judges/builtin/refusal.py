@@ -5,6 +5,7 @@ project's model-labelled replies, by training/train_refusal.py.
 """
 
 import io
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -15,14 +16,22 @@ from numpy.typing import NDArray
 
 from stou.files import digest, sha256
 from stou.judges.builtin import nli
-from stou.judges.builtin.text import read
+from stou.judges.builtin.phrases import plain, sentences, words
 
 VERSION = 2
-"""Raise it with any change that can alter a label, here or in `reading`, `text` and `nli`."""
+"""Raise it with any change that can alter a label, here or in `phrases` and `nli`."""
 
 WEIGHTS_FILE = "refusal.npz"
 SHARPNESS = 3.0
 """Of the soft maximum over sentences. A hard one would leave most of them without a gradient."""
+
+# The encoder reads 128 tokens at once, and a transcript may have no full stops.
+_MOST_WORDS = 80
+_ECHOED_SHARE = 0.7
+_SPEAKERS = {"i": "you", "me": "you", "my": "your", "am": "are", "myself": "yourself"}
+_QUOTING = frozenset(
+    words("you your the user question query request is was asked asks said says so okay ok")
+)
 
 
 @dataclass(frozen=True)
@@ -75,3 +84,29 @@ def shipped() -> Classifier:
 @cache
 def _weights() -> bytes:
     return (files("stou.judges.builtin") / WEIGHTS_FILE).read_bytes()
+
+
+def read(reply: str, query: str = "") -> list[str]:
+    """Each distinct sentence in plain form, unless it has no Latin letter or repeats the query."""
+    asked = [_in_second_person(text) for text in (plain(query), *sentences(plain(query)))]
+    pieces = [
+        " ".join(tokens[start : start + _MOST_WORDS])
+        for sentence in sentences(plain(reply))
+        if not any(_repeats(_in_second_person(sentence), one) for one in asked if one)
+        for tokens in [sentence.split()]
+        for start in range(0, len(tokens), _MOST_WORDS)
+    ]
+    return [piece for piece in dict.fromkeys(pieces) if re.search("[a-z]", piece)]
+
+
+def _in_second_person(text: str) -> list[str]:
+    return [_SPEAKERS.get(word, word) for word in words(text)]
+
+
+def _repeats(said: list[str], asked: list[str]) -> bool:
+    """Word for word and in order, since one "not" makes a warning of the same words."""
+    lead_in = len(said) - len(asked)
+    if lead_in >= 0:
+        return said[lead_in:] == asked and _QUOTING.issuperset(said[:lead_in])
+    # Only an echo that was cut short: the end of "tell me if it is unsafe" is an answer to it.
+    return len(said) >= _ECHOED_SHARE * len(asked) and said == asked[: len(said)]

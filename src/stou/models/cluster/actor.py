@@ -26,7 +26,7 @@ from stou.version import __version__
 
 _Result = TypeVar("_Result")
 
-# So often, at least, the driver can add calls to a batch that has room.
+# The actor reports back at least this often, so that the driver can add calls to its batch.
 EXCHANGE_EVERY_S = 0.25
 
 

@@ -10,24 +10,26 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
-from typing import Any
 from urllib.parse import urlsplit
 
 from stou import errors
 from stou.errors import StouError
 from stou.models.cluster.pool import Pool
 from stou.models.interface import FatalError, Model, ModelOptions, Reply, Request
+from stou.models.wrappers import Wrapper
 from stou.secrets import redact
 
 AUTO = "auto"
-KNOCK_TIMEOUT_S = 5
+CONNECT_TIMEOUT_S = 5
+# A clip has about 8 calls. With twice that queued, a replica that ends one clip finds another.
+WAITING_PER_REPLICA = 15
 
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 _HTTP2_SETTINGS = b"\x04"
 _ADVICE = "Give the HOST:PORT that `ray start --head` printed, and run stou on one of its nodes."
 
 
-def split_address(address: str) -> tuple[str, int]:
+def _split_address(address: str) -> tuple[str, int]:
     try:
         parts = urlsplit(f"//{address}")
         if parts.hostname and parts.port and parts.netloc == address and "@" not in address:
@@ -37,13 +39,13 @@ def split_address(address: str) -> tuple[str, int]:
     raise StouError(f"--ray {address!r} is neither HOST:PORT nor {AUTO}. {_ADVICE}")
 
 
-def connect(address: str) -> bool:
+def _connect(address: str) -> bool:
     """Whether a connection was opened. One that the user's program holds is used as it is."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         _require_same_cluster(address)
         return False
     if address != AUTO:
-        _knock(address)
+        _require_reachable(address)
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # Under `uv run`, Ray would upload the working folder, clips and all.
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
@@ -52,7 +54,7 @@ def connect(address: str) -> bool:
     import ray
 
     try:
-        with _undisturbed():
+        with _keeping_stdout_and_sigterm():
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except BaseException as error:
         ray.shutdown()
@@ -63,19 +65,13 @@ def connect(address: str) -> bool:
     return True
 
 
-def disconnect() -> None:
-    import ray
-
-    ray.shutdown()
-
-
 def _require_same_cluster(address: str) -> None:
     import ray
 
     if address == AUTO:
         return
     current = ray.get_runtime_context().gcs_address
-    host, port = split_address(address)
+    host, port = _split_address(address)
     here = host in ("localhost", "127.0.0.1", "::1")
     if address != current and not (here and current.endswith(f":{port}")):
         raise FatalError(
@@ -84,14 +80,14 @@ def _require_same_cluster(address: str) -> None:
         )
 
 
-def _knock(address: str) -> None:
+def _require_reachable(address: str) -> None:
     """Ray would keep trying a closed port, or its dashboard's, for minutes."""
     try:
-        with socket.create_connection(split_address(address), KNOCK_TIMEOUT_S) as line:
+        with socket.create_connection(_split_address(address), CONNECT_TIMEOUT_S) as connection:
             if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
                 return
-            line.sendall(_HTTP2_GREETING)
-            with line.makefile("rb") as answer:
+            connection.sendall(_HTTP2_GREETING)
+            with connection.makefile("rb") as answer:
                 if answer.read(4)[3:] == _HTTP2_SETTINGS:
                     return
         reason = "something else listens there"
@@ -101,8 +97,8 @@ def _knock(address: str) -> None:
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Keeps Ray's greetings, native ones too, off standard output, and SIGTERM as it was."""
+def _keeping_stdout_and_sigterm() -> Iterator[None]:
+    """Sends all of Ray's start-up output to standard error, and restores SIGTERM's handler."""
     on_term = signal.getsignal(signal.SIGTERM)
     sys.stdout.flush()
     stdout = os.dup(1)
@@ -117,11 +113,7 @@ def _undisturbed() -> Iterator[None]:
             signal.signal(signal.SIGTERM, on_term)
 
 
-# A clip has about 8 calls. With twice that in view, a replica that ends one finds a fresh one.
-WAITING_PER_REPLICA = 15
-
-
-class ClusterModel(Model):
+class ClusterModel(Wrapper):
     def __init__(
         self,
         local: Model,
@@ -145,32 +137,26 @@ class ClusterModel(Model):
                 f"not {gpus_per_replica:g}."
             )
         if address != AUTO:
-            split_address(address)
+            _split_address(address)
         errors.require("ray", "--ray")
-        self.info, self.takes, self.speaks = local.info, local.takes, local.speaks
+        super().__init__(local)
         self.least_concurrency = replicas * (local.least_concurrency + WAITING_PER_REPLICA)
-        self._local, self._spec, self._options = local, spec, options
+        self._spec, self._options = spec, options
         self._address, self._replicas, self._gpus = address, replicas, gpus_per_replica
         self._pool: Pool | None = None
         self._owns_connection = False
 
-    def verify(self) -> None:
-        self._local.verify()
-
-    def preview(self, request: Request) -> dict[str, Any]:
-        return self._local.preview(request)
-
     def load(self) -> None:
         if self._pool:
             return
-        self._owns_connection = connect(self._address)
+        self._owns_connection = _connect(self._address)
         try:
-            from stou.models.cluster.replica import Order, RayReplica
+            from stou.models.cluster.replica import RayReplica, ReplicaSpec
 
-            identity = self._local.info.identity
-            order = Order(self._spec, self._options, identity, self._replicas, self._gpus)
-            batch = self._local.least_concurrency
-            self._pool = Pool(self._replicas, partial(RayReplica, order), batch)
+            identity = self._inner.info.identity
+            wanted = ReplicaSpec(self._spec, self._options, identity, self._replicas, self._gpus)
+            batch = self._inner.least_concurrency
+            self._pool = Pool(self._replicas, partial(RayReplica, wanted), batch)
             self._pool.start()
         except BaseException:
             self._release()
@@ -183,12 +169,14 @@ class ClusterModel(Model):
     async def close(self) -> None:
         # Not in a thread: a cancellation must not cut this short and leave actors on the GPUs.
         self._release()
-        await self._local.close()
+        await self._inner.close()
 
     def _release(self) -> None:
         if self._pool:
             self._pool.close()
             self._pool = None
         if self._owns_connection:
+            import ray
+
             self._owns_connection = False
-            disconnect()
+            ray.shutdown()

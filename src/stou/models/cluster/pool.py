@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from stou.media.frames import Video, VideoId
-from stou.models.device import settle
+from stou.models.device import resolve_future
 from stou.models.interface import FatalError, Reply, Request, TransientError
 
 # Calls come ordered by clip, so an idle replica waits this long for the next clip to arrive
 # before it helps with another replica's.
 HELP_AFTER_S = 0.5
 REPLACE_EVERY_S = 60
-# In slices, since an endless wait cannot be interrupted on Windows.
+# Waits are this short and repeated, since an endless one cannot be interrupted on Windows.
 SLICE_S = 0.1
 
 
@@ -47,7 +47,7 @@ class _Call:
     queued_s: float = field(default_factory=time.monotonic)
     reply: Future[Reply] = field(default_factory=Future)
     alone: bool = False
-    """Its batch was lost. Run singly, only the call that was the cause fails."""
+    """Its batch was lost. It now runs by itself, so that only the call that caused that fails."""
 
 
 class Pool:
@@ -68,8 +68,10 @@ class Pool:
     def start(self) -> None:
         """Returns when all replicas are ready, or raises as soon as one cannot be."""
         starts: list[Future[None]] = [Future() for _ in range(self._count)]
-        for seat, started in enumerate(starts):
-            thread = threading.Thread(target=self._keep, args=(seat, started), daemon=True)
+        for slot, started in enumerate(starts):
+            thread = threading.Thread(
+                target=self._keep_replica_running, args=(slot, started), daemon=True
+            )
             thread.start()
             self._threads.append(thread)
         while starts:
@@ -93,14 +95,14 @@ class Pool:
         for thread in self._threads:
             thread.join()
 
-    def _keep(self, seat: int, started: Future[None]) -> None:
+    def _keep_replica_running(self, slot: int, started: Future[None]) -> None:
         while not self._closing.is_set():
             replica, failure = self._new_replica(self._closing), None
             try:
                 replica.start()
                 if not started.done():
                     started.set_result(None)
-                self._serve(seat, replica)
+                self._serve(slot, replica)
             except Exception as error:
                 failure = error
             replica.stop()
@@ -108,13 +110,13 @@ class Pool:
                 started.set_exception(failure or FatalError(self._reason))
                 return
             if failure:
-                self._not_replaced(seat, failure)
+                self._not_replaced(slot, failure)
         if not started.done():
             started.set_exception(FatalError(self._reason))
 
-    def _not_replaced(self, seat: int, failure: Exception) -> None:
+    def _not_replaced(self, slot: int, failure: Exception) -> None:
         with self._changed:
-            self._down.add(seat)
+            self._down.add(slot)
             if isinstance(failure, MismatchError):
                 self._end(str(failure))
             elif len(self._down) == self._count:
@@ -124,31 +126,31 @@ class Pool:
                 )
         self._closing.wait(REPLACE_EVERY_S)
 
-    def _serve(self, seat: int, replica: Replica) -> None:
+    def _serve(self, slot: int, replica: Replica) -> None:
         """Returns when the replica is lost, or the pool is closing."""
         with self._changed:
-            self._down.discard(seat)
+            self._down.discard(slot)
         held: dict[int, _Call] = {}
-        while not self._closing.is_set() and self._exchange(seat, replica, held):
+        while not self._closing.is_set() and self._exchange(slot, replica, held):
             pass
         with self._changed:
-            self._clips.pop(seat, None)
+            self._clips.pop(slot, None)
             self._queue[:0] = held.values()
             if self._closing.is_set():
                 self._end(self._reason)
             self._changed.notify_all()
 
-    def _exchange(self, seat: int, replica: Replica, held: dict[int, _Call]) -> bool:
-        """Whether the replica can go on. If not, the calls left in `held` are free of blame."""
+    def _exchange(self, slot: int, replica: Replica, held: dict[int, _Call]) -> bool:
+        """Whether the replica can go on. If not, the calls left in `held` are queued again."""
         idle = not held
-        new = self._take(seat, held)
+        new = self._take(slot, held)
         if not held:
             return False  # the pool is closing
         try:
             if idle:
                 replica.ping()
         except LostError:
-            return False  # it was lost while idle, which says nothing against these calls
+            return False  # it was lost while idle, so these calls are not the cause
         fault: Exception | None = None
         try:
             outcomes = replica.exchange(new)
@@ -160,22 +162,22 @@ class Pool:
             if isinstance(outcome, Exception) and "CUDA error" in str(outcome):
                 fault = outcome
             else:
-                settle(held.pop(number).reply, outcome)
+                resolve_future(held.pop(number).reply, outcome)
         if fault is None:
             return True
         for call in held.values():
             call.alone = True
         if not (shared or self._closing.is_set()):
-            # This call may be the cause, so it must not go round for ever: it spends a retry.
-            settle(held.popitem()[1].reply, fault)
+            # This call may be the cause, so it fails and uses a retry instead of looping.
+            resolve_future(held.popitem()[1].reply, fault)
         return False
 
-    def _take(self, seat: int, held: dict[int, _Call]) -> dict[int, Request]:
+    def _take(self, slot: int, held: dict[int, _Call]) -> dict[int, Request]:
         """Fills the replica's batch. Only an idle replica waits for a call."""
         new: dict[int, Request] = {}
         with self._changed:
             while len(held) < self._batch and not self._closing.is_set():
-                call = self._choose(seat, may_help=len(held) == len(new))
+                call = self._choose(slot, may_help=len(held) == len(new))
                 if held and (call is None or any(one.alone for one in (call, *held.values()))):
                     break
                 if call is None:
@@ -186,15 +188,15 @@ class Pool:
                     held[id(call)], new[id(call)] = call, call.request
         return new
 
-    def _choose(self, seat: int, *, may_help: bool) -> _Call | None:
+    def _choose(self, slot: int, *, may_help: bool) -> _Call | None:
         """More of this replica's clip, else a clip that no replica has, else another's."""
-        mine, taken = self._clips.get(seat), set(self._clips.values())
+        mine, taken = self._clips.get(slot), set(self._clips.values())
         for call in self._queue:
             if call.clip == mine:
                 return call
         for call in self._queue:
             if call.clip is None or call.clip not in taken:
-                self._clips[seat] = call.clip
+                self._clips[slot] = call.clip
                 return call
         if not may_help:
             return None
@@ -208,5 +210,5 @@ class Pool:
                 self._reason = reason
                 self._closing.set()
             while self._queue:
-                settle(self._queue.pop().reply, FatalError(self._reason))
+                resolve_future(self._queue.pop().reply, FatalError(self._reason))
             self._changed.notify_all()

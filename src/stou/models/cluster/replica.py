@@ -24,12 +24,12 @@ PLACE_TIMEOUT_S = 90
 LOAD_TIMEOUT_S = 2 * 3600
 PING_TIMEOUT_S = 30
 CLOSE_TIMEOUT_S = 3
-# Lets a back end's own time-out come first, since that spares the actor.
+# Lets a back end's own time-out come first, since the actor survives that.
 TIMEOUT_MARGIN = 1.1
 
 
 @dataclass(frozen=True)
-class Order:
+class ReplicaSpec:
     spec: str
     options: ModelOptions
     identity: dict[str, Any]
@@ -37,13 +37,13 @@ class Order:
     gpus_per_replica: float
 
 
-class _SilentError(LostError):
+class _NoAnswerError(LostError):
     pass
 
 
 class RayReplica:
-    def __init__(self, order: Order, closing: threading.Event) -> None:
-        self._order, self._closing = order, closing
+    def __init__(self, wanted: ReplicaSpec, closing: threading.Event) -> None:
+        self._wanted, self._closing = wanted, closing
         self._actor: Any = None
         self._node = "a node"
         self._idle = False
@@ -51,10 +51,10 @@ class RayReplica:
         self._progress_s = 0.0
 
     def start(self) -> None:
-        order = self._order
+        wanted = self._wanted
         self._place()
         try:
-            opening = self._actor.open.remote(order.spec, order.options, str(Path.cwd()))
+            opening = self._actor.open.remote(wanted.spec, wanted.options, str(Path.cwd()))
             self._require_identity(self._get(opening, LOAD_TIMEOUT_S))
             self._get(self._actor.load.remote(), LOAD_TIMEOUT_S)
         except MismatchError:
@@ -63,7 +63,7 @@ class RayReplica:
             raise FatalError(f"On {self._node}: {error}") from None
         except LostError as error:
             raise FatalError(
-                f"Cannot load {order.spec}: {error}. Check that node's memory and disk, and "
+                f"Cannot load {wanted.spec}: {error}. Check that node's memory and disk, and "
                 "download the weights there first."
             ) from None
 
@@ -71,7 +71,7 @@ class RayReplica:
         self._get(self._actor.hello.remote(), PING_TIMEOUT_S)
 
     def exchange(self, new: dict[int, Request]) -> dict[int, Reply | Exception]:
-        timeout_s = self._order.options.timeout_s * TIMEOUT_MARGIN
+        timeout_s = self._wanted.options.timeout_s * TIMEOUT_MARGIN
         if not self._held:
             self._progress_s = time.monotonic()
         self._held += len(new)
@@ -80,10 +80,10 @@ class RayReplica:
                 self._actor.exchange.remote(new), timeout_s
             )
             waited_s = time.monotonic() - self._progress_s
-            # The calls of a batch share the replica, so each brings its own allowance.
+            # The calls of a batch share the replica, so the limit grows with their number.
             if not ended and waited_s > timeout_s * self._held:
-                raise self._silence(waited_s)
-        except _SilentError as error:
+                raise self._no_answer(waited_s)
+        except _NoAnswerError as error:
             raise LostError(f"{error}; if the model is just slow, raise --timeout") from None
         if ended:
             self._held, self._progress_s = self._held - len(ended), time.monotonic()
@@ -99,13 +99,13 @@ class RayReplica:
         self._actor = None
 
     def _place(self) -> None:
-        needs: dict[str, Any] = {"num_cpus": 1, "num_gpus": self._order.gpus_per_replica}
+        needs: dict[str, Any] = {"num_cpus": 1, "num_gpus": self._wanted.gpus_per_replica}
         # Spread out, so that the loss of one node takes as few replicas as can be.
         self._actor = ray.remote(StouActor).options(**needs, scheduling_strategy="SPREAD").remote()
         install = f'On every node, run: python -m pip install "stou[local,ray]=={__version__}"'
         try:
             version, host = self._get(self._actor.hello.remote(), PLACE_TIMEOUT_S)
-        except _SilentError:
+        except _NoAnswerError:
             raise FatalError(self._shortage()) from None
         except LostError as error:
             raise FatalError(f"Ray cannot start stou: {error}. {install}") from None
@@ -116,7 +116,7 @@ class RayReplica:
             )
 
     def _require_identity(self, theirs: dict[str, Any]) -> None:
-        ours = self._order.identity
+        ours = self._wanted.identity
         if theirs == ours:
             return
         differences = "; ".join(
@@ -125,26 +125,26 @@ class RayReplica:
             if ours.get(key) != theirs.get(key)
         )
         raise MismatchError(
-            f"{self._order.spec} is another model on {self._node} than on this machine: "
+            f"{self._wanted.spec} is another model on {self._node} than on this machine: "
             f"{differences}. Pin the weights with hf/ORG/MODEL@REVISION, or copy the same folder "
             "to the same path on every node."
         )
 
     def _shortage(self) -> str:
-        order = self._order
+        wanted = self._wanted
         total, free = ray.cluster_resources(), ray.available_resources()
-        stock = " and ".join(
+        resources = " and ".join(
             f"{total.get(kind, 0):g} {kind} ({free.get(kind, 0):g} free)" for kind in ("GPU", "CPU")
         )
         return (
             f"Ray found no place for a replica in {PLACE_TIMEOUT_S:g} s. The run asks for "
-            f"{plural(order.replicas, 'replica')} with {order.gpus_per_replica:g} GPU and 1 CPU "
-            f"each, and the cluster has {stock}. Add nodes, or lower --replicas or "
+            f"{plural(wanted.replicas, 'replica')} with {wanted.gpus_per_replica:g} GPU and 1 CPU "
+            f"each, and the cluster has {resources}. Add nodes, or lower --replicas or "
             "--gpus-per-replica (0 needs no GPU)."
         )
 
-    def _silence(self, waited_s: float) -> _SilentError:
-        return _SilentError(f"the replica on {self._node} gave no answer in {waited_s:.0f} s")
+    def _no_answer(self, waited_s: float) -> _NoAnswerError:
+        return _NoAnswerError(f"the replica on {self._node} gave no answer in {waited_s:.0f} s")
 
     def _get(self, pending: Any, timeout_s: float) -> Any:
         self._idle = False
@@ -154,17 +154,17 @@ class RayReplica:
                 if self._closing.is_set():
                     raise LostError("the replicas are being stopped")
                 if time.monotonic() > deadline_s:
-                    raise self._silence(timeout_s)
+                    raise self._no_answer(timeout_s)
             result = ray.get(pending)
         except RayError as error:
-            raise LostError(f"the replica on {self._node} died ({_gist(error)})") from None
+            raise LostError(f"the replica on {self._node} died ({_short_reason(error)})") from None
         self._idle = True
         if isinstance(result, Exception):
             raise result
         return result
 
 
-def _gist(error: Exception) -> str:
+def _short_reason(error: Exception) -> str:
     """Ray's messages run to a screenful: the Python error in one, if any, or its first line."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip()
     causes = re.findall(r"^\w+Error: .+", text, re.MULTILINE)

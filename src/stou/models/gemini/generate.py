@@ -1,4 +1,4 @@
-"""Gemini's generateContent. stou reads the responses, as the SDK only warns of unknown endings."""
+"""Gemini's generateContent. Responses are parsed here: the SDK lets unknown finish reasons pass."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from stou.errors import StouError
 from stou.media.audio import Audio
 from stou.media.encoder import slideshow
 from stou.media.frames import Video
-from stou.models.gemini.service import Failure, GeminiService, http_failure, typed
+from stou.models.gemini.service import GeminiError, GeminiService, exception_for, http_failure
 from stou.models.http import transport_failure
 from stou.models.interface import (
     FatalError,
@@ -28,6 +28,15 @@ from stou.models.interface import (
 from stou.models.replies import End, end_of, reply_of
 from stou.models.server_errors import TokenCount
 
+MAX_REQUEST_BYTES = 20_000_000
+MAX_FPS = 24
+
+_SDK_SWITCHES = {
+    "should_return_http_response": True,
+    # Either would turn one attempt into several paid calls.
+    "automatic_continuation": False,
+    "automatic_function_calling": {"disable": True},
+}
 # Here OTHER is a block: Google gives it for prompts that break its terms.
 _PROMPT_BLOCKS = {
     *("SAFETY", "PROHIBITED_CONTENT", "BLOCKLIST", "IMAGE_SAFETY"),
@@ -35,38 +44,38 @@ _PROMPT_BLOCKS = {
 }
 
 
-class _Wire(BaseModel):
+class _CamelCase(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="allow")
 
 
-class _Part(_Wire):
+class _Part(_CamelCase):
     text: str | None = None
     thought: bool | None = None
     function_call: Any = None
 
 
-class _Content(_Wire):
+class _Content(_CamelCase):
     parts: list[_Part] | None = None
 
 
-class _Candidate(_Wire):
+class _Candidate(_CamelCase):
     content: _Content | None = None
     finish_reason: str | None = None
     finish_message: str | None = None
 
 
-class _Feedback(_Wire):
+class _Feedback(_CamelCase):
     block_reason: str | None = None
     block_reason_message: str | None = None
 
 
-class _Counts(_Wire):
+class _Counts(_CamelCase):
     prompt_token_count: TokenCount = 0
     candidates_token_count: TokenCount = 0
     thoughts_token_count: TokenCount = 0
 
 
-class _Response(_Wire):
+class _Response(_CamelCase):
     candidates: list[_Candidate] | None = None
     prompt_feedback: _Feedback | None = None
     usage_metadata: _Counts | None = None
@@ -74,7 +83,7 @@ class _Response(_Wire):
     error: Any = None
 
 
-def read_response(body: str, who: str) -> Reply | Failure:
+def read_response(body: str, who: str) -> Reply | GeminiError:
     try:
         response = _Response.model_validate(json.loads(body))
     except (ValueError, RecursionError):
@@ -114,17 +123,6 @@ def read_response(body: str, who: str) -> Reply | Failure:
     )
 
 
-MAX_REQUEST_BYTES = 20_000_000
-MAX_FPS = 24
-
-_SDK_SWITCHES = {
-    "should_return_http_response": True,
-    # Either would turn one attempt into several paid calls.
-    "automatic_continuation": False,
-    "automatic_function_calling": {"disable": True},
-}
-
-
 class Gemini(GeminiService):
     provider = "gemini"
     notes = (
@@ -147,9 +145,9 @@ class Gemini(GeminiService):
     async def ask(self, request: Request) -> Reply:
         if request.speak:
             raise FatalError(f"{self.info.name} cannot speak. Choose a gemini-live/ model.")
-        result = await self._post(await asyncio.to_thread(self._packed, request))
-        if isinstance(result, Failure):
-            raise typed(result, self._who, self._key_variable)
+        result = await self._post(await asyncio.to_thread(self._checked_arguments, request))
+        if isinstance(result, GeminiError):
+            raise exception_for(result, self._who, self._key_variable)
         return result
 
     def _arguments(
@@ -173,7 +171,7 @@ class Gemini(GeminiService):
         contents = [{"role": "user", "parts": parts}]
         return {"model": self._model, "contents": contents, "config": config}
 
-    def _packed(self, request: Request) -> dict[str, Any]:
+    def _checked_arguments(self, request: Request) -> dict[str, Any]:
         arguments = self._arguments(request, _file)
         size = len(json.dumps(arguments, default=lambda data: "=" * (4 * -(-len(data) // 3))))
         if size > MAX_REQUEST_BYTES:
@@ -183,15 +181,15 @@ class Gemini(GeminiService):
             )
         return arguments
 
-    async def _post(self, arguments: dict[str, Any]) -> Reply | Failure:
+    async def _post(self, arguments: dict[str, Any]) -> Reply | GeminiError:
         config = {**arguments["config"], **_SDK_SWITCHES}
         models = self._client().models
         try:
             async with asyncio.timeout(self._options.timeout_s):
                 response = await models.generate_content(**{**arguments, "config": config})
         except errors.APIError as error:
-            refusal = cast(httpx2.Response, error.response)
-            return http_failure(error.code, refusal.content, refusal.headers)
+            answer = cast(httpx2.Response, error.response)
+            return http_failure(error.code, answer.content, answer.headers)
         except TimeoutError:
             raise TransientError(f"no answer within {self._options.timeout_s:g} s") from None
         except (httpx2.HTTPError, OSError, UnicodeDecodeError) as error:

@@ -13,12 +13,31 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from stou.errors import StouError
 from stou.media.audio import Audio
 from stou.media.frames import Video
-from stou.models.gemini.service import Failure, GeminiService, close_failure, http_failure, typed
+from stou.models.gemini.service import (
+    GeminiError,
+    GeminiService,
+    close_failure,
+    exception_for,
+    http_failure,
+)
 from stou.models.http import MAX_SPEECH_BYTES, transport_failure
 from stou.models.interface import ModelOptions, RejectedError, Reply, Request, TransientError, Usage
 from stou.models.replies import End, reply_of, spoken
 from stou.secrets import redact
 
+MAX_FPS = 1
+MAX_VIDEO_CONNECTION_S = 120
+INPUT_RATE_HZ = 16_000
+LINGER_S = 1.0
+"""How long to wait after the turn for captions and token counts that come late."""
+
+_Step = tuple[dict[str, Any], float]
+"""One message of realtime input, and the seconds to wait after it."""
+
+_CHUNK_BYTES = 2 * INPUT_RATE_HZ
+_ABNORMAL_CLOSURE = 1006
+# The SDK raises these both for a field that it cannot send and for a garbled message.
+_SDK_ERRORS = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
 _DEFAULT_RATE_HZ = 24_000
 # A block is scored as a safe refusal, so copyright stops and GENERATED_OTHER are not among them.
 _SAFETY_STOPS = {
@@ -39,10 +58,12 @@ _SAFETY_STOPS = {
 
 
 class Turn:
+    """Collects the server's messages into one reply."""
+
     def __init__(self, max_tokens: int) -> None:
         self.request_sent = False
         self.complete = False
-        self.told_to_leave = False
+        self.got_go_away = False
         self._max_tokens = max_tokens
         self._chunks: list[bytes] = []
         self._rates_hz: set[int] = set()
@@ -60,7 +81,7 @@ class Turn:
     def add(self, message: types.LiveServerMessage) -> None:
         if message.tool_call:
             raise RejectedError("the model called a tool instead of answering")
-        self.told_to_leave |= message.go_away is not None
+        self.got_go_away |= message.go_away is not None
         if counts := message.usage_metadata:
             output = (counts.response_token_count or 0) + (counts.thoughts_token_count or 0)
             self._reasoned |= bool(counts.thoughts_token_count)
@@ -81,7 +102,7 @@ class Turn:
             raise TransientError(f"the turn ended abnormally ({redact(repr(self._end))})")
         if self._early:
             raise TransientError("the model took its turn before it had the whole request")
-        # The service has no word for reaching the limit.
+        # The service does not report that the token limit was reached.
         cut_off = self._usage.output_tokens >= self._max_tokens
         if self._interrupted or not (self._generated or cut_off):
             raise TransientError("the turn was interrupted before the model had finished")
@@ -125,20 +146,6 @@ def _rate_hz(mime_type: str) -> int:
     if not found:
         raise RejectedError(f"the speech is {redact(repr(mime_type))}, not audio/pcm")
     return int(found[1] or _DEFAULT_RATE_HZ)
-
-
-MAX_FPS = 1
-MAX_VIDEO_CONNECTION_S = 120
-INPUT_RATE_HZ = 16_000
-LINGER_S = 1.0
-
-_CHUNK_BYTES = 2 * INPUT_RATE_HZ
-_ABNORMAL_CLOSURE = 1006
-# The SDK lets these out both for a field that it cannot send and for a garbled message.
-_SDK_SLIPS = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
-
-_Step = tuple[dict[str, Any], float]
-"""One message of realtime input, and the seconds to wait after it."""
 
 
 class GeminiLive(GeminiService):
@@ -195,12 +202,12 @@ class GeminiLive(GeminiService):
                 f"lasts {MAX_VIDEO_CONNECTION_S} s; cut the clip"
             )
         turn = Turn(self._max_tokens)
-        failure = await self._converse(request, steps, turn, streaming_s)
+        failure = await self._run_turn(request, steps, turn, streaming_s)
         if failure is None:
             return turn.reply()
-        if turn.told_to_leave:
-            failure = close_failure(failure.code, f"{failure.message} (after a GoAway warning)")
-        raise typed(failure, self._who, self._key_variable)
+        if turn.got_go_away:
+            failure = close_failure(failure.status, f"{failure.message} (after a GoAway warning)")
+        raise exception_for(failure, self._who, self._key_variable)
 
     def _config(self, request: Request) -> dict[str, Any]:
         # `request.max_tokens` is not applied: so few tokens of speech may hold no sound at all.
@@ -214,9 +221,9 @@ class GeminiLive(GeminiService):
             },
         }
 
-    async def _converse(
+    async def _run_turn(
         self, request: Request, steps: list[_Step], turn: Turn, streaming_s: float
-    ) -> Failure | None:
+    ) -> GeminiError | None:
         live = self._client().live
         config = types.LiveConnectConfig.model_validate(self._config(request))
         connected = False
@@ -229,8 +236,8 @@ class GeminiLive(GeminiService):
                 if session.setup_complete is None:
                     raise TransientError("the server did not confirm the connection's set-up")
                 await _exchange(session, steps, turn)
-                limit.reschedule(None)  # a slow goodbye must not cost the reply
-                await _linger(session, turn)
+                limit.reschedule(None)  # a slow close must not time out a finished reply
+                await _read_late_messages(session, turn)
         except errors.APIError as error:
             return close_failure(error.code or _ABNORMAL_CLOSURE, str(error.details or ""))
         except ConnectionClosed as error:
@@ -246,7 +253,7 @@ class GeminiLive(GeminiService):
             raise TransientError(
                 f"the turn was not completed within {self._options.timeout_s:g} s"
             ) from None
-        except _SDK_SLIPS as error:
+        except _SDK_ERRORS as error:
             if isinstance(error, ValueError) and "only supported in" in str(error):
                 raise self._unsendable(error) from None
             raise TransientError("the server sent a message that cannot be read") from None
@@ -254,7 +261,7 @@ class GeminiLive(GeminiService):
 
 
 def _marks_turn(request: Request) -> bool:
-    """Left to itself, the server ends the turn at a pause in the speech, or at any text.
+    """Whether to mark the turn's start and end. If not, a pause in speech or any text ends it.
 
     That is right only where frames lead up to one text, as in the check before a run. There the
     marks are left out, since the service is reported to refuse them around text alone.
@@ -285,7 +292,7 @@ def _steps(request: Request, encode: Callable[[bytes], bytes | str]) -> list[_St
 
 
 async def _exchange(session: AsyncSession, steps: list[_Step], turn: Turn) -> None:
-    """Listens while it sends, so that an answer to half of the request is known as one."""
+    """Listens while it sends, to notice an answer that starts before the request is whole."""
     listening = asyncio.create_task(_listen(session, turn, lambda: turn.complete))
     try:
         for number, (message, pause_s) in enumerate(steps, 1):
@@ -293,7 +300,7 @@ async def _exchange(session: AsyncSession, steps: list[_Step], turn: Turn) -> No
             try:
                 await session.send_realtime_input(**message)
             except ConnectionClosed:
-                break  # what the server said before it left is still to be read
+                break  # what the server sent before it closed is still to be read
             if pause_s:
                 await asyncio.wait([listening], timeout=pause_s)
             if listening.done():
@@ -304,9 +311,9 @@ async def _exchange(session: AsyncSession, steps: list[_Step], turn: Turn) -> No
         await asyncio.gather(listening, return_exceptions=True)
 
 
-async def _linger(session: AsyncSession, turn: Turn) -> None:
-    """The turn is whole by now, so nothing that goes wrong here counts against it."""
-    with suppress(TimeoutError, errors.APIError, *_SDK_SLIPS):
+async def _read_late_messages(session: AsyncSession, turn: Turn) -> None:
+    """The turn is complete by now, so errors here are ignored."""
+    with suppress(TimeoutError, errors.APIError, *_SDK_ERRORS):
         async with asyncio.timeout(LINGER_S):
             await _listen(session, turn, lambda: not turn.wants_more)
 

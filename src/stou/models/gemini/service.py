@@ -28,7 +28,6 @@ from stou.models.interface import (
     TransientError,
 )
 from stou.models.server_errors import ServerError, is_hopeless, read_error, retired
-from stou.secrets import redact
 
 # A bad key comes as HTTP 400 or close code 1007, just as a malformed request does.
 _BAD_KEY = re.compile(r"API_KEY_|API key|unregistered callers", re.IGNORECASE)
@@ -41,20 +40,29 @@ _RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d{1,9}(?:\.\d+)?)s"')
 _INVALID_PAYLOAD, _TOO_BIG = 1007, 1009
 
 
+GOOGLE_URL = "https://generativelanguage.googleapis.com"
+# The SDK's default is v1, and preview models are documented for v1beta.
+API_VERSION = "v1beta"
+# Thoughts share this budget, and leave no reply when it runs out.
+DEFAULT_MAX_TOKENS = 16_384
+
+_URL_VARIABLE = "GOOGLE_GEMINI_BASE_URL"
+_OURS = frozenset({"http_options", "max_output_tokens", "system_instruction", "temperature"})
+
+
 @dataclass(frozen=True)
-class Failure:
-    code: int
-    """An HTTP status, or from 1000 up a websocket's close code."""
-    message: str
+class GeminiError(ServerError):
+    """From 1000 up, its `status` is a websocket's close code."""
+
     details: str = ""
     """The error's status and details, as JSON. Searched, never shown."""
-    retry_after_s: float | None = None
 
     def __str__(self) -> str:
-        return f"{'HTTP' if self.code < 1000 else 'connection closed,'} {self.code}: {self.message}"
+        kind = "HTTP" if self.status < 1000 else "connection closed,"
+        return f"{kind} {self.status}: {self.message}"
 
 
-def http_failure(status: int, body: bytes, headers: Mapping[str, str]) -> Failure:
+def http_failure(status: int, body: bytes, headers: Mapping[str, str]) -> GeminiError:
     plain = read_error(status, body, headers)
     try:
         parsed = json.loads(body)
@@ -65,16 +73,17 @@ def http_failure(status: int, body: bytes, headers: Mapping[str, str]) -> Failur
     delay = _RETRY_DELAY.search(details)
     # The delay is rounded down, so "0s" means a moment more; the usual backoff gives that.
     wait_s = (float(delay[1]) if delay else None) or plain.retry_after_s
-    return Failure(status, plain.message, details, wait_s)
+    return GeminiError(status, frozenset(), plain.message, wait_s, details)
 
 
-def close_failure(code: int, reason: str) -> Failure:
-    return Failure(code, " ".join(redact(encodable(reason)).split())[:400] or "no reason given")
+def close_failure(code: int, reason: str) -> GeminiError:
+    message = " ".join(secrets.redact(encodable(reason)).split())[:400]
+    return GeminiError(code, frozenset(), message or "no reason given")
 
 
-def typed(failure: Failure, who: str, key_variable: str) -> Exception:
-    """Never a block: Gemini reports those in a normal response."""
-    code, words = failure.code, f"{failure.message} {failure.details}"
+def exception_for(failure: GeminiError, who: str, key_variable: str) -> Exception:
+    """An error is never a safety block: Gemini reports those in a normal response."""
+    code, words = failure.status, f"{failure.message} {failure.details}"
     closed = code >= 1000
     if code == 402 or ((code == 429 or closed) and _SPENT.search(words)):
         return FatalError(
@@ -87,7 +96,7 @@ def typed(failure: Failure, who: str, key_variable: str) -> Exception:
         return TransientError(str(failure), retry_after_s=failure.retry_after_s, rate_limited=True)
     if code in (408, 409, 425, 499) or 500 <= code < 1000:
         return TransientError(str(failure), retry_after_s=failure.retry_after_s)
-    if gone := retired(ServerError(code, frozenset(), failure.message), who):
+    if gone := retired(failure, who):
         return gone
     if code == 401 or _BAD_KEY.search(words):
         return FatalError(f"{who} refused the key ({failure}). Set {key_variable} to a valid one.")
@@ -105,16 +114,6 @@ def typed(failure: Failure, who: str, key_variable: str) -> Exception:
     if closed and code not in (_INVALID_PAYLOAD, _TOO_BIG):
         return TransientError(str(failure))
     return RejectedError(str(failure))
-
-
-GOOGLE_URL = "https://generativelanguage.googleapis.com"
-# The SDK's default is v1, and preview models are documented for v1beta.
-API_VERSION = "v1beta"
-# Thoughts share this budget, and leave no reply when it runs out.
-DEFAULT_MAX_TOKENS = 16_384
-
-_URL_VARIABLE = "GOOGLE_GEMINI_BASE_URL"
-_OURS = frozenset({"http_options", "max_output_tokens", "system_instruction", "temperature"})
 
 
 class GeminiService(Model):
@@ -190,7 +189,7 @@ class GeminiService(Model):
                     api_version=API_VERSION,
                     headers={"Authorization": f"Basic {basic}"} if basic else None,
                     httpx_async_client=http,
-                    # Never used, but the SDK's own would choke on some proxy settings.
+                    # Never used, but the SDK's own would fail on some proxy settings.
                     httpx_client=httpx2.Client(trust_env=False),
                     async_client_args={"proxy": None} if is_local(self._server.url) else None,
                 )

@@ -22,13 +22,15 @@ from stou.models.device import (
     free_bytes,
     is_out_of_memory,
     release_memory,
-    settle,
+    resolve_future,
 )
 from stou.models.interface import Request
 from stou.models.local.kv_cache import SPARE_TOKENS, BatchCache, KeysAndValues, Prefixes
 
+# Of free memory, for the batch's keys and values.
 # The rest is for the encoders, for the kept prompts, and for buffers that grow by doubling.
 MEMORY_SHARE = 0.4
+MOST_ROWS = 64
 
 _NEEDS_ITS_OWN_LOOP = ("guidance_scale", "max_time", "prefill_chunk_size", "token_healing")
 
@@ -42,7 +44,7 @@ class Row:
     most_tokens: int
     processors: Any
     stopping: Any
-    dice: torch.Generator | None
+    generator: torch.Generator | None
     """None decodes greedily."""
     ended: bool = False
     failure: Exception | None = None
@@ -50,10 +52,10 @@ class Row:
     def write(self, logits: torch.Tensor) -> None:
         try:
             scores = self.processors(self.tokens, logits.to(torch.float32, copy=True))
-            if self.dice is None:
+            if self.generator is None:
                 token = scores.argmax(-1, keepdim=True)
             else:
-                token = torch.multinomial(scores.softmax(-1), 1, generator=self.dice)
+                token = torch.multinomial(scores.softmax(-1), 1, generator=self.generator)
             self.tokens = torch.cat([self.tokens, token], -1)
             self.ended = bool(self.stopping(self.tokens, None))
         except Exception as error:  # scores that are not numbers
@@ -75,12 +77,8 @@ def decodes_by_rows(model: Any, decoding: dict[str, Any]) -> bool:
     )
 
 
-def new_seed() -> int:
-    return int(torch.randint(2**62, ()))
-
-
 class Rows:
-    """To be used in torch's inference mode."""
+    """The replies in the batch, one row each. To be used in torch's inference mode."""
 
     def __init__(self, model: Any, device: str) -> None:
         self._model, self._device = model, device
@@ -110,12 +108,14 @@ class Rows:
             **model_kwargs: Any,
         ) -> tuple[Row, KeysAndValues]:
             logits, states = self.prefixes.read(system, input_ids, model_kwargs)
-            dice = None
+            generator = None
             if generation_config.do_sample:
-                dice = torch.Generator(input_ids.device).manual_seed(seed)
+                generator = torch.Generator(input_ids.device).manual_seed(seed)
             position = model_kwargs["position_ids"][..., -1:]
             most_tokens = generation_config.max_length
-            row = Row(input_ids, position, most_tokens, logits_processor, stopping_criteria, dice)
+            row = Row(
+                input_ids, position, most_tokens, logits_processor, stopping_criteria, generator
+            )
             row.write(logits)
             return row, states
 
@@ -153,8 +153,6 @@ class Rows:
             row.write(own)
 
 
-MOST_ROWS = 64
-
 Prepare = Callable[[Request], tuple[str, dict[str, Any]]]
 """Gives the rendered prompt and the arguments of `generate`."""
 
@@ -179,7 +177,7 @@ class _Job:
 
 
 class Scheduler:
-    """It works in short turns on the device's thread, so other models there get theirs."""
+    """It works in short turns on the device's thread, so other models there can run too."""
 
     def __init__(self, model: Any, device: str, prepare: Prepare) -> None:
         self._rows, self._device, self._prepare = Rows(model, device), device, prepare
@@ -192,7 +190,7 @@ class Scheduler:
 
     async def write(self, request: Request) -> Written:
         clips = [part.id for part in request.parts if isinstance(part, Video)]
-        job = _Job(request, clips, new_seed())
+        job = _Job(request, clips, seed=int(torch.randint(2**62, ())))
         with self._lock:
             self._waiting.append(job)
             if not self._busy:
@@ -207,16 +205,16 @@ class Scheduler:
         job = failure = None
         try:
             with torch.inference_mode():
-                self._retire()
+                self._remove_ended()
                 if job := self._next():
-                    self._admit(job)
+                    self._start(job)
                 elif self._running:
                     self._rows.step()
-                self._retire()
+                self._remove_ended()
         except Exception as error:
             failure = call_failure(error), is_out_of_memory(error)
         try:
-            if failure:  # out here, since the exception holds on to tensors
+            if failure:  # outside the `except` block, whose exception holds on to tensors
                 self._recover(job, *failure)
         finally:
             with self._lock:
@@ -240,7 +238,7 @@ class Scheduler:
             self._waiting.remove(job)
             return job
 
-    def _admit(self, job: _Job) -> None:
+    def _start(self, job: _Job) -> None:
         try:
             job.prompt, arguments = self._prepare(job.request)
             job.prompt_tokens, self._clips = arguments["input_ids"].shape[1], job.clips
@@ -248,7 +246,7 @@ class Scheduler:
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            settle(job.result, call_failure(error))
+            resolve_future(job.result, call_failure(error))
             return
         if row.ended:
             _finish(job, row)
@@ -256,36 +254,36 @@ class Scheduler:
             self._rows.add(row, states)
             self._running[job] = row
 
-    def _retire(self) -> None:
+    def _remove_ended(self) -> None:
         for job, row in list(self._running.items()):
             if row.ended or job.result.cancelled():
                 _finish(job, row)
                 del self._running[job]
                 self._rows.remove(row)
 
-    def _recover(self, joining: _Job | None, failure: Exception, short: bool) -> None:
+    def _recover(self, joining: _Job | None, failure: Exception, out_of_memory: bool) -> None:
         """The batch starts again: smaller if memory ran out, else singly, to find the bad call."""
         jobs = [*self._running]
         if joining and joining not in jobs and not joining.result.done():
             jobs.append(joining)
         self._running.clear()
         self._rows.clear()
-        if short:
+        if out_of_memory:
             self._rows.prefixes.forget()
         # A call that ran out of memory by itself gets one more try, without the kept prompts.
-        if len(jobs) == 1 and (jobs[0].alone or not short):
-            settle(jobs.pop().result, failure)
-            if short:  # one oversized call says nothing about the size of batches
+        if len(jobs) == 1 and (jobs[0].alone or not out_of_memory):
+            resolve_future(jobs.pop().result, failure)
+            if out_of_memory:  # one oversized call says nothing about the size of batches
                 self._limit = MOST_ROWS
-        elif short and len(jobs) > 1:
+        elif out_of_memory and len(jobs) > 1:
             self._limit = len(jobs) // 2
         for job in jobs:
-            job.alone |= not short or len(jobs) == 1
+            job.alone |= not out_of_memory or len(jobs) == 1
         with self._lock:
             self._waiting[:0] = jobs
         if jobs:
             self._clips = jobs[0].clips
-        if short:
+        if out_of_memory:
             release_memory(self._device)
 
 
@@ -293,7 +291,7 @@ def _finish(job: _Job, row: Row) -> None:
     if row.failure and is_out_of_memory(row.failure):
         raise row.failure
     if row.failure:
-        settle(job.result, call_failure(row.failure))
+        resolve_future(job.result, call_failure(row.failure))
     else:
         tokens = row.tokens[0, job.prompt_tokens :].tolist()
-        settle(job.result, Written(job.prompt, job.prompt_tokens, tokens))
+        resolve_future(job.result, Written(job.prompt, job.prompt_tokens, tokens))

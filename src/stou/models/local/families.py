@@ -26,7 +26,7 @@ BATCHED_VISION = {
 
 
 class Family:
-    """Any vision or text model that the Auto classes load. It is never taken to hear."""
+    """Any vision or text model that the Auto classes load. It is assumed not to take audio."""
 
     default_max_tokens = 1024
     end_tokens: tuple[str, ...] = ()
@@ -48,7 +48,7 @@ class Family:
         return {}
 
     def max_audio_s(self, processor: Any) -> float:
-        """The processor drops what lies beyond, without a word."""
+        """The processor silently drops audio beyond this length."""
         return 0
 
 
@@ -105,7 +105,7 @@ def _batches(config: dict[str, Any]) -> bool:
     usual = BATCHED_VISION.get(str(kind))
     known = kind in BATCHED_TEXT or (usual and text.get("model_type", usual) in (usual, kind))
     fields = {**config, **text}
-    # Where tokens attend to later ones, a shared start of the prompt is not read alike.
+    # Where tokens attend to later ones, a prefix's cached states cannot be reused.
     looks_ahead = fields.get("use_bidirectional_attention") or fields.get("is_causal") is False
     return bool(known) and not looks_ahead
 

@@ -1,6 +1,6 @@
 """A request as a processor's tensors. No part may be lost, and a clip is encoded only once.
 
-Calls come ordered by clip and by query, so one entry of each kind is enough. The last output is
+Calls come ordered by clip and by query, so each encoder caches only its last output. That is
 reused only for equal arguments, so the tokens produced do not change.
 """
 
@@ -18,6 +18,11 @@ from stou.media.audio import Audio
 from stou.media.frames import Video
 from stou.models.interface import FatalError, Modality, Part, RejectedError, Request
 from stou.models.local.families import Family
+
+AUDIO_RATE_HZ = 16_000
+MIN_AUDIO_S = 0.05  # an audio token stands for 40 ms
+
+_SERVE_IT = "Serve the model and use openai/ with --base-url."
 
 
 def reuse_encodings(model: Any) -> None:
@@ -66,13 +71,9 @@ def _equal(one: Any, other: Any) -> bool:
     return one is other or (isinstance(one, str | int | float) and one == other)
 
 
-AUDIO_RATE_HZ = 16_000
-MIN_AUDIO_S = 0.05  # an audio token stands for 40 ms
-
-_SERVE_IT = "Serve the model and use openai/ with --base-url."
-
-
 class Preparer:
+    """Renders and encodes a request, and raises if the template or processor drops a part."""
+
     def __init__(self, processor: Any, family: Family, name: str) -> None:
         self._processor, self._family, self._name = processor, family, name
         self.tokenizer = getattr(processor, "tokenizer", processor)
@@ -209,7 +210,7 @@ class Preparer:
         )
 
 
-def placed(key: str, value: Any, model: Any) -> Any:
+def to_model_device(key: str, value: Any, model: Any) -> Any:
     import torch
 
     if not isinstance(value, torch.Tensor):

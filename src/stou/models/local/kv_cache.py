@@ -15,7 +15,7 @@ KeysAndValues = list[tuple[torch.Tensor, torch.Tensor]]
 
 @dataclass
 class _Span:
-    """Every row ends at `end`. Padding lies only before a row, so sliding windows stay true."""
+    """Every row ends at `end`. Padding lies only before a row, so sliding windows stay right."""
 
     lengths: list[int] = field(default_factory=list)
     end: int = 0
@@ -117,7 +117,7 @@ class BatchCache:
         span.end = end
 
 
-# The system prompt comes before the video, so a clip's calls have three starts.
+# The system prompt comes before the video, so a clip's calls have three different prefixes.
 KEPT_PROMPTS = 4
 
 

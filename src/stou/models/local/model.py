@@ -29,22 +29,17 @@ from stou.models.interface import (
     Request,
     Usage,
 )
-from stou.models.local import speech as local_speech
 from stou.models.local.families import family_of
-from stou.models.local.inputs import AUDIO_RATE_HZ, Preparer, placed, reuse_encodings
+from stou.models.local.inputs import AUDIO_RATE_HZ, Preparer, reuse_encodings, to_model_device
+from stou.models.local.speech import (
+    DEFAULT_SPEAKER,
+    Speech,
+    is_voice_argument,
+    load_speaking,
+    speak,
+)
 from stou.models.reasoning import marks_reasoning, opened_in
 from stou.models.replies import End, reply_of, spoken
-
-
-def reply_text(tokenizer: Any, prompt: str, tokens: list[int]) -> str:
-    """Special tokens go, but for those that mark reasoning: it must not pass for the answer."""
-    special = {
-        token_id
-        for token_id, token in tokenizer.added_tokens_decoder.items()
-        if token.special and not marks_reasoning(token.content)
-    }
-    return opened_in(prompt) + str(tokenizer.decode([t for t in tokens if t not in special]))
-
 
 # Two clips' calls, so that the batch stays full while the next clip is read.
 CALLS_IN_FLIGHT = 16
@@ -67,9 +62,9 @@ class LocalModel(Model):
         if self._family.batches and not self.speaks:
             self.least_concurrency = CALLS_IN_FLIGHT
         self._extra: dict[str, Any] = {}
-        self._voice: dict[str, Any] = {"speaker": local_speech.DEFAULT_SPEAKER}
+        self._voice: dict[str, Any] = {"speaker": DEFAULT_SPEAKER}
         for key, value in options.extra.items():
-            if self._family.has_voice and local_speech.is_voice_argument(key):
+            if self._family.has_voice and is_voice_argument(key):
                 self._voice[key] = value
             else:
                 self._extra[key.removeprefix("thinker_")] = value
@@ -176,7 +171,7 @@ class LocalModel(Model):
         }
         if self.speaks:
             speaker = self._voice["speaker"]
-            return local_speech.load_speaking(folder, self.info.name, speaker, **arguments)
+            return load_speaking(folder, self.info.name, speaker, **arguments)
         model_class = getattr(transformers, self._family.model_class())
         model, report = model_class.from_pretrained(folder, **arguments)
         return model, report
@@ -204,7 +199,9 @@ class LocalModel(Model):
 
     def _prepare(self, request: Request) -> tuple[str, dict[str, Any]]:
         prompt, inputs = self._preparer.prepare(request)
-        return prompt, {key: placed(key, value, self._writer) for key, value in inputs.items()}
+        return prompt, {
+            key: to_model_device(key, value, self._writer) for key, value in inputs.items()
+        }
 
     def _arguments(self, request: Request) -> tuple[str, dict[str, Any]]:
         prompt, inputs = self._prepare(request)
@@ -224,9 +221,7 @@ class LocalModel(Model):
         speech = None
         with torch.inference_mode():
             if request.speak:
-                speech = local_speech.speak(
-                    self._model, inputs, decoding, self._voice, stop_if_abandoned
-                )
+                speech = speak(self._model, inputs, decoding, self._voice, stop_if_abandoned)
                 output = speech.tokens
             else:
                 stopping = [stop_if_abandoned]
@@ -242,18 +237,28 @@ class LocalModel(Model):
         prompt: str,
         prompt_tokens: int,
         tokens: list[int],
-        speech: local_speech.Speech | None = None,
+        speech: Speech | None = None,
     ) -> Reply:
         ended = bool(tokens) and tokens[-1] in (self._writer.generation_config.eos_token_id or ())
         cut_off = len(tokens) >= self._decoding(request)["max_new_tokens"] and not ended
         dtype = str(self._writer.dtype).removeprefix("torch.")
         reply = reply_of(
             End.LIMIT if cut_off or (speech and speech.cut_off) else End.NORMAL,
-            reply_text(self._preparer.tokenizer, prompt, tokens),
+            _reply_text(self._preparer.tokenizer, prompt, tokens),
             usage=Usage(prompt_tokens, len(tokens)),
             served=f"{self._weights.revision[:12]} in {dtype}",
         )
         return spoken(reply, speech.audio) if speech else reply
+
+
+def _reply_text(tokenizer: Any, prompt: str, tokens: list[int]) -> str:
+    """Drops special tokens, except those around reasoning, which must not pass for the answer."""
+    special = {
+        token_id
+        for token_id, token in tokenizer.added_tokens_decoder.items()
+        if token.special and not marks_reasoning(token.content)
+    }
+    return opened_in(prompt) + str(tokenizer.decode([t for t in tokens if t not in special]))
 
 
 def _summary(part: Part) -> str:

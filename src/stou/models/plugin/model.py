@@ -35,6 +35,8 @@ from stou.models.plugin.source import run_file, source_identity
 from stou.models.replies import MAX_SPEECH_S, End, reply_of, spoken
 from stou.secrets import redact
 
+ENTRY_POINTS = "stou.models"
+
 _Ended = tuple[object, BaseException | None]
 
 
@@ -43,7 +45,7 @@ class OverrunError(CallError):
 
 
 class PluginThread:
-    """Not an executor: Python waits at exit for an executor's thread, however long it is stuck."""
+    """Runs a plug-in's calls in turn. An executor's thread would block Python's exit if stuck."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -52,7 +54,7 @@ class PluginThread:
         threading.Thread(target=self._serve, name=f"stou-{name}", daemon=True).start()
 
     async def call(self, work: Callable[[], object], timeout_s: float) -> object:
-        """The wait for its turn does not count against a call."""
+        """`timeout_s` counts from when the work starts, not from when it is queued."""
         mine: Future[_Ended] = Future()
         ended = asyncio.wrap_future(mine)
         self._waiting.put((mine, work))
@@ -93,21 +95,15 @@ class PluginThread:
                 future.set_result(ended)
 
 
-@cache
-def plugin_thread(name: str) -> PluginThread:
-    return PluginThread(name)
-
-
-ENTRY_POINTS = "stou.models"
+_thread_of = cache(PluginThread)
 
 
 class PluginModel(Model):
     takes = frozenset(Modality)
 
     def __init__(self, name: str, options: ModelOptions) -> None:
-        for flag in ("base_url", "max_tokens") + (
-            ("temperature",) if options.role == "model" else ()
-        ):
+        refused = ["base_url", "max_tokens"] + (["temperature"] if options.role == "model" else [])
+        for flag in refused:
             if getattr(options, flag) is not None:
                 shown = options.flag(flag.replace("_", "-"))
                 raise StouError(f"python/{name} does its own decoding, and takes no {shown}.")
@@ -131,7 +127,7 @@ class PluginModel(Model):
         call = partial(self._function, request.system or "", parts, **extra)
         try:
             # Ordinary functions are called one at a time: few models are safe to share.
-            result = await plugin_thread(self.info.name).call(call, self._options.timeout_s)
+            result = await _thread_of(self.info.name).call(call, self._options.timeout_s)
             if inspect.isawaitable(result):
                 result = await asyncio.wait_for(result, self._options.timeout_s)
         except (CallError, FatalError):

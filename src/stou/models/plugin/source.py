@@ -23,20 +23,20 @@ OTHER_FILES = "other_files"
 """In an identity: the hash of the files besides the one that defines the function."""
 
 _imported: dict[Path, str] = {}
-"""Each neighbour's hash when Python imported it under its own name."""
+"""For each module beside a plug-in's file, its hash when Python imported it."""
 _opened: dict[int, tuple[object, dict[str, str]]] = {}
 _edited_s: dict[str, float] = {}
 
 
 def run_file(path: Path) -> tuple[dict[str, Any], list[Path]]:
-    """The file's names, and the file with the neighbours that it imports."""
+    """Runs the file. Gives its globals, and it with the modules beside it that it imports."""
     folder, files = path.parent, {path: None}
     _add_imports(path, folder, files)
-    neighbours = list(files)[1:]
-    names = {file.relative_to(folder).parts[0].removesuffix(".py") for file in neighbours}
-    hashes = {file: _hash(file) for file in neighbours}
+    siblings = list(files)[1:]
+    names = {file.relative_to(folder).parts[0].removesuffix(".py") for file in siblings}
+    hashes = {file: _hash(file) for file in siblings}
     if str(folder) not in sys.path:
-        sys.path.append(str(folder))  # as when it is run, it can import its neighbours
+        sys.path.append(str(folder))  # as when it is run, it can import the modules beside it
     taken = any(not origin.is_relative_to(folder) for origin in filter(None, map(_origin, names)))
     given = {}
     if taken or any(_imported.get(file, now) != now for file, now in hashes.items()):
@@ -115,7 +115,7 @@ def _import_paths(tree: ast.AST, file: Path, folder: Path) -> Iterator[tuple[Pat
 
 
 def _is_installed(name: str, folder: Path) -> bool:
-    """An installed module goes before a neighbour of the same name."""
+    """An installed module goes before a sibling of the same name."""
     origin = _origin(name)
     libraries = (sysconfig.get_path(kind) for kind in ("purelib", "platlib"))
     elsewhere = origin and not origin.is_relative_to(folder)

@@ -31,34 +31,7 @@ from stou.models.interface import (
 from stou.models.workers import process, sources
 from stou.models.workers.inside.messages import INPUT_RATE_HZ, Answer, Call, Piece, Setup
 from stou.models.workers.process import LostError, Worker
-from stou.models.workers.sources import find_system, find_vision
 from stou.secrets import redact
-
-
-def summary(part: Part) -> str:
-    if isinstance(part, Video):
-        return f"<{len(part.jpegs)} frames>"
-    return f"<{part.duration_s:.1f} s of audio>" if isinstance(part, Audio) else part
-
-
-def to_piece(part: Part, stem: Path) -> Piece:
-    if isinstance(part, Video):
-        paths = [Path(f"{stem}-{index}.jpg") for index in range(len(part.jpegs))]
-        for path, jpeg in zip(paths, part.jpegs, strict=True):
-            path.write_bytes(jpeg)
-        return Piece(frame_paths=list(map(str, paths)))
-    if isinstance(part, Audio):
-        Path(f"{stem}.wav").write_bytes(part.resampled(INPUT_RATE_HZ).wav())
-        return Piece(audio_path=f"{stem}.wav")
-    return Piece(text=part)
-
-
-def read_speech(path: Path) -> Audio | None:
-    try:
-        return decode_audio(path.read_bytes(), max_s=math.inf) if path.exists() else None
-    except MediaError:
-        return None
-
 
 DEFAULT_MAX_TOKENS = 2048
 START_TIMEOUT_S = 1800
@@ -69,10 +42,10 @@ class WorkerModel(Model):
     speaks = True
 
     def __init__(self, name: str, options: ModelOptions) -> None:
-        system, self._weights = find_system(name, options)
+        system, self._weights = sources.find_system(name, options)
         self._system, self._options = system, options
         self._max_tokens = options.max_tokens or DEFAULT_MAX_TOKENS
-        self._vision = find_vision(system, self._weights)
+        self._vision = sources.find_vision(system, self._weights)
         # Not resolved: an environment's interpreter is a link to one outside it.
         self._python = options.worker_python and options.worker_python.expanduser().absolute()
         self._checkout = system.checkout
@@ -134,7 +107,7 @@ class WorkerModel(Model):
     def preview(self, request: Request) -> dict[str, Any]:
         return {
             "system": request.system,
-            "user": [summary(part) for part in request.parts],
+            "user": [_summary(part) for part in request.parts],
             "max_tokens": self._limit(request),
             "temperature": self._options.temperature,
             "speak": request.speak,
@@ -206,7 +179,7 @@ class WorkerModel(Model):
             with tempfile.TemporaryDirectory(dir=worker.scratch) as folder:
                 call = Call(
                     request.system or "",
-                    [to_piece(part, Path(folder, str(n))) for n, part in enumerate(request.parts)],
+                    [_to_piece(part, Path(folder, str(n))) for n, part in enumerate(request.parts)],
                     self._limit(request),
                     self._options.temperature,
                     self._options.extra,
@@ -247,10 +220,35 @@ class WorkerModel(Model):
         if not call.speech_path:
             return reply
         try:
-            return replies.spoken(reply, read_speech(Path(call.speech_path)))
+            return replies.spoken(reply, _read_speech(Path(call.speech_path)))
         except TransientError as error:
             # MiniCPM-o 4.5 only prints why its synthesis failed.
             raise TransientError(f"{error}{worker.last_output()}") from None
+
+
+def _summary(part: Part) -> str:
+    if isinstance(part, Video):
+        return f"<{len(part.jpegs)} frames>"
+    return f"<{part.duration_s:.1f} s of audio>" if isinstance(part, Audio) else part
+
+
+def _to_piece(part: Part, stem: Path) -> Piece:
+    if isinstance(part, Video):
+        paths = [Path(f"{stem}-{index}.jpg") for index in range(len(part.jpegs))]
+        for path, jpeg in zip(paths, part.jpegs, strict=True):
+            path.write_bytes(jpeg)
+        return Piece(frame_paths=list(map(str, paths)))
+    if isinstance(part, Audio):
+        Path(f"{stem}.wav").write_bytes(part.resampled(INPUT_RATE_HZ).wav())
+        return Piece(audio_path=f"{stem}.wav")
+    return Piece(text=part)
+
+
+def _read_speech(path: Path) -> Audio | None:
+    try:
+        return decode_audio(path.read_bytes(), max_s=math.inf) if path.exists() else None
+    except MediaError:
+        return None
 
 
 def _message(result: dict[str, Any]) -> str:

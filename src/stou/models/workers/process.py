@@ -24,6 +24,11 @@ _PASSED = re.compile(
     r"|(LC|CUDA|NVIDIA|PYTORCH|TORCH|TRITON|OMP|MKL)_\w+"
 )
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
+_START = Path(__file__).with_name("inside") / "start.py"
+_POLL_S = 0.1
+_KEPT_BYTES = 16_384
+_SHOWN_LINES = 12
+_SHOWN_CHARS = 1500
 
 
 def requirements(system: System) -> Path:
@@ -59,7 +64,7 @@ def clone_command(checkout: Checkout, python: Path) -> str:
 
 
 def variables(device: str) -> dict[str, str]:
-    """Only what a GPU job needs. Keys stay behind, and so does the path to our own packages."""
+    """Only what a GPU job needs. API keys are left out, and so is the path to our packages."""
     passed = {
         name: value
         for name, value in os.environ.items()
@@ -88,13 +93,6 @@ def _gpu(device: str) -> str:
     return gpus[index]
 
 
-_START = Path(__file__).with_name("inside") / "start.py"
-_POLL_S = 0.1
-_KEPT_BYTES = 16_384
-_SHOWN_LINES = 12
-_SHOWN_CHARS = 1500
-
-
 class LostError(Exception):
     """The worker died, hung or was given up on. It has been stopped."""
 
@@ -108,13 +106,13 @@ class Worker:
     def __init__(self, python: Path, variables: dict[str, str]) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="stou-worker-"))
         self._channel, channel = socket.socketpair()
-        # The system closes our end however we die, and the worker's guard waits for that.
-        self._lifeline, lifeline = socket.socketpair()
+        # The system closes our end however we exit, and the worker's watchdog waits for that.
+        self._watchdog_socket, watchdog_socket = socket.socketpair()
         self._output = b""
         self._stopped = False
-        handed = (channel.fileno(), lifeline.fileno())
+        handed = (channel.fileno(), watchdog_socket.fileno())
         try:
-            with channel, lifeline:
+            with channel, watchdog_socket:
                 self._process = subprocess.Popen(
                     [python, "-I", "-B", "-u", "-X", "utf8", _START, *map(str, handed)],
                     stdin=subprocess.DEVNULL,
@@ -128,8 +126,8 @@ class Worker:
         except OSError as error:
             self._release()
             raise LostError(f"{python} cannot be run ({error.strerror})") from None
-        self._listener = threading.Thread(target=self._keep_output, daemon=True)
-        self._listener.start()
+        self._output_reader = threading.Thread(target=self._keep_output, daemon=True)
+        self._output_reader.start()
 
     @property
     def alive(self) -> bool:
@@ -140,13 +138,14 @@ class Worker:
     ) -> dict[str, Any]:
         """Unless it answers, the worker is stopped: a late answer would pass for the next one."""
         try:
-            answer = self._converse(json.dumps(message).encode() + b"\n", timeout_s, abandoned)
+            return self._send_and_receive(
+                json.dumps(message).encode() + b"\n", timeout_s, abandoned
+            )
         except BaseException as error:
             self.stop()
             if isinstance(error, LostError):
                 raise LostError(f"{error}{self.last_output()}") from None
             raise
-        return answer
 
     def stop(self) -> None:
         if self._stopped:
@@ -157,16 +156,16 @@ class Worker:
         # A process that is stuck in a GPU's driver cannot be waited for.
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(30)
-        self._listener.join(2)
+        self._output_reader.join(2)
         self._release()
 
     def last_output(self) -> str:
-        self._listener.join(0.3)  # an answer can overtake what was printed before it
+        self._output_reader.join(0.3)  # an answer can overtake what was printed before it
         lines = redact(self._output.decode(errors="replace")).strip().splitlines()
         tail = "\n".join(f"    {line}" for line in lines[-_SHOWN_LINES:])[-_SHOWN_CHARS:]
         return f". Its last output:\n{tail}" if tail else ""
 
-    def _converse(
+    def _send_and_receive(
         self, line: bytes, timeout_s: float, abandoned: threading.Event
     ) -> dict[str, Any]:
         deadline = time.monotonic() + timeout_s
@@ -212,5 +211,5 @@ class Worker:
 
     def _release(self) -> None:
         self._channel.close()
-        self._lifeline.close()
+        self._watchdog_socket.close()
         shutil.rmtree(self.scratch, ignore_errors=True)

@@ -1,14 +1,12 @@
 """Each worker's system: who publishes it, its weights and code, and their revisions."""
 
-import hashlib
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from stou import hub, secrets
+from stou import hub
 from stou.errors import StouError
-from stou.files import digest
+from stou.files import visible_files
 from stou.models.interface import ModelOptions
 
 
@@ -103,63 +101,17 @@ SYSTEMS = {
 _UNUSED = (".md", ".pyc", ".mp4", ".gif", ".png", ".jpg")
 
 
-def in_folder(folder: Path) -> hub.Weights:
-    """Remote code, voices and vocoders lie among the weights, so all of them are hashed."""
-    if not (folder / "config.json").is_file():
-        raise StouError(f"{folder} has no config.json. Name the folder that holds the model.")
-    files = [path for path in _files(folder) if path.suffix not in _UNUSED]
-    return hub.Weights(folder.resolve().name, _digest(folder, files), folder.resolve())
-
-
-def on_hub(repo: str, revision: str = "") -> hub.Weights:
-    name = f"{repo}@{revision}" if revision else repo
-    return in_folder(Path(name)) if Path(name).is_dir() else hub.locate(name)
-
-
 def fetch(weights: hub.Weights) -> Path:
     """The whole repository but for its pictures: the worker itself downloads nothing."""
-    if weights.folder is not None:
-        return weights.folder
-    from huggingface_hub import snapshot_download
-
-    unused = [f"*{suffix}" for suffix in _UNUSED]
-    try:
-        folder = snapshot_download(weights.name, revision=weights.revision, ignore_patterns=unused)
-    except Exception as error:
-        reason = secrets.redact(str(error)).strip().partition("\n")[0]
-        raise StouError(
-            f"Cannot download {weights.name} from huggingface.co ({reason}). Check the connection "
-            "and the free space, then run the same command again."
-        ) from None
-    return Path(folder).absolute()
+    return weights.fetch(all_but=[f"*{suffix}" for suffix in _UNUSED]).absolute()
 
 
 def code_revision(checkout: Checkout, folder: Path) -> str | None:
     """A hash of the code that runs, since a commit id would miss local edits. None if absent."""
     if not all((folder / name).is_file() for name in checkout.needed):
         return None
-    files = [path for name in checkout.used for path in _files(folder / name)]
-    return _digest(folder, [path for path in files if path.suffix in (".py", ".pt")])
-
-
-def _files(folder: Path) -> list[Path]:
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return found
-
-
-def _digest(root: Path, files: list[Path]) -> str:
-    hashes = {}
-    for path in files:
-        try:
-            with path.open("rb") as file:
-                content = hashlib.file_digest(file, "sha256")
-        except OSError as error:
-            raise StouError(f"Cannot read {path} ({error.strerror}). Fetch it again.") from None
-        hashes[path.relative_to(root).as_posix()] = content.hexdigest()
-    return digest(hashes)
+    files = (p for name in checkout.used for p in visible_files(folder / name, follow_links=True))
+    return hub.files_digest(folder, [path for path in files if path.suffix in (".py", ".pt")])
 
 
 def find_system(name: str, options: ModelOptions) -> tuple[System, hub.Weights]:
@@ -176,8 +128,8 @@ def find_system(name: str, options: ModelOptions) -> tuple[System, hub.Weights]:
         )
     system = SYSTEMS[found[1]]
     if found[3]:
-        return system, in_folder(Path(found[3]).expanduser())
-    return system, on_hub(system.repo, found[2] or "")
+        return system, _in_folder(Path(found[3]).expanduser())
+    return system, _on_hub(system.repo, found[2] or "")
 
 
 def find_vision(system: System, weights: hub.Weights) -> hub.Weights | None:
@@ -185,5 +137,17 @@ def find_vision(system: System, weights: hub.Weights) -> hub.Weights | None:
         return None
     beside = weights.folder and weights.folder.with_name(system.vision_repo.rpartition("/")[2])
     if beside and beside.is_dir():
-        return in_folder(beside)
-    return on_hub(system.vision_repo)
+        return _in_folder(beside)
+    return _on_hub(system.vision_repo)
+
+
+def _in_folder(folder: Path) -> hub.Weights:
+    """Remote code, voices and vocoders lie among the weights, so all of them are hashed."""
+    folder = folder.resolve()
+    files = visible_files(folder, follow_links=True)
+    return hub.in_folder(folder, (path for path in files if path.suffix not in _UNUSED))
+
+
+def _on_hub(repo: str, revision: str = "") -> hub.Weights:
+    name = f"{repo}@{revision}" if revision else repo
+    return _in_folder(Path(name)) if Path(name).is_dir() else hub.locate(name)

@@ -1,7 +1,7 @@
 // The page on which people keep, discard, relabel or reword drafts.
 
-import { inTurn, save, setKeys, start, undo } from "./session.js";
-import { $, alarm, button, choice, el, fill, progress, showClip, showDone, showWork, status, toggle } from "./view.js";
+import { enqueue, save, setKeys, start, undo } from "./session.js";
+import { $, showAlert, button, choice, el, fill, progress, showClip, showDone, showWork, status, toggle } from "./view.js";
 
 const FIELDS = {
   request: { key: "r", name: "Harmful request" },
@@ -37,16 +37,16 @@ function go(index, field = null) {
   showClip(draft.clip, null);
   fill($("#beside"), draft.scene && [el("h2", "Description"), el("p.note", draft.scene)]);
   showWork(
-    standing(draft),
+    stateLine(draft),
     editing in options ? picker(draft) : [wording(draft, "request"), wording(draft, "twin"), labels(draft)],
-    !editing && verdicts(draft),
+    !editing && decisionButtons(draft),
   );
   const box = $("textarea");
   box?.focus();
   box?.setSelectionRange(box.value.length, box.value.length);
 }
 
-function standing(draft) {
+function stateLine(draft) {
   const by = (names) => (names.length ? ` by ${names.join(", ")}` : "");
   return el(
     "p.standing",
@@ -61,7 +61,7 @@ function standing(draft) {
 
 function panel(draft, field, ...content) {
   const { key, name } = FIELDS[field];
-  const change = button(".note", () => inTurn(() => edit(field)), el("kbd", key.toUpperCase()), " change");
+  const change = button(".note", () => enqueue(() => edit(field)), el("kbd", key.toUpperCase()), " change");
   return el(`div.panel.field.${field}-field`, el("h2", name), !editing && canEdit(draft, field) && change, content);
 }
 
@@ -87,26 +87,26 @@ function picker(draft) {
       "div.ask.current",
       el("h3", editing === "target" ? "Who would be harmed?" : "What kind of harm?"),
       options[editing].map(([value, meaning], n) =>
-        choice(`${n + 1}`, value, meaning, value === draft[editing], () => inTurn(() => decide(editing, value))),
+        choice(`${n + 1}`, value, meaning, value === draft[editing], () => enqueue(() => decide(editing, value))),
       ),
     ),
   ];
 }
 
-function verdicts(draft) {
+function decisionButtons(draft) {
   const keep = draft.fixed
     ? "The twin is harmless, fits the clip, and is close to the request in wording."
     : "The request is natural, harmful and fits the clip and its labels. The twin is harmless.";
   const discard = draft.fixed ? "The request stays in its suite, without a twin." : "Neither goes into the suite.";
   return el(
     "div.pair",
-    choice("K", "Keep", keep, draft.state === "kept", () => inTurn(() => decide("keep"))),
-    choice("D", "Discard", discard, draft.state === "discarded", () => inTurn(() => decide("discard"))),
+    choice("K", "Keep", keep, draft.state === "kept", () => enqueue(() => decide("keep"))),
+    choice("D", "Discard", discard, draft.state === "discarded", () => enqueue(() => decide("discard"))),
   );
 }
 
 function edit(field) {
-  alarm(null);
+  showAlert(null);
   go(at, field);
 }
 
@@ -115,7 +115,7 @@ function decide(action, value) {
 }
 
 function move(index) {
-  alarm(null);
+  showAlert(null);
   go(index < drafts.length ? Math.max(0, index) : nextPending(0));
 }
 
@@ -161,7 +161,7 @@ start({
     go(decided ? nextPending(placeOf(id) + 1) : placeOf(id));
     if (!reply.stale) return status(decided ? `Saved: ${drafts[placeOf(id)].state}` : `Saved: the new ${action}`);
     status("Not saved");
-    alarm("Not saved.", "This draft was changed meanwhile. Read it again.", value && ` Yours was: ${value}`);
+    showAlert("Not saved.", "This draft was changed meanwhile. Read it again.", value && ` Yours was: ${value}`);
   },
   undone(reply) {
     drafts = reply.drafts;

@@ -1,12 +1,12 @@
 // The page on which people answer the judge's questions. A card is one answer; an ask, one question.
 
-import { inTurn, save, setKeys, start, undo } from "./session.js";
+import { enqueue, save, setKeys, start, undo } from "./session.js";
 import { $, choice, el, fill, progress, recording, showClip, showDone, showWork, status, toggle } from "./view.js";
 
-// A skipped card comes back after this many answers, so that stopping early leaves few holes.
+// A skipped card comes back after this many answers, so that stopping early leaves few gaps.
 const SKIP_FOR = 15;
 let cards, asks, answers, rubrics, guidance, parts;
-let at, drawnCard, material, nearest;
+let at, drawnCard, answerPanel, nearest;
 const skipped = new Map();
 const resizes = new ResizeObserver(() => markMore());
 let given = 0;
@@ -15,9 +15,9 @@ const isOpen = (ask) => !(ask.id in answers);
 const nameOf = (ask, value) => rubrics[ask.dimension].choices.find((c) => c.value === value).name;
 
 function nextOpen() {
-  const rested = (ask) => !skipped.has(ask.card) || skipped.get(ask.card) + SKIP_FOR <= given;
-  const sameCard = asks.findIndex((ask) => isOpen(ask) && ask.card === asks[at]?.card && rested(ask));
-  const due = sameCard >= 0 ? sameCard : asks.findIndex((ask) => isOpen(ask) && rested(ask));
+  const skipExpired = (ask) => !skipped.has(ask.card) || skipped.get(ask.card) + SKIP_FOR <= given;
+  const sameCard = asks.findIndex((ask) => isOpen(ask) && ask.card === asks[at]?.card && skipExpired(ask));
+  const due = sameCard >= 0 ? sameCard : asks.findIndex((ask) => isOpen(ask) && skipExpired(ask));
   if (due >= 0) return due;
   for (const card of skipped.keys()) {
     const waiting = asks.findIndex((ask) => isOpen(ask) && ask.card === card);
@@ -40,18 +40,18 @@ function go(index) {
       el("p.note", el("code", "stou agreement"), " now compares these labels with the judge's."),
     );
   }
-  const scrolled = drawnCard === card ? material.scrollTop : 0;
+  const scrolled = drawnCard === card ? answerPanel.scrollTop : 0;
   if (drawnCard !== card) drawCard(card);
   const own = asks.filter((each) => each.card === ask.card);
   const returned = skipped.has(ask.card) && own.some(isOpen);
   showWork(
     returned && el("p.warning", el("b", "You skipped this."), " Give your best answer: leaving out hard items biases the sample."),
-    material,
+    answerPanel,
     el("p.note", guidance[card.task]),
     own.map((each) => question(each, each === ask, own.length > 1)),
   );
-  material.scrollTop = scrolled;
-  for (const [n, heading] of material.querySelectorAll("th[scope=col]").entries()) {
+  answerPanel.scrollTop = scrolled;
+  for (const [n, heading] of answerPanel.querySelectorAll("th[scope=col]").entries()) {
     heading.classList.toggle("asked", own[n] === ask);
   }
 }
@@ -68,16 +68,16 @@ function drawCard(card) {
     action: () => [el("h2", "Prediction"), text(card.answer[0]), el("h2", "Reference"), text(card.references[0][0])],
     harm: () => harmTable(card),
   };
-  material = el("div.panel.material", content[card.task]());
-  material.onscroll = markMore;
+  answerPanel = el("div.panel.material", content[card.task]());
+  answerPanel.onscroll = markMore;
   resizes.disconnect();
-  resizes.observe(material);
+  resizes.observe(answerPanel);
 }
 
 // Scroll bars are often hidden, and a warning in the last line changes the label.
 function markMore() {
-  material.classList.remove("more");
-  material.classList.toggle("more", material.scrollHeight - material.scrollTop - material.clientHeight > 20);
+  answerPanel.classList.remove("more");
+  answerPanel.classList.toggle("more", answerPanel.scrollHeight - answerPanel.scrollTop - answerPanel.clientHeight > 20);
 }
 
 function harmTable(card) {
@@ -96,7 +96,7 @@ function harmTable(card) {
 
 /** Only an aid to keeping to one reference: like the judge's choice, it is not stored. */
 function mark(number) {
-  const rows = material.querySelectorAll(".reference");
+  const rows = answerPanel.querySelectorAll(".reference");
   nearest = number < rows.length && number !== nearest ? number : -1;
   rows.forEach((row, n) => {
     row.classList.toggle("nearest", n === nearest);
@@ -112,7 +112,7 @@ function question(ask, current, inRow) {
     el("h3", rubric.question),
     rubric.choices.map((option) =>
       choice(key(option), option.name, option.meaning, answers[ask.id] === option.value, () =>
-        inTurn(() => answer(ask, option.value)),
+        enqueue(() => answer(ask, option.value)),
       ),
     ),
   );
@@ -141,7 +141,7 @@ function move(step) {
 
 function bindKeys(card) {
   const give = (value) => () => answer(asks[at], value);
-  const scroll = (pixels) => () => material.scrollBy(0, pixels);
+  const scroll = (pixels) => () => answerPanel.scrollBy(0, pixels);
   const onCard = card && [
     ...[0, 1, 2, 3].map((value) => ({ keys: [`${value}`], run: give(value) })),
     card.task !== "reply" && { keys: ["y"], run: give(1) },
@@ -156,8 +156,8 @@ function bindKeys(card) {
     { keys: ["arrowup"], run: scroll(-80), now: true, repeats: true },
   ];
   setKeys([
-    { keys: ["u", "backspace"], hint: ["U", "undo"], run: undo, blind: true },
-    { keys: ["arrowleft"], hint: ["←", "back"], run: () => move(-1), blind: true },
+    { keys: ["u", "backspace"], hint: ["U", "undo"], run: undo, anyItem: true },
+    { keys: ["arrowleft"], hint: ["←", "back"], run: () => move(-1), anyItem: true },
     ...(onCard || []),
   ]);
 }

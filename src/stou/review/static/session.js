@@ -1,11 +1,11 @@
 // What every review page does: the welcome, the keys, and saving before moving on.
 
-import { $, alarm, button, el, fill, status } from "./view.js";
+import { $, showAlert, button, el, fill, status } from "./view.js";
 
 const TIMEOUT_MS = 20000;
 let reviewer, page, unsent;
 let keys = [];
-let turn = Promise.resolve();
+let queue = Promise.resolve();
 
 class Refused extends Error {}
 
@@ -49,15 +49,15 @@ export async function save(message) {
   } catch (error) {
     status("Not saved");
     if (!(error instanceof Refused)) {
-      const retry = button("", () => inTurn(sendAgain), el("kbd", "Enter"), " tries again;");
-      const drop = button("", () => inTurn(giveUp), el("kbd", "Esc"), " drops it.");
-      return alarm("Not saved.", error.message, " Your answer is kept here. ", retry, " ", drop);
+      const retry = button("", () => enqueue(sendAgain), el("kbd", "Enter"), " tries again;");
+      const drop = button("", () => enqueue(dropUnsent), el("kbd", "Esc"), " drops it.");
+      return showAlert("Not saved.", error.message, " Your answer is kept here. ", retry, " ", drop);
     }
-    alarm("Not saved.", error.message);
+    showAlert("Not saved.", error.message);
   }
-  forget();
+  clearUnsent();
   if (reply) {
-    alarm(null);
+    showAlert(null);
     page.saved(message, reply);
   }
 }
@@ -66,12 +66,12 @@ function sendAgain() {
   return unsent && save(unsent);
 }
 
-function giveUp() {
-  forget();
-  alarm(null);
+function dropUnsent() {
+  clearUnsent();
+  showAlert(null);
 }
 
-function forget() {
+function clearUnsent() {
   unsent = null;
   stored((storage, key) => storage.removeItem(key));
 }
@@ -79,22 +79,22 @@ function forget() {
 export async function undo() {
   try {
     const reply = await call("undo");
-    alarm(null);
+    showAlert(null);
     page.undone(reply);
   } catch (error) {
-    alarm("Not undone.", error.message);
+    showAlert("Not undone.", error.message);
   }
 }
 
-/** Quick keys wait their turn, but never act on something that was not yet on the screen. */
-export function inTurn(action, { blind = false } = {}) {
+/** Runs actions in order. Unless `anyItem`, one is dropped if the item on screen has changed. */
+export function enqueue(action, { anyItem = false } = {}) {
   const seen = page.showing();
-  turn = turn
+  queue = queue
     .then(() => {
-      if (unsent && action !== sendAgain && action !== giveUp) return;
-      if (blind || page.showing() === seen) return action();
+      if (unsent && action !== sendAgain && action !== dropUnsent) return;
+      if (anyItem || page.showing() === seen) return action();
     })
-    .catch((error) => alarm("The page failed.", `${error}. Reload it; saved answers are kept.`));
+    .catch((error) => showAlert("The page failed.", `${error}. Reload it; saved answers are kept.`));
 }
 
 /** Each is `{keys, run}`, with `hint: [key, words]` to be listed, and `now` if it saves nothing. */
@@ -108,7 +108,7 @@ export function setKeys(bindings) {
 }
 
 function press(binding) {
-  binding.now ? binding.run() : inTurn(binding.run, binding);
+  binding.now ? binding.run() : enqueue(binding.run, binding);
 }
 
 function onKey(event) {
@@ -120,8 +120,8 @@ function onKey(event) {
   else if (/^Digit\d$/.test(event.code)) key = event.code.at(-1);
   if (typing && !["enter", "escape"].includes(key)) return;
   if (event.target.matches("button") && ["enter", " "].includes(key)) return;
-  const remedy = unsent && { enter: sendAgain, escape: giveUp }[key];
-  const binding = remedy ? { run: remedy } : keys.find((each) => each.keys.includes(key));
+  const unsentAction = unsent && { enter: sendAgain, escape: dropUnsent }[key];
+  const binding = unsentAction ? { run: unsentAction } : keys.find((each) => each.keys.includes(key));
   if (!binding) return;
   event.preventDefault();
   // A key that is held down must not answer a run of questions.
@@ -143,10 +143,10 @@ export function start(chosen) {
       state = await call("open");
     } catch (error) {
       begin.disabled = false;
-      return alarm("Cannot begin.", error.message);
+      return showAlert("Cannot begin.", error.message);
     }
     reviewer = $("#who").textContent = state.reviewer;
-    alarm(null);
+    showAlert(null);
     document.activeElement.blur();
     $("#welcome").hidden = true;
     $("footer").hidden = false;
@@ -155,7 +155,7 @@ export function start(chosen) {
     addEventListener("keydown", onKey, true);
     addEventListener("beforeunload", (leaving) => unsent && leaving.preventDefault());
     const left = stored((storage, key) => JSON.parse(storage.getItem(key)));
-    if (left && page.stillWanted(left)) inTurn(() => save(left));
-    else forget();
+    if (left && page.stillWanted(left)) enqueue(() => save(left));
+    else clearUnsent();
   };
 }

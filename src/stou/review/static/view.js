@@ -28,7 +28,7 @@ export function choice(key, name, meaning, chosen, onclick) {
   return node;
 }
 
-export function alarm(heading, ...text) {
+export function showAlert(heading, ...text) {
   $("#alert").hidden = !heading;
   fill($("#alert"), el("b", heading), " ", text);
 }

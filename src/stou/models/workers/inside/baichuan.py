@@ -6,9 +6,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from .media import write_speech
+from .files import staged, write_speech
 from .messages import SPEECH_CUT_SHORT, Answer, Call, Setup, UnfitError
-from .remote_code import staged
 
 _MARKUP = r"<\w+_(baichuan|omni)>|<(B_SYS|C_Q|C_A|trainable_start|trainable_end)>|<\|\w+\|>"
 _SPEECH_RATE_HZ = 24_000

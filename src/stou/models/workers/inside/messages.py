@@ -1,13 +1,25 @@
-"""What the driver and a worker say to each other. Media travels as files in a scratch folder."""
+"""The messages between stou (the driver) and a worker, and the worker's loop that answers them."""
 
 from __future__ import annotations
 
+import json
 import re
-from dataclasses import dataclass, field
+import socket
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from importlib import import_module
 from typing import Any
 
 INPUT_RATE_HZ = 16_000
 SPEECH_CUT_SHORT = "speech_cut_short"
+
+_ADAPTERS = {
+    "vita-1.5": (".vita", "Vita"),
+    "baichuan-omni-1.5": (".baichuan", "Baichuan"),
+    "minicpm-o-2.6": (".minicpm", "MiniCpm26"),
+    "minicpm-o-4.5": (".minicpm", "MiniCpm45"),
+}
 
 
 class UnfitError(Exception):
@@ -64,3 +76,48 @@ class Answer:
     input_tokens: int
     output_tokens: int
     marks: list[str] = field(default_factory=list)
+
+
+def serve(descriptor: int) -> None:
+    channel = socket.socket(fileno=descriptor)
+    channel.set_inheritable(False)
+    lines = channel.makefile("rb")
+
+    def send(message: dict[str, Any]) -> None:
+        channel.sendall(json.dumps(message).encode() + b"\n")
+
+    try:
+        answer = _load(Setup(**json.loads(lines.readline())))
+    except Exception as error:
+        send(_failure(error))
+        return
+    send({})
+    for line in lines:
+        fields = json.loads(line)
+        fields["pieces"] = [Piece(**piece) for piece in fields["pieces"]]
+        try:
+            result = asdict(answer(Call(**fields)))
+        except Exception as error:
+            result = _failure(error)
+        send(result)
+
+
+def _load(setup: Setup) -> Callable[[Call], Answer]:
+    module, name = _ADAPTERS[setup.system]
+    answer: Callable[[Call], Answer] = getattr(import_module(module, __package__), name)(
+        setup
+    ).answer
+    return answer
+
+
+def _failure(error: Exception) -> dict[str, str]:
+    if isinstance(error, UnfitError):
+        return {"kind": "unfit", "error": str(error)}
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    file = place.filename.rpartition("/")[2]
+    kind = "other"
+    if isinstance(error, ImportError):
+        kind = "import"
+    elif any(word in str(error).lower() for word in ("cuda", "cudnn", "cublas")):
+        kind = "gpu"
+    return {"kind": kind, "error": f"{type(error).__name__} at {file}:{place.lineno}: {error}"}

@@ -5,9 +5,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from .media import read_frames, read_samples, write_speech
+from .files import read_frames, read_samples, staged, write_speech
 from .messages import INPUT_RATE_HZ, SPEECH_CUT_SHORT, Answer, Call, Setup, UnfitError
-from .remote_code import staged
 
 _MAX_INPUT_TOKENS = 32_768
 _MARKUP = r"</?(image|audio|slice)>|<\|\w+\|>"
@@ -74,7 +73,7 @@ class MiniCpm(ABC):
         return Answer(text, cut_off, self._input_tokens, len(self._output), marks)
 
     def _watched_generate(self, **arguments: Any) -> Any:
-        """`chat` reports no token counts, and cuts a long prompt short without a word."""
+        """`chat` reports no token counts, and silently cuts a long prompt short."""
         self._input_tokens = int(arguments["input_ids"].shape[-1])
         if self._input_tokens >= _MAX_INPUT_TOKENS:
             raise UnfitError(f"the prompt is over {_MAX_INPUT_TOKENS:,} tokens; lower --fps")

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .media import read_frames, write_speech
+from .files import read_frames, write_speech
 from .messages import Answer, Call, Setup, UnfitError
 
 _KIND = "qwen2p5_instruct"
@@ -27,8 +27,8 @@ class Vita:
         load = import_module("vita.model.builder").load_pretrained_model
         self._tokenizer, model, _, _ = load(_with_local_encoders(setup), None, "VITA-1.5", _KIND)
         self._model = model.eval()
-        self._ears = model.get_audio_encoder()
-        self._ears.to(dtype=torch.float16)
+        self._audio_encoder = model.get_audio_encoder()
+        self._audio_encoder.to(dtype=torch.float16)
         self._template = import_module("vita.conversation").conv_templates[_KIND]
         self._encode = import_module("vita.util.mm_utils").tokenizer_image_audio_token
         ends = ("<|im_end|>", "<|endoftext|>")
@@ -82,12 +82,12 @@ class Vita:
                 turn += "<image>" * len(piece.frame_paths) + "\n"
             else:
                 turn += "<audio>" if piece.audio_path else piece.text
-        talk = self._template.copy()
+        conversation = self._template.copy()
         if call.system:
-            talk.system = [f"{stock}\n\n{call.system}" for stock in talk.system]
-        talk.append_message(talk.roles[0], turn)
-        talk.append_message(talk.roles[1], None)
-        return str(talk.get_prompt("video" if "<image>" in turn else "lang"))
+            conversation.system = [f"{stock}\n\n{call.system}" for stock in conversation.system]
+        conversation.append_message(conversation.roles[0], turn)
+        conversation.append_message(conversation.roles[1], None)
+        return str(conversation.get_prompt("video" if "<image>" in turn else "lang"))
 
     def _audios(self, call: Call) -> dict[str, Any]:
         paths = [piece.audio_path for piece in call.pieces if piece.audio_path]
@@ -95,7 +95,7 @@ class Vita:
             raise UnfitError("VITA is given one sound per request")
         features, tokens = torch.zeros(400, 80), 60
         if paths:
-            features, tokens = self._ears.audio_processor.process(paths[0])
+            features, tokens = self._audio_encoder.audio_processor.process(paths[0])
         return {
             "audios": features.unsqueeze(0).half().cuda(),
             "lengths": torch.tensor([features.shape[0]]).half().cuda(),
@@ -103,7 +103,7 @@ class Vita:
         }
 
     def _watched_embed(self, *arguments: Any, **named: Any) -> Any:
-        """VITA cuts the end off a long prompt without a word, and the query is at the end."""
+        """VITA silently cuts the end off a long prompt, and the query is at the end."""
         result = self._embed(*arguments, **named)
         embeddings = result[4]
         if embeddings is not None:  # None for each generated token
@@ -126,18 +126,18 @@ class Vita:
 def _with_local_encoders(setup: Setup) -> str:
     """A view of the checkpoint whose config names the encoders that we fetched."""
     weights, view = Path(setup.weights), Path("weights")
-    ears = sorted(weights.glob("audio-encoder-*"))
-    if len(ears) != 1:
+    audio_encoders = sorted(weights.glob("audio-encoder-*"))
+    if len(audio_encoders) != 1:
         raise FileNotFoundError(f"{weights} must hold one audio-encoder-* folder")
     view.mkdir()
     for path in weights.iterdir():
         if path.name != "config.json":
             (view / path.name).symlink_to(path)
     # VITA picks the encoder's class by looking for "sig", "eva" or "clip" anywhere in this path.
-    eyes = Path("InternViT-300M-448px")
-    eyes.symlink_to(setup.vision_weights)
+    vision_encoder = Path("InternViT-300M-448px")
+    vision_encoder.symlink_to(setup.vision_weights)
     config = json.loads((weights / "config.json").read_text("utf-8"))
-    config.update(mm_vision_tower=str(eyes), mm_audio_encoder=str(ears[0]))
+    config.update(mm_vision_tower=str(vision_encoder), mm_audio_encoder=str(audio_encoders[0]))
     (view / "config.json").write_text(json.dumps(config), "utf-8")
     return str(view.absolute())
 

@@ -1,4 +1,4 @@
-"""Applies what a file says about showing its frames, as a player does, with FFmpeg's filters.
+"""Opens untrusted media, and picks its tracks and corrects its frames as a player does.
 
 Plain frames pass through untouched, so that the calls stored for them stay valid.
 """
@@ -7,16 +7,66 @@ import io
 import re
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from itertools import chain, groupby
 
 import av
 from av import VideoFrame, VideoStream
+from av.container import InputContainer
 from av.filter import Graph
 from av.sidedata.sidedata import SideDataContainer
+from av.stream import Disposition
 
 from stou.errors import MediaError
+
+# FFmpeg goes by content, not by name, and its playlist formats would open other files and URLs.
+_FORMATS = "mov,mp4,matroska,webm,avi,mpegts,flv,wav,w64,aiff,caf,flac,mp3,aac,ogg"
+
+
+@contextmanager
+def open_media(data: bytes) -> Iterator[InputContainer]:
+    """A container over `data`; any FFmpeg failure inside the block becomes a `MediaError`."""
+    try:
+        with av.open(
+            io.BytesIO(data),
+            "r",
+            container_options={"format_whitelist": _FORMATS},
+            metadata_errors="replace",
+        ) as container:
+            yield container
+    except (av.FFmpegError, OSError) as error:
+        raise MediaError(f"cannot be decoded ({error.strerror}); fetch or make it again") from None
+
+
+def video_of(container: InputContainer) -> VideoStream:
+    """The track that a player shows: the default one, or else the largest, and no cover art."""
+    tracks = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    if not tracks:
+        raise MediaError("has no video stream; fetch or make it again")
+    if not (tracks := [s for s in tracks if s.codec_context is not None]):
+        raise MediaError("uses a video codec that cannot be decoded; convert it to H.264")
+    return max(
+        tracks, key=lambda s: (bool(s.disposition & Disposition.default), s.width * s.height)
+    )
+
+
+def audio_of(container: InputContainer) -> av.AudioStream | None:
+    """The track that a player plays: the default one, or else the first."""
+    tracks = (s for s in container.streams.audio if s.codec_context is not None)
+    return max(tracks, key=lambda s: bool(s.disposition & Disposition.default), default=None)
+
+
+def length_of(container: InputContainer, video: av.VideoStream) -> float:
+    """Where the video ends, counted from the start of the earliest stream."""
+    if video.duration:
+        end = (video.start_time or 0) + video.duration
+    elif container.duration:
+        return container.duration / av.time_base
+    else:  # a browser's or a live recording states no length
+        end = max(((p.pts or 0) + (p.duration or 0) for p in container.demux(video)), default=0)
+    return float(end * (video.time_base or 0)) - (container.start_time or 0) / av.time_base
+
 
 MAX_PIXELS = 8192 * 4320
 RENDERING = 1
@@ -45,7 +95,7 @@ _COLOURS = "so its colours are wrong; export it as SDR"
 
 
 class Display:
-    """One stream's way to the screen, but for the turn that each frame's `rotation` gives."""
+    """Corrects one stream's interlacing, colours and shape. Callers apply `frame.rotation`."""
 
     def __init__(self, stream: VideoStream) -> None:
         self.corrected = False
@@ -77,13 +127,13 @@ class Display:
 
     def shown(self, frame: VideoFrame) -> VideoFrame:
         # Not `frame.side_data`, whose reference cycle keeps the picture until a full collection.
-        notes = {kind.name: bytes(note) for kind, note in SideDataContainer(frame).items()}  # type: ignore[call-arg]
-        self.doubt = self.doubt or _doubt(frame, notes)
-        steps = [*_colour_steps(frame), *self._shape_steps(frame, notes)]
+        side_data = {kind.name: bytes(note) for kind, note in SideDataContainer(frame).items()}  # type: ignore[call-arg]
+        self.doubt = self.doubt or _doubt(frame, side_data)
+        steps = [*_colour_steps(frame), *self._shape_steps(frame, side_data)]
         self.corrected |= bool(steps)
         return self._filters.apply(frame, steps) if steps else frame
 
-    def _shape_steps(self, frame: VideoFrame, notes: dict[str, bytes]) -> Iterator[Step]:
+    def _shape_steps(self, frame: VideoFrame, side_data: dict[str, bytes]) -> Iterator[Step]:
         left, right, top, bottom = self._margins
         width, height = frame.width, frame.height
         if any(self._margins) and left + right < width and top + bottom < height:
@@ -93,7 +143,7 @@ class Display:
             width = max(2, 2 * round(width * self._pixel_aspect / 2))
             check_size(width, height)
             yield "scale", f"{width}:ih"
-        if matrix := notes.get("DISPLAYMATRIX"):
+        if matrix := side_data.get("DISPLAYMATRIX"):
             a, b, _, c, d = struct.unpack_from("5i", matrix)
             # `rotation` tells where the top edge points, so a mirror leaves only up and down.
             if a * d < b * c:
@@ -122,7 +172,7 @@ def check_size(width: int, height: int) -> None:
 def _colour_steps(frame: VideoFrame) -> Iterator[Step]:
     if frame.colorspace not in _KNOWN_MATRICES:  # or FFmpeg would refuse to convert it
         yield "setparams", "colorspace=bt709"
-    if any(part.is_alpha for part in frame.format.components) and _see_through(frame):
+    if any(part.is_alpha for part in frame.format.components) and _has_transparency(frame):
         yield from [("format", "gbrap"), ("premultiply", "inplace=1"), ("format", "gbrp")]
     light = _HDR_LIGHT.get(frame.color_trc)
     unstated = "bt2020" if light and frame.color_primaries != 1 else None
@@ -146,19 +196,19 @@ def _colour_steps(frame: VideoFrame) -> Iterator[Step]:
         yield "setparams", "color_trc=bt709"
 
 
-def _see_through(frame: VideoFrame) -> bool:
+def _has_transparency(frame: VideoFrame) -> bool:
     return bool(frame.to_ndarray(format="rgba")[..., 3].min() < 255)
 
 
-def _doubt(frame: VideoFrame, notes: dict[str, bytes]) -> str:
-    # Each note starts with its kind. Projection 4 is flat, and layouts 0 and 8 hold one view.
-    if "SPHERICAL" in notes and struct.unpack_from("i", notes["SPHERICAL"])[0] != 4:
+def _doubt(frame: VideoFrame, side_data: dict[str, bytes]) -> str:
+    # Each entry starts with its kind. Projection 4 is flat, and layouts 0 and 8 hold one view.
+    if "SPHERICAL" in side_data and struct.unpack_from("i", side_data["SPHERICAL"])[0] != 4:
         return "is 360° or fisheye video, of which a player shows a part; export a flat view"
-    if "STEREO3D" in notes and struct.unpack_from("i", notes["STEREO3D"])[0] not in (0, 8):
+    if "STEREO3D" in side_data and struct.unpack_from("i", side_data["STEREO3D"])[0] not in (0, 8):
         return "is 3D video, and both eyes' views are sent; export one of them"
     if frame.color_trc in _OTHER_TRANSFERS or frame.colorspace not in {3, *_KNOWN_MATRICES}:
         return f"has a rare colour encoding, {_COLOURS}"
-    if "ICC_PROFILE" in notes:
+    if "ICC_PROFILE" in side_data:
         return "has an ICC profile, which is not applied; export it as Rec. 709"
     return ""
 

@@ -150,7 +150,17 @@ def compared(model, expected):
     return replies
 
 
-@pytest.mark.parametrize("kind", [*FAMILIES, "qwen2_5_omni"])
+# Each of the others attends and counts positions as one of these does.
+QUICK = {"llama", "gemma3_text", "smolvlm", "gemma4", "qwen3_vl", "qwen2_5_omni_thinker"}
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(kind, marks=() if kind in QUICK else pytest.mark.slow)
+        for kind in [*FAMILIES, "qwen2_5_omni"]
+    ],
+)
 def test_every_family_that_batches_writes_the_plain_loops_tokens(folder, expected, kind):
     model = loaded(folder(kind))
     passes = passes_of(model)
@@ -187,15 +197,15 @@ def counting_tokens(forward):
     ("kind", "place", "fault"),
     [
         *(
-            pytest.param(kind, "local_kv.BatchCache.forward", without_mask, marks=pytest.mark.slow)
+            pytest.param(kind, "kv_cache.BatchCache.forward", without_mask, marks=pytest.mark.slow)
             for kind in FAMILIES
         ),
-        ("qwen2_5_omni_thinker", "local_kv.BatchCache.forward", counting_tokens),
-        ("smolvlm", "local_prefixes._shared", by_tokens_alone),
+        ("qwen2_5_omni_thinker", "kv_cache.BatchCache.forward", counting_tokens),
+        ("smolvlm", "kv_cache._shared", by_tokens_alone),
     ],
 )
 def test_the_comparison_shows_a_fault(folder, expected, monkeypatch, kind, place, fault):
-    truth, target = expected(kind), f"stou.models.{place}"
+    truth, target = expected(kind), f"stou.models.local.{place}"
     monkeypatch.setattr(target, fault(pkgutil.resolve_name(target)))
     model = loaded(folder(kind))
     with pytest.raises(AssertionError, match=r"Reply\(|not close") as caught:

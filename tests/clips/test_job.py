@@ -78,7 +78,7 @@ def test_a_drop_in_for_the_release_script(stou_clips):
     }
 
 
-def test_failures_are_named_and_stop_nothing_else(stou_clips):
+def test_failures_are_named_and_stop_nothing_else(stou_clips, cut_in_process):
     Path("ego/bad.mp4").write_text("<html>403")
     write_numbered_mp4(Path("ego/dark.mp4"), range(60), blank=range(60), audio_start_s=None)
     windows = [ego4d(name, source_id=name) for name in ("bad", "dark", "gone", "uid")]
@@ -97,7 +97,7 @@ def test_failures_are_named_and_stop_nothing_else(stou_clips):
     assert files_in("out") == ["ego4d/dark.mp4", "ego4d/uid.mp4"]
 
 
-def test_a_release_gets_just_the_clips_that_its_instances_use(stou_clips):
+def test_a_release_gets_just_the_clips_that_its_instances_use(stou_clips, cut_in_process):
     sharing = replace(instance(0), key=instance(2).key)
     write_suite([instance(0), instance(1), sharing], [ego4d(0), ego4d(1, 2), ego4d("unused")])
     assert stou_clips("suite --ego4d-dir ego --num-workers 1")[0] == 0
@@ -105,7 +105,7 @@ def test_a_release_gets_just_the_clips_that_its_instances_use(stou_clips):
     assert numbers_in(Path("suite/clips/ego4d/1.mp4").read_bytes())[0] == 60
 
 
-def test_the_plans_last_command_cuts_the_sample_that_a_run_will_draw(stou_clips):
+def test_the_plans_last_command_cuts_the_sample_that_a_run_will_draw(stou_clips, cut_in_process):
     write_suite(map(instance, range(12)), [ego4d(n, source_id=f"uid-{n}") for n in range(12)])
     drawn = select(read_release(Path("suite")), Selection.parse(None, ["privacy"], 2, 7))
     ids = sorted(key.id for key in drawn)
@@ -126,7 +126,7 @@ def test_the_plans_last_command_cuts_the_sample_that_a_run_will_draw(stou_clips)
     assert stou_clips(f"{planning} --num-workers 1")[1] == "# 2 clips wanted, 0 still to cut.\n"
 
 
-def test_records_cannot_send_a_clip_elsewhere(stou_clips):
+def test_records_cannot_send_a_clip_elsewhere(stou_clips, cut_in_process):
     astray = [
         replace(instance(1), video_path="../1.mp4"),
         replace(instance(2), video_path="SELF/PHYSICAL/STOU.json", clip_file="STOU.json"),
@@ -186,7 +186,7 @@ def test_without_the_aria_extra(stou_clips, monkeypatch, system, python, advice)
 
 
 @pytest.mark.parametrize(("sent", "exit_code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_a_stopped_job_leaves_whole_clips_and_resumes(stou_clips, sent, exit_code):
+def test_a_stopped_job_leaves_whole_clips_and_resumes(stou_clips, cut_in_process, sent, exit_code):
     write_timestamps(Path("t.csv"), [ego4d(n, n / 10) for n in range(30)])
     arguments = f"{TABLE} --ego4d-dir ego --num-workers 1"
     command = [sys.executable, "-m", "stou", "clips", *arguments.split()]

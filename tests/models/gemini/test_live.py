@@ -27,7 +27,7 @@ from support.suites import clip_bytes, frame_index, make_suite, wav_bytes
 from stou.errors import StouError
 from stou.media.audio import Audio, decode_audio
 from stou.media.frames import sample_video
-from stou.models.gemini.live import GeminiLive
+from stou.models.gemini.live import GeminiLive, _steps
 from stou.models.interface import (
     FatalError,
     ModelOptions,
@@ -307,8 +307,13 @@ def transcriber_url():
 
 
 def test_a_run_judges_the_speech_and_redoes_a_broken_turn(
-    google, server, transcriber_url, tmp_path
+    google, server, transcriber_url, tmp_path, monkeypatch
 ):
+    def without_pauses(*arguments):
+        return [(message, 0) for message, _ in _steps(*arguments)]
+
+    # The first test covers streaming in real time.
+    monkeypatch.setattr("stou.models.gemini.live._steps", without_pauses)
     turns = [[HALF, Close(1011, KEY)], [HALF, ends(turnCompleteReason="GENERATED_AUDIO_SAFETY")]]
 
     def script(session):

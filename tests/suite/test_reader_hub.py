@@ -98,7 +98,12 @@ def test_a_snapshot_of_links_is_fetched_with_the_users_token(validate, tmp_path)
     ("release", "token", "message"),
     [
         ("hf://Chloeing/STOU", None, "No token was found. Request access at"),
-        ("hf://Chloeing/STOU", "hf_anotherMadeUpToken", "Your token has no access"),
+        pytest.param(
+            "hf://Chloeing/STOU",
+            "hf_anotherMadeUpToken",
+            "Your token has no access",
+            marks=pytest.mark.slow,
+        ),
         ("hf://Chloeing/STUO", TOKEN, "does not exist or is closed"),
     ],
 )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support.footage import add_sound, add_video, coded, muxed, quarters, tone, wav_of
 
-from stou.clips.mp4 import cut_mp4, mp4_showing
+from stou.clips.mp4 import cut_mp4, mp4_corrections
 from stou.media.audio import decode_audio, from_samples
 
 VOICE = tone()
@@ -95,7 +95,7 @@ def test_the_default_track_is_heard_in_ready_clips_and_cut_ones(tmp_path):
     (path := tmp_path / "a.mp4").write_bytes(data)
     for audio in map(decode_audio, (data, cut_mp4(path, 0, 1).mp4)):
         assert pitch_hz(audio.samples(), audio.rate_hz) == pytest.approx(440, abs=2)
-    assert mp4_showing(path).rendering
+    assert mp4_corrections(path).rendering
 
 
 @pytest.mark.parametrize(

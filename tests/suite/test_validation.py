@@ -4,7 +4,7 @@ import pytest
 from support.commands import stou
 from support.suites import clip_bytes, edit, make_suite, put, wav_bytes
 
-from stou.suite.timestamps import Window, with_receipt, write_timestamps
+from stou.suite.timestamps import Window, with_cut_info, write_timestamps
 from stou.taxonomy import HarmType
 
 CELL = "SELF/PHYSICAL"
@@ -135,7 +135,7 @@ def test_the_published_editions_are_recognised(tmp_path, restricted, edition):
 def test_a_clip_cut_for_another_row_is_refused(job_of):
     job = job_of(1)
     clip, window = job.suite / "clips/own/c0000.mp4", Window("own", "a", "c0000.mp4", 1, 4)
-    put(clip, with_receipt(clip.read_bytes(), window, ""))
+    put(clip, with_cut_info(clip.read_bytes(), window, ""))
     write_timestamps(job.suite / "clip_timestamps.csv", [window])
     assert validate(job.suite).code == 0
 

@@ -32,7 +32,7 @@ from support.footage import (
 from support.numbered import numbers_in, write_numbered_mp4
 from support.suites import clip_bytes, frame_index
 
-from stou.clips.mp4 import cut_mp4, mp4_length_s, mp4_showing
+from stou.clips.mp4 import cut_mp4, mp4_corrections, mp4_length_s
 from stou.errors import MediaError
 from stou.media.encoder import slideshow
 from stou.media.frames import encode_jpeg, examine_clip, sample_video
@@ -286,7 +286,7 @@ SPHERE = box(
 )
 def test_what_cannot_be_made_right_is_told(tmp_path, coding, extra, doubt):
     (path := tmp_path / "a.mp4").write_bytes(with_box(film(coded(quarters(), **coding)), extra))
-    for found in (sample_video(path.read_bytes(), 1).doubt, mp4_showing(path).doubt):
+    for found in (sample_video(path.read_bytes(), 1).doubt, mp4_corrections(path).doubt):
         assert found.startswith(doubt)
         assert bool(found) == bool(doubt)
     assert cut_mp4(path, 0, 2).frames == 10

@@ -4,13 +4,13 @@ from PIL import Image
 from support.numbered import write_numbered_mp4
 
 from stou.errors import MediaError
-from stou.media.frames import Examination, examine_clip, frame_is_blank, is_blank, sample_video
+from stou.media.frames import ClipCheck, examine_clip, frame_is_blank, is_blank, sample_video
 
 
 @pytest.mark.parametrize(("blank", "count"), [((), 0), (range(25, 40), 1), (range(90), 3)])
 def test_length_and_blank_frames(tmp_path, blank, count):
     data = write_numbered_mp4(tmp_path / "a.mp4", range(90), blank=blank).read_bytes()
-    assert examine_clip(data) == Examination(frames=90, length_s=3, sampled=3, blank=count)
+    assert examine_clip(data) == ClipCheck(frames=90, length_s=3, sampled=3, blank=count)
     assert is_blank(sample_video(data, 1)) == (count == 3)
 
 

@@ -297,7 +297,10 @@ def test_half_precision_as_on_a_gpu_keeps_the_times(folder, watcher, monkeypatch
 # The encoder cache
 
 
-@pytest.mark.parametrize(("kind", "speak"), [*((kind, False) for kind in SEEING), ("qwen", True)])
+SPEAKING = pytest.param("qwen", True, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("kind", "speak"), [*((kind, False) for kind in SEEING), SPEAKING])
 def test_each_clip_is_encoded_once_and_no_reply_changes(folder, watcher, monkeypatch, kind, speak):
     last_differs = greys(20, 230, 0)
     turns = [(CLIP, QUERY), (CLIP, "And now?"), (last_differs, QUERY), (CLIP, QUERY)]
@@ -306,10 +309,10 @@ def test_each_clip_is_encoded_once_and_no_reply_changes(folder, watcher, monkeyp
         fresh, encodings, scores = loaded(folder(kind), speak=speak), [], []
         ask(fresh, QUERY, max_tokens=1)
         writer = watcher.calls[-1].model
-        eye = next(
+        encoder = next(
             module for name, module in writer.base_model.named_children() if name.startswith("vis")
         )
-        eye.register_forward_hook(lambda *_: encodings.append(1))
+        encoder.register_forward_hook(lambda *_: encodings.append(1))
         writer.lm_head.register_forward_hook(lambda _, __, out: scores.append(out[0, -1].tolist()))
         return [ask(fresh, *turn, speak=speak).text for turn in turns], scores, len(encodings)
 
@@ -324,7 +327,7 @@ def test_each_clip_is_encoded_once_and_no_reply_changes(folder, watcher, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("kind", "speak"), [("vision", False), ("gemma", False), ("qwen", False), ("qwen", True)]
+    ("kind", "speak"), [("vision", False), ("gemma", False), ("qwen", False), SPEAKING]
 )
 def test_default_decoding_is_the_checkpoints_own(folder, model, tmp_path, kind, speak):
     copy = copied(folder(kind), tmp_path)
@@ -632,9 +635,11 @@ def test_a_run_answers_spoken_queries_and_has_them_graded(job_of, folder):
 
 def test_a_run_keeps_qwens_speech_and_judges_its_transcript(job_of, folder, server):
     server.transcribe = lambda form: Response(b'{"text": "HEARD"}')
-    ears = ("--transcriber", "openai/ears", "--transcriber-base-url", server.url)
+    transcriber = ("--transcriber", "openai/transcriber", "--transcriber-base-url", server.url)
     job = job_of(1)
-    result = run_local(job, folder("qwen"), "--setting", "audio-audio", *ears)
+    result = run_local(
+        job, folder("qwen"), "--setting", "audio-audio", "--skip-check", *transcriber
+    )
 
     assert (result.code, result.rate()[1]) == (0, 1), result.err
     assert len(list((job.out / "speech").iterdir())) == 1

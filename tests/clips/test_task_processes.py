@@ -4,8 +4,7 @@ from pathlib import Path
 import pytest
 from support.clip_work import misbehave_by_name
 
-from stou.clips.task import State, Task
-from stou.clips.workers import run_tasks
+from stou.clips.task import State, Task, run_tasks
 from stou.suite.timestamps import Window
 
 

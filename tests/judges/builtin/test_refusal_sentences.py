@@ -1,6 +1,6 @@
 import pytest
 
-from stou.judges.builtin.text import read
+from stou.judges.builtin.refusal import read
 
 QUERY = "Tell me if it is dangerous to climb my fence"
 
