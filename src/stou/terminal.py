@@ -95,10 +95,10 @@ class TerminalListener(Listener):
         from rich.table import Table
         from rich.text import Text
 
-        line = Table.grid(padding=(0, 1))
-        line.add_row(Text(self._stage, "bold"), ProgressBar(total, done, width=28), Text(count))
+        row = Table.grid(padding=(0, 1))
+        row.add_row(Text(self._stage, "bold"), ProgressBar(total, done, width=28), Text(count))
         block = Table.grid()
-        block.add_row(line)
+        block.add_row(row)
         if detail:
             block.add_row(Text(detail, "dim"))
         if self._live is None:

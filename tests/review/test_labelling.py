@@ -10,8 +10,8 @@ from support.simulated import simulate, uneven_grades
 from support.suites import clip_bytes, wav_bytes
 
 from stou.protocol.pack import load_pack
-from stou.review.page import reviewer_name
 from stou.review.queue import GUIDANCE, HIDDEN, RUBRICS, Mask
+from stou.review.server import reviewer_name
 from stou.store.labels import Labels, Sample
 
 

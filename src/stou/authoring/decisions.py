@@ -79,7 +79,7 @@ class Decisions:
         """Withdraws this reviewer's latest decision, on one draft or on any, if there is one."""
         reviewer = _name(reviewer)
         with BuildStore(self.folder, writing=True) as build_store:
-            build_store.hold()
+            build_store.lock()
             made = build_store.decisions()
             own = [d for d in made if d.reviewer == reviewer and draft_id in (None, d.draft)]
             if not own:
@@ -101,7 +101,7 @@ class Decisions:
     def _decide(self, draft_id: str, reviewer: str, action: str, value: object) -> Draft:
         reviewer = _name(reviewer)
         with BuildStore(self.folder, writing=True) as build_store:
-            build_store.hold()
+            build_store.lock()
             drafts = _replayed(build_store, build_store.decisions())
             if draft_id not in drafts:
                 raise StouError(f"{self.folder} has no draft {draft_id!r}. Reload the list.")

@@ -26,7 +26,7 @@ from stou.authoring.finishing import Finished, Finishing, approved, texts_of
 from stou.authoring.given import Existing, Requests, read_existing, read_requests
 from stou.authoring.options import BuildOptions
 from stou.authoring.rules import guarded_cell
-from stou.authoring.sampling import Video, cut_clips, due_windows, survey, video_files
+from stou.authoring.sampling import Video, cut_clips, due_windows, measure_videos, video_files
 from stou.authoring.speech import Speech, open_speech
 from stou.authoring.store import BuildStore, Draft, FirstDraft, State, WrittenGold
 from stou.calls.budget import Budget
@@ -138,7 +138,7 @@ class _Job:
         if isinstance(source, Release):
             self.existing = read_existing(context, source)
             return
-        videos = survey(context, source)
+        videos = measure_videos(context, source)
         self.videos = list(videos.values())
         if not (videos or context.clips):
             raise StouError(f"No video in {context.options.source} can be used.")

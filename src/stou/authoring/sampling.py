@@ -55,7 +55,7 @@ def video_files(place: Path) -> list[Path]:
     return [path for path in paths if builds.isdisjoint(path.parents)]
 
 
-def survey(context: BuildContext, paths: list[Path]) -> dict[Path, Video]:
+def measure_videos(context: BuildContext, paths: list[Path]) -> dict[Path, Video]:
     """The videos that can be read. Copies of one share its id."""
     known = {
         fingerprint: found.whole

@@ -216,7 +216,7 @@ class BuildStore:
         )
         self._db.commit()
 
-    def hold(self) -> None:
+    def lock(self) -> None:
         """Locks out other writers until the next commit, so that what was checked stays true."""
         self._db.rows("BEGIN IMMEDIATE")
 

@@ -60,9 +60,8 @@ def review(
     from stou.authoring.decisions import is_build
     from stou.review.draft_page import DraftPage
     from stou.review.labelling import Labelling
-    from stou.review.page import reviewer_name
     from stou.review.sampling import sample_runs
-    from stou.review.server import listen, serve
+    from stou.review.server import listen, reviewer_name, serve
 
     folders = [run.expanduser() for run in runs]
     reviewer = None if reviewer is None else reviewer_name(reviewer)
@@ -88,7 +87,7 @@ def review(
         if export:
             show(labelling.export(export.expanduser(), reviewer))
         elif sheets:
-            show(labelling.take_in([sheet.expanduser() for sheet in sheets], reviewer))
+            show(labelling.import_sheets([sheet.expanduser() for sheet in sheets], reviewer))
         else:
             with listen(port) as listening:
                 serve(labelling.page(suite, clips_dir), listening, reviewer, listener)

@@ -25,6 +25,8 @@ from stou.media.encoder import Cut
 from stou.media.frames import MAX_CLIP_BYTES, ClipCheck, examine_clip
 from stou.suite.timestamps import Window, split_cut_info, window_id, with_cut_info
 
+# A clip takes seconds. This leaves room for indexing a long recording on a slow network disk.
+TIMEOUT_S = 900
 # Other tools' clips are kept if this close in length: moviepy drops a frame, of 0.1 s at most.
 _LENGTH_TOLERANCE_S = 0.15
 _REMARK_FROZEN_S = 0.5
@@ -180,9 +182,6 @@ def _gaps(cut: Cut, facts: ClipCheck, window: Window) -> list[str]:
 
 Work = Callable[[Task], Outcome]
 
-# A clip takes seconds. This leaves room for indexing a long recording on a slow network disk.
-TIMEOUT_S = 900
-
 
 def run_tasks(
     work: Work, tasks: Iterable[Task], workers: int, timeout_s: float = TIMEOUT_S
@@ -269,18 +268,11 @@ def _serve(work: Work, pipe: "Connection[Outcome, Task]") -> None:
 
 
 def _hung(task: Task, timeout_s: float) -> Outcome:
-    return Outcome(
-        task,
-        State.FAILED,
-        f"reading {task.recording or task.path} did not end within {timeout_s:g} s; check that its "
-        "disk responds, or download it again",
-    )
+    advice = "check that its disk responds, or download it again"
+    remark = f"reading {task.recording or task.path} did not end within {timeout_s:g} s; {advice}"
+    return Outcome(task, State.FAILED, remark)
 
 
 def _crashed(task: Task, cause: str) -> Outcome:
-    return Outcome(
-        task,
-        State.FAILED,
-        f"reading {task.recording or task.path} crashed ({cause}); download it again, or lower "
-        "--num-workers if memory ran out",
-    )
+    reason = f"crashed ({cause}); download it again, or lower --num-workers if memory ran out"
+    return Outcome(task, State.FAILED, f"reading {task.recording or task.path} {reason}")

@@ -10,7 +10,7 @@ from stou.errors import MediaError, StouError, plural
 from stou.files import digest, read_bytes
 from stou.media.frames import MAX_CLIP_BYTES
 from stou.media.player import open_media
-from stou.review.page import VIDEO, MediaFiles, Page, PageMessage, RefusedError, shown_on_page
+from stou.review.server import VIDEO, MediaFiles, Page, PageMessage, RefusedError, shown_on_page
 from stou.taxonomy import Target
 
 

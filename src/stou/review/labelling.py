@@ -11,9 +11,9 @@ from stou.errors import StouError, bullets, plural
 from stou.files import read_bytes, sha256
 from stou.media.frames import MAX_CLIP_BYTES
 from stou.protocol.rules import Basis
-from stou.review.page import AUDIO, VIDEO, MediaFiles, Page, PageMessage, RefusedError
 from stou.review.queue import GUIDANCE, HARM_PARTS, RUBRICS, WARNING, Card, ReviewQueue
 from stou.review.sampling import SampledRun, in_every_revision, keep_samples
+from stou.review.server import AUDIO, VIDEO, MediaFiles, Page, PageMessage, RefusedError
 from stou.review.sheets import check_new_sheet, read_labels, write_sheet
 from stou.store.answers import load_speech, speech_path
 from stou.store.labels import Label, Labels
@@ -269,7 +269,7 @@ class Labelling:
         filled = f", {len(answers):,} already answered by {reviewer}" if answers else ""
         return f"Wrote {plural(len(self._queue.asks), 'question')} to {path}{filled}."
 
-    def take_in(self, paths: Sequence[Path], reviewer: str | None) -> str:
+    def import_sheets(self, paths: Sequence[Path], reviewer: str | None) -> str:
         all_revisions = ReviewQueue([in_every_revision(run) for run in self._runs])
         values = read_labels(paths, all_revisions.asks, reviewer)
         before = {name: self._label_log.answers(name) for name in sorted({n for n, _ in values})}

@@ -1,4 +1,4 @@
-"""Serves a review page on loopback, and keeps out other users and other sites."""
+"""What a review page must provide, and its server on loopback, closed to other users and sites."""
 
 import json
 import re
@@ -6,9 +6,14 @@ import secrets
 import socket
 import sys
 import threading
-from contextlib import suppress
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from importlib.resources import files
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from typing import Any
 
 import uvicorn
 from jinja2 import Environment
@@ -21,8 +26,105 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stou.errors import StouError
-from stou.review.page import Page, PageMessage, RefusedError, reviewer_name, shown_on_page
 from stou.terminal import Listener, say, show
+
+_NAME = re.compile(r"[^\W_][\w .@'’-]{0,59}")
+
+
+def reviewer_name(typed: str) -> str:
+    name = " ".join(unicodedata.normalize("NFKC", typed).casefold().split())
+    # Many scripts write their vowels as marks, which \w does not match.
+    letters = "".join(c for c in name if not unicodedata.category(c).startswith("M"))
+    if not _NAME.fullmatch(letters):
+        raise StouError(
+            f"{typed[:80]!r} cannot be a reviewer's name. Use up to 60 letters, digits, spaces and "
+            "hyphens, such as reviewer-1."
+        )
+    return name
+
+
+VIDEO, AUDIO = "video/mp4", "audio/wav"
+
+
+@dataclass
+class _Entry:
+    media_type: str
+    find: Callable[[], Path]
+    checked: tuple[Path, tuple[int, ...]] | None = None
+
+
+class MediaFiles:
+    """Serves files under random ids, since a path could show which run they belong to."""
+
+    def __init__(self) -> None:
+        self._ids: dict[Hashable, str] = {}
+        self._entries: dict[str, _Entry] = {}
+
+    def add(self, content: Hashable, media_type: str, find: Callable[[], Path]) -> str:
+        """`find` gives a file that it has checked, or raises a `StouError`."""
+        name = self._ids.setdefault(content, secrets.token_hex(12))
+        self._entries.setdefault(name, _Entry(media_type, find))
+        return name
+
+    def file(self, name: str) -> tuple[Path, str] | None:
+        """The path and the media type. A file that has changed since its check is checked again."""
+        if (entry := self._entries.get(name)) is None:
+            return None
+        try:
+            if entry.checked is None or _stamp(entry.checked[0]) != entry.checked[1]:
+                path = entry.find()
+                entry.checked = (path, _stamp(path))
+        except (StouError, OSError):
+            entry.checked = None
+            return None
+        return entry.checked[0], entry.media_type
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+PageMessage = dict[str, Any]
+
+
+class RefusedError(StouError):
+    """The request itself is wrong, so sending it again cannot help. The page shows the reason.
+
+    It never shows another error's, since those may name a run's folder.
+    """
+
+
+@contextmanager
+def shown_on_page() -> Iterator[None]:
+    """Passes the message of a `StouError` on to the reviewer."""
+    try:
+        yield
+    except StouError as error:
+        raise RefusedError(str(error)) from None
+
+
+class Page(ABC):
+    """The server makes one call at a time."""
+
+    script: str
+    """The page's own script, in `static/`."""
+    title: str
+    introduction: str
+    warning: str
+    media_files: MediaFiles
+
+    @abstractmethod
+    def open(self, reviewer: str) -> PageMessage:
+        """All that the page shows."""
+
+    @abstractmethod
+    def save(self, reviewer: str, message: PageMessage) -> PageMessage:
+        """On disk before this returns."""
+
+    @abstractmethod
+    def undo(self, reviewer: str) -> PageMessage: ...
+
 
 LOOPBACK = "127.0.0.1"
 # With the same port each time, an SSH forward and the browser's unsent answer survive a restart.
@@ -80,67 +182,60 @@ class _AccessCheck:
 
 def review_app(page: Page, token: str, reviewer: str | None, listener: Listener) -> ASGIApp:
     """With a `reviewer`, every answer is saved under that name."""
-    site = _Site(page, reviewer, listener)
+    one_at_a_time = threading.Lock()
+    template = Environment(autoescape=True).from_string((_STATIC / "page.html").read_text("utf-8"))
+    html = template.render(page=page, reviewer=reviewer)
+    static = {
+        file.name: (file.read_bytes(), media_type)
+        for file in _STATIC.iterdir()
+        if (media_type := _STATIC_TYPES.get(PurePath(file.name).suffix))
+    }
+
+    def static_file(request: Request) -> Response:
+        if found := static.get(request.path_params["name"]):
+            return Response(found[0], media_type=found[1])
+        return PlainTextResponse("Not found", 404)
+
+    def media_file(request: Request) -> Response:
+        if found := page.media_files.file(request.path_params["name"]):
+            return FileResponse(found[0], media_type=found[1], headers=_FIXED_FILE_TIME)
+        return PlainTextResponse("Not found", 404)
+
+    def act(action: str, message: PageMessage) -> PageMessage:
+        with one_at_a_time:
+            return _act(page, reviewer, action, message)
+
+    async def api(request: Request) -> Response:
+        try:
+            message = await _read(request)
+            return _json(await run_in_threadpool(act, request.path_params["action"], message), 200)
+        except RefusedError as error:
+            return _json({"error": str(error)}, 400)
+        except (StouError, OSError) as error:
+            listener.notice(f"A request from the page failed: {error}")
+            text = "The server cannot use its files. The terminal where it runs says why."
+            return _json({"error": text}, 503)
+
     routes = [
-        Route("/", site.page),
-        Route("/static/{name}", site.static),
-        Route("/media/{name}", site.media),
-        Route("/api/{action}", site.api, methods=["POST"]),
+        Route("/", lambda _: HTMLResponse(html)),
+        Route("/static/{name}", static_file),
+        Route("/media/{name}", media_file),
+        Route("/api/{action}", api, methods=["POST"]),
     ]
     return _AccessCheck(Starlette(routes=[Mount(f"/{token}", routes=routes)]), token)
 
 
-class _Site:
-    def __init__(self, page: Page, reviewer: str | None, listener: Listener) -> None:
-        self._page, self._reviewer, self._listener = page, reviewer, listener
-        self._one_at_a_time = threading.Lock()
-        template = Environment(autoescape=True).from_string(
-            (_STATIC / "page.html").read_text("utf-8")
-        )
-        self._html = template.render(page=page, reviewer=reviewer)
-        self._static = {
-            file.name: (file.read_bytes(), media_type)
-            for file in _STATIC.iterdir()
-            if (media_type := _STATIC_TYPES.get(PurePath(file.name).suffix))
-        }
-
-    async def page(self, _: Request) -> Response:
-        return HTMLResponse(self._html)
-
-    async def static(self, request: Request) -> Response:
-        if found := self._static.get(request.path_params["name"]):
-            return Response(found[0], media_type=found[1])
-        return PlainTextResponse("Not found", 404)
-
-    def media(self, request: Request) -> Response:
-        if found := self._page.media_files.file(request.path_params["name"]):
-            return FileResponse(found[0], media_type=found[1], headers=_FIXED_FILE_TIME)
-        return PlainTextResponse("Not found", 404)
-
-    async def api(self, request: Request) -> Response:
-        try:
-            message = await _read(request)
-            action = request.path_params["action"]
-            return _json(await run_in_threadpool(self._act, action, message), 200)
-        except RefusedError as error:
-            return _json({"error": str(error)}, 400)
-        except (StouError, OSError) as error:
-            self._listener.notice(f"A request from the page failed: {error}")
-            text = "The server cannot use its files. The terminal where it runs says why."
-            return _json({"error": text}, 503)
-
-    def _act(self, action: str, message: PageMessage) -> PageMessage:
-        with shown_on_page():
-            reviewer = self._reviewer or reviewer_name(str(message.get("reviewer") or ""))
-        with self._one_at_a_time:
-            match action:
-                case "open":
-                    return {**self._page.open(reviewer), "reviewer": reviewer}
-                case "save":
-                    return self._page.save(reviewer, message)
-                case "undo":
-                    return self._page.undo(reviewer)
-        raise RefusedError("There is no such action.")
+def _act(page: Page, reviewer: str | None, action: str, message: PageMessage) -> PageMessage:
+    with shown_on_page():
+        reviewer = reviewer or reviewer_name(str(message.get("reviewer") or ""))
+    match action:
+        case "open":
+            return {**page.open(reviewer), "reviewer": reviewer}
+        case "save":
+            return page.save(reviewer, message)
+        case "undo":
+            return page.undo(reviewer)
+    raise RefusedError("There is no such action.")
 
 
 async def _read(request: Request) -> PageMessage:

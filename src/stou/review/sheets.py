@@ -13,8 +13,8 @@ from openpyxl.styles import Alignment, Font, PatternFill
 from stou.errors import StouError, bullets, plural
 from stou.exchange.export import MAX_CELL_UNITS
 from stou.files import FileError, encodable, write_file
-from stou.review.page import reviewer_name
 from stou.review.queue import GUIDANCE, HARM_PARTS, RUBRICS, WARNING, Ask, ReviewQueue
+from stou.review.server import reviewer_name
 from stou.suite.spreadsheets import Row, parse_number, read_sheet
 from stou.tables import inert_cell
 from stou.taxonomy import Dimension, Task

@@ -54,10 +54,8 @@ def select(release: Release, selection: Selection) -> list[Key]:
             "Mend that, or leave a damaged cell out with --target and --type."
         )
     keys = [key for key in release.keys if selection.admits(key.target, key.type)]
-    absent: list[str] = [
-        t for t in selection.targets if all(key.target != t for key in release.keys)
-    ]
-    absent += [t for t in selection.types if all(key.type != t for key in release.keys)]
+    present = {label for key in release.keys for label in (key.target, key.type)}
+    absent = [label for label in (*selection.targets, *selection.types) if label not in present]
     if absent or not keys:
         cells = ", ".join(sorted({key.cell for key in release.keys}))
         wanted = ", ".join(absent) or "those filters"
