@@ -1,8 +1,8 @@
 """Reading text as people save it, writing without half-finished files, and content hashes."""
 
-import codecs
 import hashlib
 import json
+import math
 import os
 import uuid
 from collections.abc import Iterator
@@ -13,13 +13,13 @@ from stou.errors import StouError
 
 MAX_TEXT_BYTES = 64 * 2**20
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Lower ranks are preferred. Latin-1 decodes any bytes, so it stands for every other code page.
+_ENCODING_RANKS = {
+    **dict.fromkeys(["utf_8", "utf_16", "utf_32"], 0),
+    "cp1252": 1,
+    "latin_1": 2,
+    **dict.fromkeys(["utf_16_le", "utf_16_be"], 3),
+}
 
 
 class FileError(StouError):
@@ -58,43 +58,47 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
     return data
 
 
-def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES, fallback: str | None = None) -> str:
-    """UTF-8, -16 or -32 text with Unix line ends.
+def decode(data: bytes) -> tuple[str, str]:
+    """The text, with Unix line ends, and the name of its encoding."""
+    from charset_normalizer import from_bytes
 
-    Legacy code pages cannot be told apart, so they are refused unless the caller, knowing that
-    it needs only the ASCII in the file, names one as `fallback`.
-    """
-    data = read_bytes(path, max_bytes)
-    try:
-        text = data.decode(_encoding(data))
-    except UnicodeDecodeError as error:
-        if fallback is None:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise FileError(
-                path, "unreadable", f"line {line} is not UTF-8 text; save the file as UTF-8"
-            ) from None
-        text = data.decode(fallback, errors="replace")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    def rank(encoding: str) -> tuple[bool, int, str]:
+        # UTF-16 without a byte-order mark starts with a NUL in any one-byte reading, and with a
+        # high code point in the wrong byte order.
+        start = data[:4].decode(encoding, "replace")[:2]
+        return "\0" in start, _ENCODING_RANKS[encoding], start
+
+    # The library's threshold and its `best()` favour what looks like prose, and so refuse or
+    # misread valid UTF-8 that is full of symbols. It is only asked which encodings fit the bytes.
+    matches = from_bytes(
+        data,
+        cp_isolation=list(_ENCODING_RANKS),
+        threshold=math.inf,
+        steps=1,
+        chunk_size=8,
+        preemptive_behaviour=False,
+    )
+    encoding = min((name for match in matches for name in match.could_be_from_charset), key=rank)
+    text = data.decode(encoding).lstrip("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n"), encoding
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 still shows in the zero half of its first, ASCII, character.
-    if data[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-16-be" if data[:1] == b"\0" else "utf-8"
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    text, encoding = decode(read_bytes(path, max_bytes))
+    if encoding == "latin_1":
+        reason = "is not UTF-8, UTF-16 or Windows-1252 text; save the file as UTF-8"
+        raise FileError(path, "unreadable", reason)
+    return text
 
 
 def encodable(text: str) -> str:
-    """JSON escapes can hold half a surrogate pair, which no file or database will accept."""
+    """Replaces lone surrogates, which JSON escapes can hold but files and databases reject."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that becomes `path` in one step if the block ends well."""
+    """A temporary path that atomically replaces `path`, unless the block raises."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     try:
@@ -117,6 +121,13 @@ def write_file(path: Path, content: str | bytes) -> None:
         ) from None
 
 
+def visible_files(folder: Path, *, follow_links: bool = False) -> Iterator[Path]:
+    """At any depth, leaving out hidden files and folders."""
+    for parent, folders, names in os.walk(folder, followlinks=follow_links):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (Path(parent, name) for name in names if not name.startswith("."))
+
+
 def cache_folder() -> Path:
     """Where results that outlive a run are kept: `STOU_CACHE_DIR`, or the user's cache."""
     from platformdirs import user_cache_path
@@ -132,6 +143,14 @@ def to_json(value: object) -> str:
 
 def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise FileError(path, "unreadable", f"cannot be read ({error.strerror})") from None
 
 
 def digest(value: object) -> str:

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from stou.authoring import describe, drafting, finishing
 from stou.authoring.context import BuildContext, Calls
 from stou.authoring.decisions import current_drafts, is_build
-from stou.authoring.describe import look_at
+from stou.authoring.describe import describe_clips
 from stou.authoring.drafting import (
     draft_requests,
     draft_twins,
@@ -23,10 +23,10 @@ from stou.authoring.drafting import (
 )
 from stou.authoring.exporting import SUITE, check_voice, export, voice_caution
 from stou.authoring.finishing import Finished, Finishing, approved, texts_of
-from stou.authoring.given import Existing, Requests, read_requests, take_in
+from stou.authoring.given import Existing, Requests, read_existing, read_requests
 from stou.authoring.options import BuildOptions
 from stou.authoring.rules import guarded_cell
-from stou.authoring.sampling import Video, cut_clips, due_windows, survey, video_files
+from stou.authoring.sampling import Video, cut_clips, due_windows, measure_videos, video_files
 from stou.authoring.speech import Speech, open_speech
 from stou.authoring.store import BuildStore, Draft, FirstDraft, State, WrittenGold
 from stou.calls.budget import Budget
@@ -47,13 +47,13 @@ def count_calls(
     context: BuildContext,
     new_clips: int,
     named_clips: int,
-    to_look_at: list[str],
+    to_describe: list[str],
     given: dict[str, FirstDraft],
     approved: list[Draft],
     speech: Speech | None,
 ) -> dict[str, int]:
     """`new_clips` are yet to be sampled, and `named_clips` yet to be cut for a spreadsheet."""
-    unseen = describe.unseen(context, dict.fromkeys(to_look_at))
+    unseen = describe.undescribed(context, dict.fromkeys(to_describe))
     proposing = new_clips + sum(context.clips[name].sampled for name in unseen)
     proposing = (proposing + len(describe.without_cells(context))) * bool(context.options.per_cell)
     places = 0 if context.options.twins else sum(open_places(context).values())
@@ -69,7 +69,7 @@ def count_calls(
     unwritten = sum(not d.fixed and finishing.gold_name(d) not in golds for d in approved)
     unspoken = {text for _, text in texts if not (speech and speech.is_stored(text))}
     return {
-        "describe": (new_clips + named_clips + len(unseen)) * describe.LOOK_CALLS,
+        "describe": (new_clips + named_clips + len(unseen)) * describe.DESCRIBE_CALLS,
         "cells": proposing * describe.MOST_CELL_CALLS,
         "request": requests,
         "twin": requests + sum(draft.twin is None for draft in written),
@@ -131,9 +131,9 @@ class _Job:
     def read(self, source: Release | list[Path], *, requests_named: bool) -> None:
         context, requests = self.context, self.context.options.requests
         if isinstance(source, Release):
-            self.existing = take_in(context, source)
+            self.existing = read_existing(context, source)
             return
-        videos = survey(context, source)
+        videos = measure_videos(context, source)
         self.videos = list(videos.values())
         if not (videos or context.clips):
             raise StouError(f"No video in {context.options.source} can be used.")
@@ -161,7 +161,7 @@ class _Job:
         new = len(due_windows(context, self.videos, set()))
         named = sum(window.clip_file not in context.clips for window in self.sheet.windows)
         speech = self._speech() if drafts else None
-        calls = count_calls(context, new, named, self._to_look_at(), self._given(), drafts, speech)
+        calls = count_calls(context, new, named, self._to_describe(), self._given(), drafts, speech)
         seen = ["describe", "cells", "gold", *["twin"] * (context.drafter is context.vision_model)]
         if any(calls[stage] for stage in seen):
             context.calls.caller.warn_about_licences("model")
@@ -170,13 +170,13 @@ class _Job:
 
     async def _call(self) -> None:
         context = self.context
-        await look_at(context, self._to_look_at())
+        await describe_clips(context, self._to_describe())
         await draft_twins(context, self._given())
         await draft_requests(context)
         if drafts := approved(context, current_drafts(context.build_store), self.existing):
             self.speech = self._speech()
-            mirrored = self.existing.by_draft() if self.existing else {}
-            self.items = await Finishing(context, self.speech, mirrored).run(drafts)
+            originals = self.existing.by_draft() if self.existing else {}
+            self.items = await Finishing(context, self.speech, originals).run(drafts)
         elif context.build_store.exported():
             self.items = []
 
@@ -188,8 +188,8 @@ class _Job:
     def _given(self) -> dict[str, FirstDraft]:
         return self.existing.drafts if self.existing else self.sheet.drafts
 
-    def _to_look_at(self) -> list[str]:
-        return self.existing.to_look_at if self.existing else list(self.context.clips)
+    def _to_describe(self) -> list[str]:
+        return self.existing.to_describe if self.existing else list(self.context.clips)
 
     def _result(self) -> dict[str, Any]:
         context, folder = self.context, self.context.build_store.folder
