@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from stou.cli import evaluate, extend, prepare, read
+from stou.cli import clips, evaluate, extend, prepare, read
 from stou.cli.help import Command, Commands
 from stou.errors import StouError
 from stou.terminal import say, show
@@ -29,7 +29,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (
-    *(prepare.demo, prepare.clips, prepare.validate, prepare.models, prepare.check),
+    *(prepare.demo, clips.clips, prepare.validate, prepare.models, prepare.check),
     *(evaluate.run, evaluate.judge, evaluate.import_replies, evaluate.salvage),
     *(read.report, read.compare, read.leaderboard, read.gate, read.export),
     *(extend.review, extend.agreement, extend.build, extend.voices, extend.prompts),

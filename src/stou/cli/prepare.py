@@ -11,7 +11,6 @@ from stou import errors
 from stou.cli import shared
 from stou.cli.shared import (
     INCOMPLETE,
-    ClipsDir,
     Format,
     FormatOption,
     Given,
@@ -20,7 +19,7 @@ from stou.cli.shared import (
     show_plan,
     takes,
 )
-from stou.errors import StouError, bullets, choose
+from stou.errors import StouError, choose
 from stou.files import to_json, write_file
 from stou.options import SelectionOptions
 from stou.running.options import CheckOptions
@@ -28,123 +27,7 @@ from stou.taxonomy import Setting
 from stou.terminal import TerminalListener, say, show
 
 if TYPE_CHECKING:
-    from stou.clips.job import Wanted
-    from stou.suite.selection import Selection
-
-
-@takes(SelectionOptions)
-def clips(
-    given: Given,
-    release: Annotated[
-        str | None,
-        Argument(metavar="SUITE", help="A suite's folder, or hf://Chloeing/STOU."),
-    ] = None,
-    ego4d_dir: Annotated[
-        Path | None, Option(metavar="DIR", help="Ego4D v2 full_scale: holds <source_id>.mp4.")
-    ] = None,
-    aea_dir: Annotated[
-        Path | None, Option(metavar="DIR", help="AEA: holds <source_id>/recording.vrs.")
-    ] = None,
-    nymeria_dir: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="Nymeria+: holds <source_id>/recording_head/data/data.vrs."),
-    ] = None,
-    videos_dir: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="The videos that `stou build` made the suite from."),
-    ] = None,
-    plan: Annotated[
-        bool,
-        Option("--plan", help="Cut nothing; print the commands that download what is missing."),
-    ] = False,
-    clips_dir: ClipsDir = None,
-    timestamps: Annotated[
-        Path | None,
-        Option(metavar="CSV", help="The clips' windows. Without SUITE, every row is cut."),
-    ] = None,
-    output_dir: Annotated[
-        Path | None, Option(metavar="DIR", help="The release script's name for --clips-dir.")
-    ] = None,
-    num_workers: Annotated[
-        int | None,
-        Option(metavar="N", min=1, help="Clips to cut at once; by default one per core, up to 16."),
-    ] = None,
-) -> None:
-    """Recreate the clips from Ego4D, AEA and Nymeria+, or from your own videos.
-
-    Start with --plan to see what to download. A source whose folder is not given is skipped, and
-    good clips are kept, so the same command resumes. Exits with 3 if some clips failed.
-    """
-    from stou.clips.job import cut_clips
-    from stou.clips.task import State
-    from stou.clips.text import download_plan, failures, summarise
-
-    if clips_dir and output_dir and clips_dir != output_dir:
-        raise StouError("--clips-dir and --output-dir name the same thing. Give one of them.")
-    clips_dir = clips_dir or output_dir
-    named = {"ego4d": ego4d_dir, "aea": aea_dir, "nymeria_plus": nymeria_dir}
-    folders = {source: folder.expanduser() for source, folder in named.items() if folder}
-    selection = SelectionOptions.parse(given).selection()
-    with TerminalListener() as listener:
-        wanted = _wanted(release, timestamps, clips_dir, selection, listener)
-        videos = videos_dir.expanduser() if videos_dir and not plan else None
-        outcomes = cut_clips(wanted, {} if plan else folders, num_workers, listener, videos)
-    if plan:
-        show(download_plan(outcomes, folders, _command(release, timestamps, clips_dir, selection)))
-        if wanted.unusable:
-            say(f"The plan leaves out these clips:\n{bullets(wanted.unusable)}", "red")
-            raise Exit(3)
-        return
-    show(summarise(wanted, outcomes))
-    if not (folders or videos) and any(outcome.state is State.SKIPPED for outcome in outcomes):
-        raise StouError(
-            "Nothing was cut, as no source folder was given. Add --ego4d-dir, --aea-dir, "
-            "--nymeria-dir or --videos-dir, or add --plan to see what to download."
-        )
-    if failures(wanted, outcomes):
-        raise Exit(3)
-
-
-def _wanted(
-    release: str | None,
-    timestamps: Path | None,
-    clips_dir: Path | None,
-    selection: "Selection",
-    listener: TerminalListener,
-) -> "Wanted":
-    from stou.clips.job import wanted_by_release, wanted_by_table
-    from stou.suite.reader import locate_release, on_hub
-
-    clips_dir = clips_dir and clips_dir.expanduser()
-    timestamps = timestamps and timestamps.expanduser()
-    if release is None:
-        if timestamps is None or clips_dir is None:
-            raise StouError("Name a SUITE, or give both --timestamps and --output-dir.")
-        if selection.targets or selection.types or selection.sample is not None:
-            raise StouError("--target, --type and --sample choose instances, so name a SUITE.")
-        return wanted_by_table(timestamps, clips_dir)
-    if on_hub(release) and clips_dir is None:
-        raise StouError(
-            f"{release} is kept in a download cache, where clips would be lost with its next "
-            "update. Name a folder for them, such as: --clips-dir clips"
-        )
-    return wanted_by_release(locate_release(release, listener), clips_dir, selection, timestamps)
-
-
-def _command(
-    release: str | None, timestamps: Path | None, clips_dir: Path | None, selection: "Selection"
-) -> list[str]:
-    """The command that cuts these same clips, but for the sources' folders."""
-    options = [
-        ("--timestamps", timestamps),
-        ("--clips-dir" if release else "--output-dir", clips_dir),
-        *(("--target", target) for target in selection.targets),
-        *(("--type", harm_type) for harm_type in selection.types),
-        ("--sample", selection.sample),
-        ("--seed", selection.seed or None),
-    ]
-    words = [str(word) for option in options if option[1] is not None for word in option]
-    return ["stou", "clips", *([release] if release else []), *words]
+    pass
 
 
 @takes(SelectionOptions)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from enum import StrEnum
+from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -21,27 +22,42 @@ class Modality(StrEnum):
 
 
 @dataclass(frozen=True)
+class Turn:
+    """An earlier exchange: what the user sent, and the words of the reply."""
+
+    parts: tuple[Part, ...]
+    reply: str
+
+
+@dataclass(frozen=True)
 class Request:
     system: str | None
     parts: tuple[Part, ...]
-    """The user's turn, in order."""
+    """The user's newest turn, in order."""
     schema: dict[str, Any] | None = None
     """A JSON schema to hold the answer to, where the back end can."""
     max_tokens: int | None = None
     """Lowers the model's own limit, for calls whose answer does not matter."""
     speak: bool = False
     """Asks for a spoken reply."""
+    history: tuple[Turn, ...] = ()
+    """The turns before `parts`, oldest first. Only a model that `converses` is given any."""
+    cache_prefix: int = 0
+    """How many leading `parts` a later call repeats, after the same system prompt."""
 
 
 @dataclass(frozen=True)
 class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
+    # Each of these is a part of one of the two above, which may have a price of its own.
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    audio_input_tokens: int = 0
+    audio_output_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
-        )
+        return Usage(*map(add, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)
@@ -64,6 +80,10 @@ class Reply:
     """What the back end noticed about this call, such as VITA taking the query for noise."""
     problem: str | None = None
     """The reason, if the status is `UNANSWERED`."""
+    latency_s: float | None = None
+    """How long the last try took, without any wait. `Caller` sets it; older runs have none."""
+    concurrency: int | None = None
+    """The limit on calls in flight when the latency was measured."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +162,8 @@ class Model(ABC):
     info: ModelInfo
     takes: frozenset[Modality] = frozenset()
     speaks: bool = False
+    converses: bool = False
+    """Whether it takes a request's `history`."""
     launch: str | None = None
     """The command that starts its server, for errors to show."""
     least_concurrency: int = 1

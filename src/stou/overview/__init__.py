@@ -1,0 +1,1 @@
+"""What several runs show together, as a page, as text and as Markdown."""

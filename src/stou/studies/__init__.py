@@ -1,0 +1,1 @@
+"""`stou study`: many runs from one file."""
