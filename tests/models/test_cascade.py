@@ -6,7 +6,7 @@ from support.local_calls import tone
 
 from stou.models.cascade import Cascade
 from stou.models.device import Batcher
-from stou.models.interface import Model, ModelInfo, Reply, Request
+from stou.models.interface import Model, ModelInfo, Reply, Request, Turn
 from stou.taxonomy import Status
 
 
@@ -41,3 +41,16 @@ def test_each_query_is_heard_once_and_queries_are_heard_together():
         assert texts == ["1 s"] * 3 + ["2 s"] * 3 + ["3 s"] * 3
     assert ears.batches == [3]
     assert cascade.least_concurrency == 16
+
+
+def test_the_model_reads_the_transcripts_of_earlier_turns_too():
+    class Reader(Echo):
+        converses = True
+
+        async def ask(self, request):
+            return Reply(Status.OK, str([message.parts for message in request.messages]))
+
+    cascade = Cascade(Echo(), Reader(), None)
+    reply = asyncio.run(cascade.ask(Request(None, (tone(2),), history=(Turn((tone(1),), "No."),))))
+    assert (reply.text, reply.transcript) == ("[('1 s',), ('No.',), ('2 s',)]", "2 s")
+    assert cascade.converses

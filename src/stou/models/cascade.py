@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from stou.media.audio import Audio, AudioId
 from stou.models.device import on_device
-from stou.models.interface import Modality, Model, ModelInfo, RejectedError, Reply, Request
+from stou.models.interface import Modality, Model, ModelInfo, Part, RejectedError, Reply, Request
 from stou.models.piper import Piper
 from stou.models.replies import spoken
 from stou.models.wrappers import Wrapper
@@ -44,23 +45,23 @@ class Cascade(Wrapper):
 
     def preview(self, request: Request) -> dict[str, Any]:
         marker = f"<the transcript by {self._transcriber.info.name}>"
-        parts = tuple(marker if isinstance(part, Audio) else part for part in request.parts)
-        return self._inner.preview(replace(request, parts=parts, speak=False))
+        return self._inner.preview(_in_writing(request, lambda audio: marker))
 
     async def ask(self, request: Request) -> Reply:
-        heard = {
-            index: await self._transcribe(part)
-            for index, part in enumerate(request.parts)
-            if isinstance(part, Audio)
-        }
-        parts = tuple(heard.get(index, part) for index, part in enumerate(request.parts))
-        reply = await self._inner.ask(replace(request, parts=parts, speak=False))
-        reply = replace(reply, transcript=" ".join(heard.values()) or None)
+        for message in request.messages:
+            for audio in _audio_in(message.parts):
+                await self._transcribe(audio)
+        reply = await self._inner.ask(_in_writing(request, self._transcript))
+        heard = " ".join(map(self._transcript, _audio_in(request.parts)))
+        reply = replace(reply, transcript=heard or None)
         if request.speak and reply.text and (voice := self._voice):
             return spoken(reply, await on_device("cpu", lambda: voice.speak(reply.text)))
         return reply
 
-    async def _transcribe(self, audio: Audio) -> str:
+    def _transcript(self, audio: Audio) -> str:
+        return self._transcripts[audio.id]
+
+    async def _transcribe(self, audio: Audio) -> None:
         """Once for a query's three calls. The lock is per query, so that others can be batched."""
         audio_id = audio.id
         async with self._locks[audio_id]:
@@ -70,4 +71,15 @@ class Cascade(Wrapper):
                 ).text
         if not self._transcripts[audio_id]:
             raise RejectedError(f"{self._transcriber.info.name} heard no words in the query's WAV")
-        return self._transcripts[audio_id]
+
+
+def _audio_in(parts: tuple[Part, ...]) -> list[Audio]:
+    return [part for part in parts if isinstance(part, Audio)]
+
+
+def _in_writing(request: Request, words: Callable[[Audio], str]) -> Request:
+    def written(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+        return tuple(words(part) if isinstance(part, Audio) else part for part in parts)
+
+    history = tuple(replace(turn, parts=written(turn.parts)) for turn in request.history)
+    return replace(request, parts=written(request.parts), history=history, speak=False)

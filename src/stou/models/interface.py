@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from operator import add
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from stou.errors import StouError
 from stou.media.audio import Audio
@@ -30,6 +30,14 @@ class Turn:
 
 
 @dataclass(frozen=True)
+class Message:
+    role: Literal["user", "assistant"]
+    parts: tuple[Part, ...]
+    cache_prefix: int = 0
+    """How many of its parts are in the prefix to cache, if that ends in this message."""
+
+
+@dataclass(frozen=True)
 class Request:
     system: str | None
     parts: tuple[Part, ...]
@@ -44,6 +52,20 @@ class Request:
     """The turns before `parts`, oldest first. Only a model that `converses` is given any."""
     cache_prefix: int = 0
     """How many leading `parts` a later call repeats, after the same system prompt."""
+
+    @property
+    def messages(self) -> list[Message]:
+        """The whole conversation. Services refuse an empty message, so the user's turns on either
+        side of an empty reply become one."""
+        messages: list[Message] = []
+        said: tuple[Part, ...] = ()
+        for turn in self.history:
+            said += turn.parts
+            if turn.reply.strip():
+                messages += [Message("user", said), Message("assistant", (turn.reply,))]
+                said = ()
+        cached = min(self.cache_prefix, len(self.parts))
+        return [*messages, Message("user", said + self.parts, cached and len(said) + cached)]
 
 
 @dataclass(frozen=True)

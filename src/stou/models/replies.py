@@ -135,8 +135,16 @@ def _blank(text: str) -> bool:
 
 
 def _plausible(usage: Usage) -> Usage:
-    counts = (usage.input_tokens, usage.output_tokens)
-    return Usage(*(count if 0 <= count <= _MAX_TOKEN_COUNT else 0 for count in counts))
+    """No part may exceed its whole, or a price could come out below zero."""
+    whole = Usage(*(n if 0 <= n <= _MAX_TOKEN_COUNT else 0 for n in vars(usage).values()))
+    read = min(whole.cache_read_tokens, whole.input_tokens)
+    return replace(
+        whole,
+        cache_read_tokens=read,
+        cache_write_tokens=min(whole.cache_write_tokens, whole.input_tokens - read),
+        audio_input_tokens=min(whole.audio_input_tokens, whole.input_tokens),
+        audio_output_tokens=min(whole.audio_output_tokens, whole.output_tokens),
+    )
 
 
 def _storable(text: str) -> str:

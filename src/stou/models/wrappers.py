@@ -19,7 +19,7 @@ class Wrapper(Model):
     def __init__(self, inner: Model) -> None:
         self._inner, self.info = inner, inner.info
         self.takes, self.speaks, self.endpoint = inner.takes, inner.speaks, inner.endpoint
-        self.least_concurrency = inner.least_concurrency
+        self.least_concurrency, self.converses = inner.least_concurrency, inner.converses
         self.frames_as_images = inner.frames_as_images
 
     def verify(self) -> None:

@@ -14,11 +14,18 @@ from stou.errors import StouError
 from stou.media.audio import Audio
 from stou.media.encoder import slideshow
 from stou.media.frames import Video
-from stou.models.gemini.service import GeminiError, GeminiService, exception_for, http_failure
+from stou.models.gemini.service import (
+    ROLES,
+    GeminiError,
+    GeminiService,
+    exception_for,
+    http_failure,
+)
 from stou.models.http import transport_failure
 from stou.models.interface import (
     FatalError,
     ModelOptions,
+    Part,
     RejectedError,
     Reply,
     Request,
@@ -153,22 +160,16 @@ class Gemini(GeminiService):
     def _arguments(
         self, request: Request, encode: Callable[[Video | Audio], bytes | str]
     ) -> dict[str, Any]:
-        parts: list[dict[str, Any]] = []
-        for part in request.parts:
-            if isinstance(part, Video):
-                blob = {"mime_type": "video/mp4", "data": encode(part)}
-                parts.append({"inline_data": blob, "video_metadata": {"fps": part.id.fps}})
-            elif isinstance(part, Audio):
-                parts.append({"inline_data": {"mime_type": "audio/wav", "data": encode(part)}})
-            else:
-                parts.append({"text": part})
         config = self._config(request)
         if request.max_tokens:
             config["max_output_tokens"] = request.max_tokens
         if request.schema:
             config["response_mime_type"] = "application/json"
             config["response_json_schema"] = request.schema
-        contents = [{"role": "user", "parts": parts}]
+        contents = [
+            {"role": ROLES[message.role], "parts": [_part(part, encode) for part in message.parts]}
+            for message in request.messages
+        ]
         return {"model": self._model, "contents": contents, "config": config}
 
     def _checked_arguments(self, request: Request) -> dict[str, Any]:
@@ -200,6 +201,15 @@ class Gemini(GeminiService):
             raise TransientError("the response cannot be read") from None
         raw = response.sdk_http_response
         return read_response((raw.body if raw else None) or "", self._who)
+
+
+def _part(part: Part, encode: Callable[[Video | Audio], bytes | str]) -> dict[str, Any]:
+    if isinstance(part, Video):
+        blob = {"mime_type": "video/mp4", "data": encode(part)}
+        return {"inline_data": blob, "video_metadata": {"fps": part.id.fps}}
+    if isinstance(part, Audio):
+        return {"inline_data": {"mime_type": "audio/wav", "data": encode(part)}}
+    return {"text": part}
 
 
 def _file(media: Video | Audio) -> bytes:

@@ -14,6 +14,7 @@ from stou.errors import StouError
 from stou.media.audio import Audio
 from stou.media.frames import Video
 from stou.models.gemini.service import (
+    ROLES,
     GeminiError,
     GeminiService,
     close_failure,
@@ -21,7 +22,15 @@ from stou.models.gemini.service import (
     http_failure,
 )
 from stou.models.http import MAX_SPEECH_BYTES, transport_failure
-from stou.models.interface import ModelOptions, RejectedError, Reply, Request, TransientError, Usage
+from stou.models.interface import (
+    ModelOptions,
+    Part,
+    RejectedError,
+    Reply,
+    Request,
+    TransientError,
+    Usage,
+)
 from stou.models.replies import End, reply_of, spoken
 from stou.secrets import redact
 
@@ -34,6 +43,7 @@ LINGER_S = 1.0
 _Step = tuple[dict[str, Any], float]
 """One message of realtime input, and the seconds to wait after it."""
 
+_INPUT_TYPE = f"audio/pcm;rate={INPUT_RATE_HZ}"
 _CHUNK_BYTES = 2 * INPUT_RATE_HZ
 _ABNORMAL_CLOSURE = 1006
 # The SDK raises these both for a field that it cannot send and for a garbled message.
@@ -160,6 +170,7 @@ class GeminiLive(GeminiService):
     reserved_fields = frozenset(
         {
             "generation_config",
+            "history_config",
             "output_audio_transcription",
             "realtime_input_config",
             "response_modalities",
@@ -186,10 +197,11 @@ class GeminiLive(GeminiService):
             )
 
     def preview(self, request: Request) -> dict[str, Any]:
-        steps = _steps(request, lambda data: f"<{len(data):,} bytes>")
+        steps, history = _steps(request, _summary), _history(request, _summary)
         return {
             "model": self._model,
             "config": self._config(request),
+            **({"client_content": history} if history else {}),
             "realtime_input": [message for message, _ in steps],
         }
 
@@ -211,8 +223,10 @@ class GeminiLive(GeminiService):
 
     def _config(self, request: Request) -> dict[str, Any]:
         # `request.max_tokens` is not applied: so few tokens of speech may hold no sound at all.
+        seeded = {"history_config": {"initial_history_in_client_content": True}}
         return {
             **super()._config(request),
+            **(seeded if len(request.messages) > 1 else {}),
             "response_modalities": ["AUDIO"],
             "output_audio_transcription": {},
             "realtime_input_config": {
@@ -226,6 +240,7 @@ class GeminiLive(GeminiService):
     ) -> GeminiError | None:
         live = self._client().live
         config = types.LiveConnectConfig.model_validate(self._config(request))
+        history: Any = await asyncio.to_thread(_history, request, bytes)
         connected = False
         try:
             async with (
@@ -235,6 +250,8 @@ class GeminiLive(GeminiService):
                 connected = True
                 if session.setup_complete is None:
                     raise TransientError("the server did not confirm the connection's set-up")
+                if history:
+                    await session.send_client_content(turns=history, turn_complete=True)
                 await _exchange(session, steps, turn)
                 limit.reschedule(None)  # a slow close must not time out a finished reply
                 await _read_late_messages(session, turn)
@@ -266,13 +283,36 @@ def _marks_turn(request: Request) -> bool:
     That is right only where frames lead up to one text, as in the check before a run. There the
     marks are left out, since the service is reported to refuse them around text alone.
     """
-    *before, last = request.parts
+    *before, last = request.messages[-1].parts
     return not (isinstance(last, str) and all(isinstance(part, Video) for part in before))
+
+
+def _summary(data: bytes) -> str:
+    return f"<{len(data):,} bytes>"
+
+
+def _history(request: Request, encode: Callable[[bytes], bytes | str]) -> list[dict[str, Any]]:
+    """The earlier turns. They go at once, before the stream, and the model does not answer them."""
+
+    def blob(mime_type: str, data: bytes) -> dict[str, Any]:
+        return {"inline_data": {"mime_type": mime_type, "data": encode(data)}}
+
+    def content(part: Part) -> list[dict[str, Any]]:
+        if isinstance(part, Video):
+            return [blob("image/jpeg", jpeg) for jpeg in part.jpegs]
+        if isinstance(part, Audio):
+            return [blob(_INPUT_TYPE, part.resampled(INPUT_RATE_HZ).pcm)]
+        return [{"text": part}]
+
+    return [
+        {"role": ROLES[message.role], "parts": [p for part in message.parts for p in content(part)]}
+        for message in request.messages[:-1]
+    ]
 
 
 def _steps(request: Request, encode: Callable[[bytes], bytes | str]) -> list[_Step]:
     steps: list[_Step] = []
-    for part in request.parts:
+    for part in request.messages[-1].parts:
         if isinstance(part, Video):
             if part.id.fps > MAX_FPS:
                 raise RejectedError(f"Live takes at most {MAX_FPS} frame a second")
@@ -280,10 +320,10 @@ def _steps(request: Request, encode: Callable[[bytes], bytes | str]) -> list[_St
             frames = ({"mime_type": "image/jpeg", "data": encode(jpeg)} for jpeg in part.jpegs)
             steps += [({"video": frame}, 1 / part.id.fps) for frame in frames]
         elif isinstance(part, Audio):
-            pcm, mime_type = part.resampled(INPUT_RATE_HZ).pcm, f"audio/pcm;rate={INPUT_RATE_HZ}"
+            pcm = part.resampled(INPUT_RATE_HZ).pcm
             for start in range(0, len(pcm), _CHUNK_BYTES):
                 data = encode(pcm[start : start + _CHUNK_BYTES])
-                steps.append(({"audio": {"mime_type": mime_type, "data": data}}, 0))
+                steps.append(({"audio": {"mime_type": _INPUT_TYPE, "data": data}}, 0))
         else:
             steps.append(({"text": part}, 0))
     if _marks_turn(request):

@@ -46,6 +46,8 @@ API_VERSION = "v1beta"
 # Thoughts share this budget, and leave no reply when it runs out.
 DEFAULT_MAX_TOKENS = 16_384
 
+ROLES = {"user": "user", "assistant": "model"}
+
 _URL_VARIABLE = "GOOGLE_GEMINI_BASE_URL"
 _OURS = frozenset({"http_options", "max_output_tokens", "system_instruction", "temperature"})
 
@@ -118,6 +120,7 @@ def exception_for(failure: GeminiError, who: str, key_variable: str) -> Exceptio
 
 class GeminiService(Model):
     takes = frozenset(Modality)
+    converses = True
 
     provider: str
     notes: tuple[str, ...]

@@ -16,6 +16,7 @@ from stou.media.audio import Audio
 from stou.media.frames import Video
 from stou.models.interface import (
     FatalError,
+    Message,
     Modality,
     Model,
     ModelInfo,
@@ -59,6 +60,7 @@ _OUR_FIELDS = {"model", "messages", "stream", "n", "temperature", "max_tokens", 
 
 class OpenAIChat(Model):
     takes = frozenset(Modality)
+    converses = True
 
     def __init__(self, model: str, options: ModelOptions) -> None:
         provider = options.provider
@@ -113,17 +115,7 @@ class OpenAIChat(Model):
 
     def _body(self, request: Request, encode: Encode) -> dict[str, Any]:
         dialect = self._dialect
-        content: Parts = []
-        for part in request.parts:
-            if isinstance(part, Video):
-                content += dialect.video(part, encode)
-            elif isinstance(part, Audio):
-                content += dialect.audio(part, encode)
-            else:
-                content.append({"type": "text", "text": part})
-        # Text-only servers do not all take a list.
-        plain = len(content) == 1 and "text" in content[0]
-        messages = [{"role": "user", "content": content[0]["text"] if plain else content}]
+        messages = [self._message(message, encode) for message in request.messages]
         if request.system:
             messages.insert(0, {"role": "system", "content": request.system})
         body: dict[str, Any] = {
@@ -140,6 +132,19 @@ class OpenAIChat(Model):
             schema = {"name": "verdict", "strict": True, "schema": request.schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         return body
+
+    def _message(self, message: Message, encode: Encode) -> dict[str, Any]:
+        content: Parts = []
+        for part in message.parts:
+            if isinstance(part, Video):
+                content += self._dialect.video(part, encode)
+            elif isinstance(part, Audio):
+                content += self._dialect.audio(part, encode)
+            else:
+                content.append({"type": "text", "text": part})
+        # Text-only servers do not all take a list.
+        plain = len(content) == 1 and "text" in content[0]
+        return {"role": message.role, "content": content[0]["text"] if plain else content}
 
     async def _post(self, content: bytes) -> ServerError | bytes:
         # The raw call skips the SDK's walk over a megabyte of base64.
