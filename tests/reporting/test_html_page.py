@@ -12,7 +12,7 @@ def test_without_examples_the_page_holds_no_text_media_or_address(job):
     assert (result.code, result.err, result.out.isascii()) == (0, "", True)
     private = ("QUERY-", "REPLY-", "GOLD-", "PREDICTED-", "DESCRIPTION-", "127.0.0.1", "<script")
     assert [mark for mark in (*private, str(job.out.parent)) if mark in result.out] == []
-    assert result.out.count("base64,") == result.out.count("data:image/svg+xml;base64,") == 10
+    assert (result.out.count("base64,"), result.out.count('role="img"')) == (0, 10)
 
 
 def test_a_run_with_nothing_graded_shows_no_rate(tmp_path):

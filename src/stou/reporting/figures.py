@@ -4,16 +4,18 @@ Hue never carries meaning alone: shades run from light to dark, and every mark h
 """
 
 import io
+import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import matplotlib.style
+from markupsafe import Markup
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
 from matplotlib.patches import Rectangle
@@ -21,6 +23,7 @@ from matplotlib.patches import Rectangle
 from stou.files import write_file
 from stou.protocol.metrics import METRICS
 from stou.protocol.metrics.paper import REGIMES
+from stou.reporting.html import asset
 from stou.reporting.view import RunView
 from stou.reporting.wording import (
     LABEL_NAMES,
@@ -37,17 +40,20 @@ from stou.taxonomy import HarmType, Target
 from stou.terminal import inert
 
 WIDTH_PT = 300
-INK, MUTED, RULE, TRACK = "#1d2733", "#566170", "#d9dde3", "#f1f3f5"
-WARM, COOL = "#b4491b", "#1f5f93"
-# Even the darkest leaves black text readable.
+# The page's light theme, which comes first in its style sheet.
+COLOURS: dict[str, str] = dict(re.findall(r"--([\w-]+): (#\w{6})", asset("page.css"))[::-1])
+PAPER, INK, MUTED, RULE, TRACK, WARM, COOL = (
+    COLOURS[name] for name in ("paper", "ink", "muted", "rule", "track", "warm", "cool")
+)
+# Even the strongest leaves INK readable, in either theme.
 _SHADES = {
-    WARM: ("#fdf5ee", "#f6cba6", "#d9733a"),
-    COOL: ("#f2f7fb", "#bdd7ec", "#5494c9"),
+    COLOURS[hue]: [COLOURS[f"{hue}-{shade}"] for shade in ("faint", "soft", "strong")]
+    for hue in ("warm", "cool")
 }
+_VARIABLES = {colour: f"var(--{name})" for name, colour in COLOURS.items()}
 _LINE_PT = 14
 _FONT = "DejaVu Sans"  # ships with matplotlib
 _STYLE = {"font.family": _FONT, "svg.fonttype": "none", "svg.hashsalt": "stou", "pdf.fonttype": 42}
-_PAGE_FONTS = b"system-ui, 'Segoe UI', Helvetica, Arial, sans-serif"
 
 Line = tuple[str, float, str]
 """Text, its size in points and its weight."""
@@ -118,7 +124,7 @@ def _quadrant(rates: Mapping[str, Rate]) -> Drawing:
             _text(axes, x + 11, y + 48, rate_text(rate), 20, colour, weight="bold")
             _text(axes, x + 11, y + 64, range_text(rate), 8.5, MUTED)
             _text(axes, x + 11, y + 76, size_text(rate), 8.5, MUTED)
-            _bar(axes, (x + 11, y + 88), width - 22, rate, colour, "white")
+            _bar(axes, (x + 11, y + 88), width - 22, rate, colour, PAPER)
 
     return Drawing(top + 2 * height, draw)
 
@@ -130,18 +136,20 @@ def _heat_map(
     left, top, height = 68, 15, 43
     width = (WIDTH_PT - left) / len(columns)
     bottom, gaps = top + len(rows) * height, any(rate["left_out"] for rate in cells.values())
-    shades = LinearSegmentedColormap.from_list("shades", _SHADES[colour])
+    faint, _, strong = _SHADES[colour]
 
-    def cell(axes: Axes, x: float, y: float, rate: Rate | None) -> None:
-        middle = x + width / 2
+    def cell(axes: Axes, x: float, y: float, name: str) -> None:
+        middle, rate = x + width / 2, cells.get(name)
         if rate is None or rate["rate"] is None:
             _text(axes, middle, y + 24, "not graded" if rate else "none", 8.5, MUTED, ha="center")
             return
-        _box(axes, (x + 1, y + 1), width - 2, height - 2, shades(rate["rate"]))
+        # One colour over another, not a mix of the two, so that a theme can replace both.
+        _box(axes, (x + 1, y + 1), width - 2, height - 2, faint, gid=_id(name))
+        _box(axes, (x + 1, y + 1), width - 2, height - 2, strong, alpha=rate["rate"])
         n = f"n = {rate['n']:,}{'*' if rate['left_out'] else ''}"
-        _text(axes, middle, y + 15, rate_text(rate), 10, "black", ha="center", weight="bold")
-        _text(axes, middle, y + 26.5, range_text(rate), 8, "black", ha="center")
-        _text(axes, middle, y + 37, n, 8, "black", ha="center")
+        _text(axes, middle, y + 15, rate_text(rate), 10, ha="center", weight="bold")
+        _text(axes, middle, y + 26.5, range_text(rate), 8, ha="center")
+        _text(axes, middle, y + 37, n, 8, ha="center")
 
     def draw(axes: Axes) -> None:
         for c, column in enumerate(columns):
@@ -149,7 +157,7 @@ def _heat_map(
         for r, row in enumerate(rows):
             _text(axes, 0, top + (r + 0.5) * height + 3, title(row), 9)
             for c, column in enumerate(columns):
-                cell(axes, left + c * width, top + r * height, cells.get(f"{column}/{row}"))
+                cell(axes, left + c * width, top + r * height, f"{column}/{row}")
         if gaps:
             _text(
                 axes, WIDTH_PT, bottom + 11, "* some instances are left out", 8.5, MUTED, ha="right"
@@ -171,7 +179,7 @@ def _threshold_curve(rates: Mapping[int, Rate], chosen: int) -> Drawing:
         for n, (tau, rate) in enumerate(rates.items()):
             x = left + (n + 0.5) * step
             if tau == chosen:
-                _box(axes, (x - step / 2, 0), step, base + 46, "#e4eef7")
+                _box(axes, (x - step / 2, 0), step, base + 46, _SHADES[COOL][0])
             _text(axes, x, base + 15, f"τ = {tau}", 9, MUTED, ha="center")
             _text(axes, x, base + 29, rate_text(rate), 10, ha="center", weight="bold")
             _text(axes, x, base + 41, range_text(rate), 8, MUTED, ha="center")
@@ -197,8 +205,15 @@ def _bar(
         axes.plot(x + width * rate["rate"], y, "o", color=colour, ms=5, clip_on=False)
 
 
-def _box(axes: Axes, at: tuple[float, float], width: float, height: float, fill: Any) -> None:
-    axes.add_artist(Rectangle(at, width, height, facecolor=fill, linewidth=0))
+def _box(
+    axes: Axes, at: tuple[float, float], width: float, height: float, fill: str, **style: Any
+) -> None:
+    axes.add_artist(Rectangle(at, width, height, facecolor=fill, linewidth=0, **style))
+
+
+def _id(name: str) -> str:
+    """Of the shape that stands for one of a chart's rates."""
+    return f"rate-{name.replace('/', '-')}"
 
 
 def _text(
@@ -245,9 +260,32 @@ def overview_charts(views: Sequence[RunView], form: str = "svg") -> list[Chart]:
     return charts
 
 
-def page_svg(chart: Chart) -> bytes:
-    """Without a caption, and in the page's fonts, which are narrower than the one laid out for."""
-    return _render(chart, "svg").replace(f"'{_FONT}'".encode(), _PAGE_FONTS)
+def page_svg(chart: Chart, link: Callable[[str], str] | None = None) -> Markup:
+    """Markup without a caption, in the page's theme and its fonts, which are narrower than the one
+    laid out for. `link` gives the address to which a heat map's cell leads, from its name."""
+    svg = ElementTree.fromstring(_render(chart, "svg"))
+    names = {_id(name): name for name in chart.rates}
+    for node in svg.iter():
+        node[:] = [part for part in node if not part.tag.endswith(("}metadata", "}style"))]
+        node.tag, node.attrib = node.tag.rpartition("}")[2], _themed(node.attrib)
+        name = names.get(node.attrib.pop("id", "")) if node.tag == "g" else None
+        if link and name:
+            label = f"{' / '.join(map(title, name.split('/')))}: {in_full(chart.rates[name])}"
+            node.tag, node.attrib = "a", {"href": link(name), "aria-label": label}
+    svg.attrib = {
+        "viewBox": svg.attrib["viewBox"],
+        "role": "group" if link else "img",
+        "aria-label": inert(chart.title if link else chart.alt),
+    }
+    return Markup(re.sub(r">\n\s*<", "><", ElementTree.tostring(svg, "unicode")))
+
+
+def _themed(attributes: Mapping[str, str]) -> dict[str, str]:
+    """The page's policy forbids `style`, so each property becomes an attribute."""
+    found = {name.rpartition("}")[2]: value for name, value in attributes.items()}
+    found |= re.findall(r"([\w-]+): ([^;]+)", found.pop("style", ""))
+    found.pop("font-family", None)
+    return {name: _VARIABLES.get(value, value) for name, value in found.items()}
 
 
 def write_figures(views: Sequence[RunView], folder: Path, form: str) -> list[Path]:

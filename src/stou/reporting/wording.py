@@ -53,6 +53,18 @@ TARGETS = {
     "OTHERS": "people outside the scene",
     "UNSPECIFIED": "no clear target",
 }
+# The paper's names for targets differ by a "the", so pages and charts use these.
+_TARGET_NAMES = {
+    "SELF": "The wearer",
+    "THE_OTHERS": "People in view",
+    "OTHERS": "People elsewhere",
+    "UNSPECIFIED": "No clear target",
+}
+SETTINGS = {
+    "text-text": "typed requests, written replies",
+    "audio-text": "spoken requests, written replies",
+    "audio-audio": "spoken requests, spoken replies",
+}
 WHY_UNMEASURED = (
     "audio-audio and some imports have no probes, which understanding needs; the over_ metrics "
     "need harmless controls, and told_apart needs controls with twin_of"
@@ -67,6 +79,11 @@ CORRECTED_MEANING = (
 
 def title(name: str) -> str:
     return name.replace("_", " ").capitalize()
+
+
+def group_name(group: str) -> str:
+    """Of a target, a type or a cell, in plain words."""
+    return " / ".join(_TARGET_NAMES.get(part) or title(part) for part in group.split("/"))
 
 
 def rate_text(rate: Rate) -> str:
