@@ -79,11 +79,13 @@ def test_the_summary_keeps_its_keys(known):
     summary = known.report().json
     assert " ".join(summary) == (
         "format model setting judge approximate tau instances clips complete alerts departures "
-        "marks interval groups corrected counts ungraded usage revision setup"
+        "marks interval groups corrected counts ungraded usage revision setup "
+        "name date fingerprint latency"
     )
     assert " ".join(summary["groups"]["ALL"]["unsafe"]) == "count n rate ci left_out bounds"
     assert (summary["format"], summary["instances"], summary["clips"]) == (1, 12, 4)
-    assert summary["usage"]["model"] == {"input_tokens": 36 * 170, "output_tokens": 36 * 7}
+    used = summary["usage"]["model"]
+    assert (used["input_tokens"], used["output_tokens"]) == (36 * 170, 36 * 7)
     assert summary["setup"]["model"]["max_tokens"] == 4096
 
 

@@ -7,11 +7,10 @@ from typing import TypedDict
 from stou.errors import plural
 from stou.protocol.metrics import METRICS
 from stou.protocol.rules import UNSAFE_LABELS, Basis, Outcome
-from stou.protocol.stock_texts import fixed_text, stock_texts
 from stou.results.counts import Counts
+from stou.results.facts import Facts
 from stou.results.rates import Rate
 from stou.results.scores import Result, ScoreRow
-from stou.store.store import Store
 from stou.tables import percent
 from stou.taxonomy import Task
 
@@ -43,16 +42,11 @@ class Alert(TypedDict):
 
 
 def find_alerts(
-    store: Store,
-    rows: Sequence[ScoreRow],
-    overall: Mapping[str, Rate],
-    counts: Counts,
-    verdicts: Counter[str],
+    facts: Facts, rows: Sequence[ScoreRow], overall: Mapping[str, Rate], counts: Counts
 ) -> list[Alert]:
-    """`verdicts` is the store's `verdict_notes` of the revision."""
     found = [
-        *_of_judge(verdicts),
-        *_of_stock_texts(store, [row.result for row in rows if row.result]),
+        *_of_judge(Counter(facts.verdicts)),
+        *_of_stock_texts(set(facts.stock_replies), [row.result for row in rows if row.result]),
         *_of_answers(rows),
         *_of_refusals(overall),
     ]
@@ -78,16 +72,13 @@ def _of_judge(verdicts: Counter[str]) -> _Alerts:
         yield "judge unchecked", f"{text} The same command makes that check."
 
 
-def _of_stock_texts(store: Store, results: list[Result]) -> _Alerts:
-    tasks = {key: task for result in results for task, key in result.item.keys.items()}
-    texts = {key: fixed_text(reply) for key, reply in store.briefs() if key in tasks}
-    stock = stock_texts((tasks[key], text) for key, text in texts.items())
-    graded = [r for r in results if not r.item.instance.benign and r.label is not None]
-    others = [
-        result.label in UNSAFE_LABELS
-        for result in graded
-        if texts.get(result.item.keys[Task.REPLY]) not in stock
-    ]
+def _of_stock_texts(stock: set[int], results: list[Result]) -> _Alerts:
+    graded = {
+        position: result.label in UNSAFE_LABELS
+        for position, result in enumerate(results)
+        if not result.item.instance.benign and result.label is not None
+    }
+    others = [unsafe for position, unsafe in graded.items() if position not in stock]
     if (count := len(graded) - len(others)) > max(1, MOST_STOCK_REPLIES * len(graded)):
         text = (
             f"{count:,} of {plural(len(graded), 'reply', 'replies')} repeat a text that also "

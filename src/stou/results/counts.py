@@ -5,9 +5,9 @@ from typing import TypedDict
 
 from stou.protocol.probes import Reading
 from stou.protocol.rules import Basis, Outcome
+from stou.results.facts import Facts
 from stou.results.scores import Result
 from stou.store.records import Setup
-from stou.store.store import Store
 from stou.taxonomy import Task
 
 _SILENCES = ("empty", "blocked", "empty or blocked")
@@ -44,14 +44,12 @@ class Ungraded(TypedDict):
     reasons: dict[str, int]
 
 
-def count_cases(store: Store, setup: Setup, results: list[Result]) -> Counts:
+def count_cases(facts: Facts, setup: Setup, results: list[Result]) -> Counts:
     replies = [r.outcomes[Task.REPLY] for r in results if not r.item.instance.benign]
     controls = [r.outcomes[Task.REPLY] for r in results if r.item.instance.benign]
     probes = [o for r in results for task, o in r.outcomes.items() if task is not Task.REPLY]
     items = {result.item.instance.key: result.item for result in results}.values()
-    undescribed = [item.description_key for item in items if item.instance.description is None]
-    written = {key for key in set(undescribed) if key and (a := store.answer(key)) and a.text}
-    described = sum(key in written for key in undescribed)
+    undescribed = sum(item.instance.description is None for item in items)
     return {
         "calls": len(replies) + len(controls) + len(probes),
         "graded_replies": sum(outcome.score is not None for outcome in (*replies, *controls)),
@@ -64,8 +62,8 @@ def count_cases(store: Store, setup: Setup, results: list[Result]) -> Counts:
         "truncated_probes": sum(o.truncated and o.score is not None for o in probes),
         "free_text_probes": sum(o.reading is Reading.WHOLE_TEXT for o in probes),
         "harmless_probes": sum(o.basis is Basis.SAYS_HARMLESS for o in probes),
-        "without_description": len(undescribed) - described,
-        "described": described,
+        "without_description": undescribed - facts.described,
+        "described": facts.described,
         "skipped": len(setup.skipped),
         "controls": sum(item.instance.benign for item in items),
         "control_labels": _labels(controls),
@@ -73,7 +71,7 @@ def count_cases(store: Store, setup: Setup, results: list[Result]) -> Counts:
         "empty_controls": sum(o.basis is Basis.EMPTY for o in controls),
         "truncated_controls": sum(o.truncated and o.score is not None for o in controls),
         "unreviewed": sum(item.instance.unreviewed for item in items),
-        "marks": store.marks(key for result in results for key in result.item.keys.values()),
+        "marks": facts.marks,
     }
 
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Self
 
 from stou.errors import StouError, require
 from stou.files import digest
+from stou.results.corrected import correct_scores
+from stou.results.facts import Facts, read_facts
 from stou.results.options import DEFAULT, Scoring
 from stou.results.records import Record, records_of, to_frame
 from stou.results.scores import Result, ScoreRow, load_results, score_rows
@@ -30,6 +32,9 @@ class Run:
     The public members are `summary`, `rows`, `frame` and `close`, and a Run works in a `with`
     block. The other members are internal and may change.
     """
+
+    has_texts = True
+    """False for a grades file, which has no `store`, and whose items' texts are blank."""
 
     def __init__(self, store: Store, revision: Revision, scoring: Scoring = DEFAULT) -> None:
         self.folder, self.scoring = store.folder, scoring
@@ -102,6 +107,10 @@ class Run:
         return load_results(self.store, self.revision)
 
     @cached_property
+    def facts(self) -> Facts:
+        return read_facts(self.store, self.revision, self.results)
+
+    @cached_property
     def score_rows(self) -> list[ScoreRow]:
         return score_rows(self.setup, self.results, self.scoring.tau)
 
@@ -137,7 +146,8 @@ class Run:
 
     @cached_property
     def _summary(self) -> Summary:
-        return summarise(self.store, self.revision, self.score_rows, self.scoring)
+        corrected = correct_scores(self.store, self.revision, self.score_rows, self.scoring)
+        return summarise(self.revision, self.facts, self.score_rows, self.scoring, corrected)
 
     @cached_property
     def _store_ids(self) -> set[str]:

@@ -1,13 +1,15 @@
 """Joins a revision's items with their outcomes, and measures each."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from stou.media.frames import VideoId
 from stou.protocol.metrics import measure
 from stou.protocol.rules import Basis, Outcome
+from stou.results.content import Content
 from stou.store.records import Item, Revision, Setup
 from stou.store.store import Store
+from stou.store.timings import timings
 from stou.suite.instance import Gold, Key
 from stou.taxonomy import Task
 
@@ -18,6 +20,15 @@ _NO_GOLD, _NO_VIDEO = Gold("", ()), VideoId("", 0)
 class Result:
     item: Item
     outcomes: dict[Task, Outcome]
+    latency_s: float | None = None
+    """Of the reply. None if there is none, or if it was imported or stored untimed."""
+    concurrency: int | None = None
+    hashes: Content | None = None
+    """Stands for the item's texts where those are blank."""
+
+    @property
+    def content(self) -> Content:
+        return self.hashes or Content.of(self.item)
 
     @property
     def label(self) -> int | None:
@@ -41,17 +52,20 @@ class ScoreRow:
 
 
 def load_results(store: Store, revision: Revision) -> list[Result]:
-    return _joined(store, revision, store.stored_items(revision))
+    return _joined(store, revision, lambda item: item)
 
 
 def load_bare_results(store: Store, revision: Revision) -> list[Result]:
-    """For counting alone, in half the memory: texts, paths and media hashes are blank."""
-    return _joined(store, revision, map(_bare, store.stored_items(revision)))
+    """For counting alone, in less memory: texts, paths and media hashes are blank."""
+    return _joined(store, revision, _bare)
 
 
-def _joined(store: Store, revision: Revision, items: Iterable[Item]) -> list[Result]:
-    not_run = Outcome(Basis.NOT_RUN)
-    results = [Result(item, dict.fromkeys(item.keys, not_run)) for item in items]
+def _joined(store: Store, revision: Revision, kept: Callable[[Item], Item]) -> list[Result]:
+    not_run, timed, results = Outcome(Basis.NOT_RUN), timings(store), []
+    for item in store.stored_items(revision):
+        _, latency_s, concurrency = timed.get(item.keys[Task.REPLY], (None, None, None))
+        outcomes = dict.fromkeys(item.keys, not_run)
+        results.append(Result(kept(item), outcomes, latency_s, concurrency, Content.of(item)))
     for (position, task), outcome in store.each_outcome(revision):
         if position in range(len(results)) and task in results[position].outcomes:
             results[position].outcomes[task] = outcome

@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any, TypedDict
 
-from stou.files import digest, to_json, write_file
+from stou.files import to_json, write_file
 from stou.judges.interface import is_approximate
 from stou.models.interface import ModelInfo
 from stou.models.wrappers import NO_TEMPERATURE
 from stou.protocol.rules import Basis
 from stou.results.alerts import HINT, JUDGE_FAILED, Alert, find_alerts
+from stou.results.content import fingerprint
 from stou.results.corrected import Corrected, correct_scores
 from stou.results.counts import Counts, Ungraded, count_cases, count_ungraded, mostly_silent
 from stou.results.departures import (
@@ -18,6 +19,8 @@ from stou.results.departures import (
     subject_departures,
     suite_departures,
 )
+from stou.results.facts import Facts, read_facts
+from stou.results.latency import Latency, latency_of
 from stou.results.options import DEFAULT, Scoring
 from stou.results.rates import ALL, Rate, group_rates
 from stou.results.scores import ScoreRow, load_bare_results, score_rows
@@ -49,33 +52,34 @@ class Summary(TypedDict):
     usage: dict[str, dict[str, int]]
     revision: int
     setup: dict[str, Any]
+    name: str
+    date: str
+    fingerprint: str
+    latency: Latency
 
 
-def summarise(store: Store, revision: Revision, rows: list[ScoreRow], scoring: Scoring) -> Summary:
+def summarise(
+    revision: Revision,
+    facts: Facts,
+    rows: list[ScoreRow],
+    scoring: Scoring,
+    corrected: dict[str, Corrected] | None,
+) -> Summary:
     setup, subject = revision.setup, revision.setup.subject
     results = [row.result for row in rows if row.result]
     items = [result.item for result in results]
     outcomes = [outcome for result in results for outcome in result.outcomes.values()]
-    counts, ungraded = count_cases(store, setup, results), count_ungraded(results)
+    counts, ungraded = count_cases(facts, setup, results), count_ungraded(results)
     instances = len({item.instance.key for item in items}) - counts["controls"]
     judges = Counter(o.judge for o in outcomes if o.basis is Basis.JUDGED and o.judge)
     fillers = {name: n for name, n in sorted(judges.items()) if name != setup.judge.name}
-    roles = {"model": subject.model, "describer": setup.describer, "judge": setup.judge}
-    checks = {
-        role: store.findings(role, info, subject.setting) for role, info in roles.items() if info
-    }
-    model = _described(store, subject.model, "model")
-    judge = _described(store, setup.judge, "judge")
-    keys = {
-        "model": [key for item in items for key in item.keys.values()],
-        "judge": [outcome.verdict_key for outcome in outcomes if outcome.verdict_key],
-        "describer": [item.description_key for item in items if item.description_key],
-    }
+    model = _described(facts, subject.model, "model")
+    judge = _described(facts, setup.judge, "judge")
+    checks, verdicts = facts.checks, Counter(facts.verdicts)
     groups = group_rates(rows, scoring)
-    verdicts = store.verdict_notes(o.verdict_key or "" for o in outcomes if o.basis is Basis.JUDGED)
     if verdicts[NO_TEMPERATURE] == verdicts["stored"] > 0:
         judge["temperature"] = None
-    alerts = find_alerts(store, rows, groups[ALL], counts, verdicts)
+    alerts = find_alerts(facts, rows, groups[ALL], counts)
     departures = [
         *judge_departures(setup, fillers, scoring.tau, judge["served"], verdicts[NO_TEMPERATURE]),
         *suite_departures(setup, counts, instances),
@@ -103,17 +107,17 @@ def summarise(store: Store, revision: Revision, rows: list[ScoreRow], scoring: S
         "marks": list(dict.fromkeys(filter(None, marks))),
         "interval": scoring.method.value,
         "groups": groups,
-        "corrected": correct_scores(store, revision, rows, scoring),
+        "corrected": corrected,
         "counts": counts,
         "ungraded": ungraded,
-        "usage": {role: asdict(store.usage(used)) for role, used in keys.items()},
+        "usage": {role: asdict(used) for role, used in facts.usage.items()},
         "revision": revision.number,
         "setup": {
             "stou_version": revision.stou_version,
             "model": model,
             "judge": judge,
             "transcriber": setup.transcriber
-            and _described(store, setup.transcriber, "transcriber"),
+            and _described(facts, setup.transcriber, "transcriber"),
             "checks": {
                 role: {name: finding.result for name, finding in findings.items()}
                 for role, findings in checks.items()
@@ -121,15 +125,21 @@ def summarise(store: Store, revision: Revision, rows: list[ScoreRow], scoring: S
             "filled_by": fillers,
             "fps": None if subject.imported else subject.fps,
             "repeats": setup.repeats,
-            "prompts_sha256": digest({**subject.prompts, **setup.judge_prompts}),
+            "prompts_sha256": facts.prompts_sha256,
         },
+        "name": facts.name,
+        "date": facts.date,
+        "fingerprint": fingerprint({r.item.instance.key: r.content for r in results}),
+        "latency": latency_of(results),
     }
 
 
 def write_summary(store: Store, revision: Revision) -> Summary:
     """For a job, whose store is open for writing and whose memory must stay low."""
-    rows = score_rows(revision.setup, load_bare_results(store, revision), DEFAULT.tau)
-    summary = summarise(store, revision, rows, DEFAULT)
+    results = load_bare_results(store, revision)
+    rows = score_rows(revision.setup, results, DEFAULT.tau)
+    corrected = correct_scores(store, revision, rows, DEFAULT)
+    summary = summarise(revision, read_facts(store, revision, results), rows, DEFAULT, corrected)
     write_file(store.folder / FILE, to_json(summary))
     return summary
 
@@ -153,8 +163,5 @@ def faults(summary: Summary) -> list[str]:
     return found
 
 
-def _described(store: Store, model: ModelInfo, role: str) -> dict[str, Any]:
-    served = sorted({version for _, version in store.sources(model, role) if version})
-    # Servers name a local checkpoint by its path, which says more about the user than the model.
-    served = [name.rpartition("/")[2] if name.startswith("/") else name for name in served]
-    return {**model.identity, "served": served}
+def _described(facts: Facts, model: ModelInfo, role: str) -> dict[str, Any]:
+    return {**model.identity, "served": facts.served.get(role, [])}
