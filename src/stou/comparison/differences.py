@@ -216,21 +216,38 @@ def _difference(
     first: Series, second: Series, resampled: Clusters, flipped: Clusters, request: Request
 ) -> Difference:
     change = second.values - first.values
-    # Counts are scaled by the answers behind a value, so that repeats can narrow the interval if
-    # the clusters' variance allows. One factor serves all, so that every instance weighs the same.
-    draws = float(np.mean(2 / (1 / first.draws + 1 / second.draws)))
+    if request.test is Significance.MCNEMAR and np.all(first.draws + second.draws == 2):
+        p = mcnemar(int((change > 0).sum()), int((change < 0).sum()))
+    else:
+        p = paired_p(first, second, flipped, request.scoring.seed)
+    ci = paired_interval(first, second, resampled, request.scoring.seed)
+    return _found(first, second, round(float(change.mean()), 15) + 0.0, ci, p)
+
+
+def paired_p(first: Series, second: Series, flipped: Clusters, seed: int) -> float:
+    change = second.values - first.values
+    p = sign_flip(np.bincount(flipped, change).tolist(), seed)
+    if np.allclose(first.draws, second.draws):
+        return p
+    # One answer minus a mean of several is skewed even when nothing differs: many small falls,
+    # a few large rises. The sign-flip test assumes symmetry, so its p could be too small.
+    variance = float(np.abs(change).sum()) / _draws(first, second)
+    return max(p, normal_p(float(change.sum()), variance))
+
+
+def paired_interval(
+    first: Series, second: Series, resampled: Clusters, seed: int
+) -> intervals.Interval:
+    change, draws = second.values - first.values, _draws(first, second)
     parts = (np.maximum(change, 0), np.maximum(-change, 0), np.ones(len(change)))
     clusters = cast(list[Pairs], _totals(resampled, *(draws * part for part in parts)))
-    if request.test is Significance.MCNEMAR and np.all(first.draws + second.draws == 2):
-        p = mcnemar(int(parts[0].sum()), int(parts[1].sum()))
-    else:
-        p = sign_flip(np.bincount(flipped, change).tolist(), request.scoring.seed)
-    if not np.allclose(first.draws, second.draws):
-        # One answer minus a mean of several is skewed even when nothing differs: many small falls,
-        # a few large rises. The sign-flip test assumes symmetry, so its p could be too small.
-        p = max(p, normal_p(float(change.sum()), float(np.abs(change).sum()) / draws))
-    ci = difference_interval(clusters, request.scoring.seed)
-    return _found(first, second, round(float(change.mean()), 15) + 0.0, ci, p)
+    return difference_interval(clusters, seed)
+
+
+def _draws(first: Series, second: Series) -> float:
+    """Counts are scaled by the answers behind a value, so that repeats can narrow the interval if
+    the clusters' variance allows. One factor serves all, so that every instance weighs the same."""
+    return float(np.mean(2 / (1 / first.draws + 1 / second.draws)))
 
 
 def _found(

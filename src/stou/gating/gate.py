@@ -70,7 +70,7 @@ class Decision(TypedDict):
 def load_baseline(folder: str | PathLike[str], run: Run) -> Run:
     """The folder's latest revision that has the run's judge, or else its latest."""
     with Run.open(folder) as latest:
-        alike = (each.number for each in latest.revisions if _same_judge(each.setup, run.setup))
+        alike = (each.number for each in latest.revisions if same_judge(each.setup, run.setup))
     return Run.load(folder, next(alike, None))
 
 
@@ -230,7 +230,7 @@ def _why_empty(role: str, run: Run, required: Requirement, failures: _Failures) 
     return f"The {role} does not measure {required.metric}: {WHY_UNMEASURED}."
 
 
-def _same_judge(one: Setup, other: Setup) -> bool:
+def same_judge(one: Setup, other: Setup) -> bool:
     return (one.judge.identity, one.judge_prompts) == (other.judge.identity, other.judge_prompts)
 
 
@@ -267,7 +267,7 @@ def _refuse_unlike(run: Run, baseline: Run) -> None:
         unknown = ours.subject.imported or theirs.subject.imported
         if not unknown and getattr(ours.subject, name) != getattr(theirs.subject, name):
             raise StouError(f"{lead}: they differ in their {name}. Run both with the same input.")
-    if not _same_judge(ours, theirs):
+    if not same_judge(ours, theirs):
         same = ours.judge.name == theirs.judge.name
         how = "had other parameters or prompts" if same else f"is not {ours.judge.name}"
         raise StouError(
