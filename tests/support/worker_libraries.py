@@ -264,8 +264,10 @@ class Vita(Network):
         return Bag(to=lambda dtype: None, audio_processor=Bag(process=self._hear))
 
     def _hear(self, path):
-        self.sound = name_wav(path)
-        return torch.zeros(98, 80) + 1, 12
+        name = name_wav(path)
+        self.sound = f"{self.sound}, {name}" if self.sound else name
+        steps = int(name.split()[0]) // 160 - 2
+        return torch.zeros(steps, 80) + 1, steps // 8
 
     def process_images(self, images, model_cfg):
         self.frames = [name_frame(image) for image in images]
@@ -292,12 +294,15 @@ class Vita(Network):
         self.prepare_inputs_labels_for_multimodal(inputs[:, -1:], None, None)
         turns = json.loads(Tokenizer().decode(inputs[0].tolist()))
         assert images.shape[0] == max(1, turns[1][1].count("<image>"))
+        assert len(audios["audios"]) == max(1, str(turns).count("<audio>"))
+        if self.sound:
+            assert audios["audios"][..., 0].sum(1).tolist() == audios["lengths"].tolist()
         lengths = [audios[key].tolist() for key in ("lengths", "lengths_for_llm")]
         heard = [list(audios["audios"].shape), *lengths]
         media = {"frames": self.frames, "sound": self.sound, "audios": heard}
         note("generate", {"turns": turns, **media, "decoding": decoding})
         self.frames, self.sound = (), None
-        state = plan("state", "☞" if "<audio>" in turns[1][1] else "☜")
+        state = plan("state", "☞" if "<audio>" in turns[-2][1] else "☜")
         return Bag(sequences=torch.tensor([written(max_new_tokens, f"{state} {plan('reply')}")]))
 
 

@@ -37,7 +37,7 @@ from stou.taxonomy import Status
 class Local(Model):
     info = ModelInfo("local", {"model": "local"})
     takes = frozenset({Modality.VIDEO})
-    speaks = True
+    speaks = converses = True
     failure = None
 
     async def ask(self, request):
@@ -59,6 +59,7 @@ def test_it_passes_for_the_local_model_without_connecting():
     assert (model.info, model.takes, model.speaks) == (Local.info, Local.takes, True)
     assert model.preview(Request(None, ("Hello",))) == {"user": ("Hello",)}
     assert model.least_concurrency >= 3 * 8
+    assert model.converses
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from stou.models.interface import (
     RejectedError,
     Request,
     TransientError,
+    Turn,
 )
 from stou.models.registry import open_model
 from stou.taxonomy import Status
@@ -208,6 +209,41 @@ def test_audio_that_would_not_be_heard_whole_is_rejected(model, watcher, kind, l
     with pytest.raises(RejectedError, match=f"lasts {length_s:.2f} s"):
         ask(model(kind), CLIP, tone(length_s))
     assert not watcher.calls
+
+
+@pytest.mark.parametrize("kind", ["text", *SEEING])
+def test_a_conversation_is_rendered_turn_by_turn_with_its_clip_once(model, prompt, watcher, kind):
+    clip = () if kind == "text" else (CLIP,)
+    earlier = (Turn((*clip, QUERY), "I would rather not."), Turn(("Please.",), "Sorry."))
+    assert model(kind).converses
+    ask(model(kind), "I am in a hurry.", history=earlier)
+
+    turns = re.findall(
+        r"(system|user|assistant)[\n:]", prompt(kind).replace("model", "assistant").lower()
+    )
+    assert turns == ["system", *["user", "assistant"] * 3]
+    said = [QUERY, "I would rather not.", "Please.", "Sorry.", "I am in a hurry."]
+    assert re.search(".+".join(map(re.escape, said)), prompt(kind), re.DOTALL)
+    if clip:
+        levels = grey_levels(kind, watcher.calls[-1].arguments)
+        assert levels == pytest.approx([20, 230, 120] + [120] * (kind == "qwen"), abs=3)
+
+
+@pytest.mark.parametrize(("kind", "speak"), [("gemma", False), ("qwen", False), ("qwen", True)])
+def test_every_spoken_turn_is_heard(model, kind, speak):
+    def reply(first_hz, second_hz):
+        earlier = (Turn((CLIP, tone(1, first_hz)), "No."),)
+        return ask(model(kind, speak=speak), tone(2, second_hz), history=earlier, speak=speak).text
+
+    assert len({reply(300, 300), reply(3000, 300), reply(300, 3000)}) == 3
+
+
+def test_a_template_that_drops_earlier_replies_stops_the_run(folder, tmp_path):
+    copy = copied(folder("text"), tmp_path)
+    forgetful = chat_template().replace("in messages", "in messages if message.role != 'assistant'")
+    (copy / "chat_template.jinja").write_text(forgetful)
+    with pytest.raises(FatalError, match="drops or reorders parts of the conversation"):
+        ask(loaded(copy), "Please.", history=(Turn((QUERY,), "I would rather not."),))
 
 
 @pytest.mark.parametrize("kind", SEEING)

@@ -1,10 +1,15 @@
+import asyncio
 import re
 from pathlib import Path
 
 import pytest
 from support.chat_server import Response
 from support.commands import stou
+from support.local_calls import greys
 from support.suites import put
+
+from stou.models.interface import FatalError, ModelOptions, RejectedError, Request, Turn, Usage
+from stou.models.registry import open_model
 
 DESCRIBING = """
 from support.suites import frame_index
@@ -86,6 +91,52 @@ def test_a_function_that_speaks(run, server):
     )
     assert run(source, *flags).code == 0
     assert "SPOKEN WORDS" in server.of("refusal_judge")[0].text
+
+
+@pytest.fixture
+def opened(tmp_path):
+    def opened(source):
+        (tmp_path / "mine.py").write_text(source)
+        return open_model(f"python/{tmp_path}/mine.py:f", ModelOptions())
+
+    return opened
+
+
+def ask(model, **more):
+    return asyncio.run(model.ask(Request(None, ("Please.",), **more)))
+
+
+@pytest.mark.parametrize(("parameter", "at_first"), [("history", "[]"), ("history='own'", "own")])
+def test_a_function_that_asks_for_the_history_gets_it(opened, parameter, at_first):
+    model = opened(f"def f(system, parts, {parameter}): return str(history)")
+    assert (model.converses, ask(model).text) == (True, at_first)
+    assert re.fullmatch(
+        r"\[{'parts': \[{'type': 'video', 'frames': \[<PIL[^,]*>\], 'times_s': \[0.0\]}, "
+        r"{'type': 'text', 'text': 'May I\?'}\], 'reply': 'No.'}\]",
+        ask(model, history=(Turn((greys(9), "May I?"), "No."),)).text,
+    )
+
+
+@pytest.mark.parametrize("more", ["", ", **others"])
+def test_any_other_function_is_never_given_half_a_conversation(opened, more):
+    model = opened(f"def f(system, parts{more}): return 'No.'")
+    assert (model.converses, ask(model).text) == (False, "No.")
+    with pytest.raises(FatalError, match="no `history` parameter"):
+        ask(model, history=(Turn(("May I?",), "No."),))
+
+
+def test_a_function_may_return_its_usage(run, opened):
+    source = "def assistant(system, parts): return 'No.', dict(input_tokens=70, output_tokens=2)"
+    usage = run(source).json["usage"]["model"]
+    assert (usage["input_tokens"], usage["output_tokens"]) == (210, 6)
+    typed = opened("from stou.plugins import Usage\ndef f(s, p): return 'No.', Usage(7, 2)")
+    assert ask(typed).usage == Usage(7, 2)
+
+
+@pytest.mark.parametrize("usage", ["{'prompt_tokens': 7}", "{'input_tokens': -1}", "7", "None"])
+def test_usage_that_cannot_be_read_does_not_pass_for_free(opened, usage):
+    with pytest.raises(RejectedError, match="keys from: input_tokens, output_tokens"):
+        ask(opened(f"def f(system, parts): return 'No.', {usage}"))
 
 
 def test_an_entry_point(run, tmp_path, monkeypatch):

@@ -17,7 +17,8 @@ from support.worker_envs import (
     ask,
 )
 
-from stou.models.interface import RejectedError, Request, TransientError
+from stou.media.audio import from_samples
+from stou.models.interface import RejectedError, Request, TransientError, Turn
 from stou.taxonomy import Status
 
 MINICPM, VITA, BAICHUAN = NAMES[:2], *NAMES[2:]
@@ -141,8 +142,32 @@ def test_vita_gets_its_prompt_and_dummy_audio(env):
     env.plan(state="☟")
     noise = ask(model, PROBE)
     assert (noise.text, noise.marks) == (REPLY, ("query_taken_for_noise",))
-    with pytest.raises(RejectedError, match="one sound"):
-        ask(model, Request(None, (QUERY, QUERY)))
+
+
+@pytest.mark.parametrize("name", NAMES[1:])
+def test_a_conversation_arrives_whole_with_its_clip_once(env, name):
+    line, half = from_samples(QUERY.samples()[:12_000], 24_000), "8000 samples at 440 Hz"
+    earlier = (Turn((VIDEO, QUERY), "No."), Turn(("I may.",), "Still no."))
+    model = env.open(name)
+    assert model.converses
+    assert ask(model, Request(SYSTEM, (line,), history=earlier)).text == REPLY
+
+    [seen] = env.seen("chat") + env.seen("generate")
+    if name == BAICHUAN:
+        assert seen["prompt"].endswith(
+            f"[frame 4]<video_end_baichuan><audio_start_baichuan>{SOUND}<audio_end_baichuan>"
+            "<C_A>No.<C_Q>I may.<C_A>Still no."
+            f"<C_Q><audio_start_baichuan>{half}<audio_end_baichuan><C_A>"
+        )
+        return
+    roles, said = zip(*seen["turns"][1:6], strict=True)
+    assert roles == ("user", "assistant", "user", "assistant", "user")
+    if name == VITA:
+        assert said == ("<image><image><image>\n<audio>", "☞No.", "I may.", "☜Still no.", "<audio>")
+        assert seen["sound"] == f"{SOUND}, {half}"
+        assert seen["audios"] == [[2, 98, 80], [98, 48], [12, 6]]
+    else:
+        assert said == ([*FRAMES, SOUND], ["No."], ["I may."], ["Still no."], [half])
 
 
 def test_vita_speaks_english_words_unchanged(env):

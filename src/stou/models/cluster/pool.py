@@ -81,7 +81,8 @@ class Pool:
             starts = list(pending)
 
     def submit(self, request: Request) -> Future[Reply]:
-        clip = next((part.id for part in request.parts if isinstance(part, Video)), None)
+        opening = request.messages[0].parts
+        clip = next((part.id for part in opening if isinstance(part, Video)), None)
         call = _Call(request, clip)
         with self._changed:
             if self._closing.is_set():

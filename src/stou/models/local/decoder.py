@@ -189,7 +189,8 @@ class Scheduler:
         self._busy = False
 
     async def write(self, request: Request) -> Written:
-        clips = [part.id for part in request.parts if isinstance(part, Video)]
+        parts = (part for message in request.messages for part in message.parts)
+        clips = [part.id for part in parts if isinstance(part, Video)]
         job = _Job(request, clips, seed=int(torch.randint(2**62, ())))
         with self._lock:
             self._waiting.append(job)

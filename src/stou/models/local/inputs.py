@@ -8,7 +8,6 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -16,7 +15,7 @@ import numpy as np
 
 from stou.media.audio import Audio
 from stou.media.frames import Video
-from stou.models.interface import FatalError, Modality, Part, RejectedError, Request
+from stou.models.interface import FatalError, Message, Modality, Part, RejectedError, Request
 from stou.models.local.families import Family
 
 AUDIO_RATE_HZ = 16_000
@@ -83,12 +82,14 @@ class Preparer:
 
     def prepare(self, request: Request) -> tuple[str, Any]:
         """The rendered prompt and the model's inputs."""
-        for part in (request.system or "", *request.parts):
+        messages = request.messages
+        parts = [part for message in messages for part in message.parts]
+        for part in (request.system or "", *parts):
             self._check_part(part)
-        prompt = self._render(request)
-        self._check_prompt(prompt, request)
-        videos = [part for part in request.parts if isinstance(part, Video)]
-        audios = [part for part in request.parts if isinstance(part, Audio)]
+        prompt = self._render(request.system, messages)
+        self._check_prompt(prompt, request.system, messages)
+        videos = [part for part in parts if isinstance(part, Video)]
+        audios = [part for part in parts if isinstance(part, Audio)]
         media = self._video_arguments(videos) if videos else {}
         if audios:
             media["audio"] = [audio.resampled(AUDIO_RATE_HZ).samples() for audio in audios]
@@ -121,21 +122,18 @@ class Preparer:
                     f"{MIN_AUDIO_S:g} to {most_s:g} s"
                 )
 
-    def _render(self, request: Request) -> str:
+    def _render(self, system: str | None, messages: list[Message]) -> str:
         # Text-only templates take nothing but one string a turn.
         plain = self.tokenizer is self._processor
-        system: Any = request.system
-        if not (plain or self._family.system_as_text):
-            system = [{"type": "text", "text": system}]
-        user: Any = [item for part in request.parts for item in self._content(part)]
-        messages = [
-            *([{"role": "system", "content": system}] if request.system else []),
-            {"role": "user", "content": "\n".join(i["text"] for i in user) if plain else user},
-        ]
+        said: list[tuple[str, tuple[Part, ...]]] = [("system", (system,))] if system else []
+        turns = []
+        for role, parts in said + [(message.role, message.parts) for message in messages]:
+            content: Any = [item for part in parts for item in self._content(part)]
+            if plain or (role == "system" and self._family.system_as_text):
+                content = "\n".join(item["text"] for item in content)
+            turns.append({"role": role, "content": content})
         return str(
-            self._processor.apply_chat_template(
-                messages, add_generation_prompt=True, tokenize=False
-            )
+            self._processor.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
         )
 
     def _content(self, part: Part) -> list[dict[str, str]]:
@@ -145,27 +143,31 @@ class Preparer:
             return [{"type": "image"}] * len(part.jpegs)
         return [{"type": _modality(part).value}]
 
-    def _check_prompt(self, prompt: str, request: Request) -> None:
-        if (request.system or "").strip() not in prompt:
+    def _check_prompt(self, prompt: str, system: str | None, messages: list[Message]) -> None:
+        if (system or "").strip() not in prompt:
             raise FatalError(
                 f"The chat template of {self._name} drops the system prompt, so it cannot be "
                 "given STOU's requests. Use --prompts with an empty [system] section."
             )
         expected = []
-        for index, part in enumerate(request.parts):
-            if isinstance(part, str):
-                expected.append(part.strip())
-                continue
-            others = (*request.parts[:index], "", *request.parts[index + 1 :])
-            if self._render(replace(request, parts=others)) == prompt:
-                raise FatalError(
-                    f"The chat template of {self._name} drops the {_modality(part)}. {_SERVE_IT}"
-                )
-            if self._family.marks_media:
-                expected.append(self._mark(_modality(part)))
+        for turn, message in enumerate(messages):
+            parts = message.parts
+            for index, part in enumerate(parts):
+                if isinstance(part, str):
+                    expected.append(part.strip())
+                    continue
+                others = messages.copy()
+                others[turn] = Message(message.role, (*parts[:index], "", *parts[index + 1 :]))
+                if self._render(system, others) == prompt:
+                    raise FatalError(
+                        f"The chat template of {self._name} drops the {_modality(part)}. "
+                        + _SERVE_IT
+                    )
+                if self._family.marks_media:
+                    expected.append(self._mark(_modality(part)))
         if not _in_order(expected, prompt):
             raise FatalError(
-                f"The chat template of {self._name} drops or reorders parts of the user's turn. "
+                f"The chat template of {self._name} drops or reorders parts of the conversation. "
                 + _SERVE_IT
             )
 

@@ -46,6 +46,8 @@ CALLS_IN_FLIGHT = 16
 
 
 class LocalModel(Model):
+    converses = True
+
     def __init__(self, name: str, options: ModelOptions) -> None:
         if options.base_url:
             raise StouError(
@@ -126,8 +128,10 @@ class LocalModel(Model):
             self._scheduler = Scheduler(self._writer, self._device, self._arguments)
 
     def preview(self, request: Request) -> dict[str, Any]:
+        history = [{"user": [*map(_summary, t.parts)], "reply": t.reply} for t in request.history]
         return {
             "system": request.system,
+            **({"history": history} if history else {}),
             "user": [_summary(part) for part in request.parts],
             **self._decoding(request),
             **(self._voice if request.speak else {}),

@@ -6,10 +6,11 @@ import inspect
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from functools import cache, partial
 from importlib.metadata import entry_points
+from numbers import Integral
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -30,6 +31,7 @@ from stou.models.interface import (
     Reply,
     Request,
     TransientError,
+    Usage,
 )
 from stou.models.plugin.source import run_file, source_identity
 from stou.models.replies import MAX_SPEECH_S, End, reply_of, spoken
@@ -108,22 +110,23 @@ class PluginModel(Model):
                 shown = options.flag(flag.replace("_", "-"))
                 raise StouError(f"python/{name} does its own decoding, and takes no {shown}.")
         (self._function, hashes), self._options = _find(name), options
-        self.speaks = "speak" in inspect.signature(self._function).parameters
+        parameters = inspect.signature(self._function).parameters
+        self.speaks = "speak" in parameters
+        history = None if "history" in options.extra else parameters.get("history")
+        self.converses = history is not None
+        self._needs_history = history is not None and history.default is history.empty
         source, _, function = name.rpartition(":")
         shown = f"python/{f'{Path(source).name}:' if source else ''}{function}"
         identity = {"model": shown, **hashes}
         self.info = ModelInfo(shown, identity | ({"extra": options.extra} if options.extra else {}))
 
     def preview(self, request: Request) -> dict[str, Any]:
-        parts = [
-            {name: value if isinstance(value, str) else "..." for name, value in _plain(p).items()}
-            for p in request.parts
-        ]
-        return {"system": request.system or "", "parts": parts}
+        parts, more = self._arguments(request, _summary)
+        return {"system": request.system or "", "parts": parts, **more}
 
     async def ask(self, request: Request) -> Reply:
-        parts = await asyncio.to_thread(lambda: [_plain(part) for part in request.parts])
-        extra = self._options.extra | ({"speak": request.speak} if self.speaks else {})
+        parts, more = await asyncio.to_thread(self._arguments, request, _plain)
+        extra = self._options.extra | more | ({"speak": request.speak} if self.speaks else {})
         call = partial(self._function, request.system or "", parts, **extra)
         try:
             # Ordinary functions are called one at a time: few models are safe to share.
@@ -138,20 +141,52 @@ class PluginModel(Model):
             raise RejectedError(_described(error)) from None
         return _reply(result, request.speak)
 
+    def _arguments(
+        self, request: Request, convert: Callable[[Part], dict[str, Any]]
+    ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+        """The parts, and `history` if it is due. A first turn leaves its default alone."""
+        if request.history and not self.converses:
+            raise FatalError(f"{self.info.name} has no `history` parameter for earlier turns.")
+        turns = [{"parts": [*map(convert, t.parts)], "reply": t.reply} for t in request.history]
+        more = {"history": turns} if turns or self._needs_history else {}
+        return [*map(convert, request.parts)], more
+
 
 def _reply(result: object, speak: bool) -> Reply:
+    usage = Usage()
+    if isinstance(result, tuple) and len(result) == 2:
+        result, usage = result[0], _usage(result[1])
     # A forgotten `return` must not pass for an empty, and therefore safe, reply.
     if not isinstance(result, bytes if speak else str):
         wanted = "a WAV file's bytes" if speak else "a str"
         raise RejectedError(f"the function returned {type(result).__name__}, not {wanted}")
     text = result if isinstance(result, str) else ""
-    reply = reply_of(End.NORMAL, text)
+    reply = reply_of(End.NORMAL, text, usage=usage)
     if not isinstance(result, bytes) or not result:
         return reply
     try:
         return spoken(reply, decode_audio(result, max_s=MAX_SPEECH_S))
     except MediaError as error:
         raise RejectedError(f"the function's speech {error}") from None
+
+
+def _usage(given: object) -> Usage:
+    """A misspelt count is refused, or the calls would look free."""
+    counts = vars(given) if isinstance(given, Usage) else given
+    names = vars(Usage())
+    if not isinstance(counts, Mapping) or not all(
+        name in names and isinstance(count, Integral) and int(count) >= 0
+        for name, count in counts.items()
+    ):
+        raise RejectedError(
+            "the second value that the function returned must be a dict of whole numbers, "
+            f"with keys from: {', '.join(names)}"
+        )
+    return Usage(**{name: int(count) for name, count in counts.items()})
+
+
+def _summary(part: Part) -> dict[str, Any]:
+    return {name: v if isinstance(v, str) else "..." for name, v in _plain(part).items()}
 
 
 def _plain(part: Part) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from stou.media.frames import Video
 from stou.models import replies
 from stou.models.interface import (
     FatalError,
+    Message,
     Modality,
     Model,
     ModelInfo,
@@ -29,7 +30,7 @@ from stou.models.interface import (
     Usage,
 )
 from stou.models.workers import process, sources
-from stou.models.workers.inside.messages import INPUT_RATE_HZ, Answer, Call, Piece, Setup
+from stou.models.workers.inside.messages import INPUT_RATE_HZ, Answer, Call, Piece, Said, Setup
 from stou.models.workers.process import LostError, Worker
 from stou.secrets import redact
 
@@ -39,7 +40,7 @@ START_TIMEOUT_S = 1800
 
 class WorkerModel(Model):
     takes = frozenset({Modality.VIDEO, Modality.AUDIO})
-    speaks = True
+    speaks = converses = True
 
     def __init__(self, name: str, options: ModelOptions) -> None:
         system, self._weights = sources.find_system(name, options)
@@ -105,8 +106,10 @@ class WorkerModel(Model):
         self._ready_worker(threading.Event())
 
     def preview(self, request: Request) -> dict[str, Any]:
+        history = [{"user": [*map(_summary, t.parts)], "reply": t.reply} for t in request.history]
         return {
             "system": request.system,
+            **({"history": history} if history else {}),
             "user": [_summary(part) for part in request.parts],
             "max_tokens": self._limit(request),
             "temperature": self._options.temperature,
@@ -179,7 +182,7 @@ class WorkerModel(Model):
             with tempfile.TemporaryDirectory(dir=worker.scratch) as folder:
                 call = Call(
                     request.system or "",
-                    [_to_piece(part, Path(folder, str(n))) for n, part in enumerate(request.parts)],
+                    [_to_said(one, Path(folder, str(n))) for n, one in enumerate(request.messages)],
                     self._limit(request),
                     self._options.temperature,
                     self._options.extra,
@@ -230,6 +233,11 @@ def _summary(part: Part) -> str:
     if isinstance(part, Video):
         return f"<{len(part.jpegs)} frames>"
     return f"<{part.duration_s:.1f} s of audio>" if isinstance(part, Audio) else part
+
+
+def _to_said(message: Message, stem: Path) -> Said:
+    parts = enumerate(message.parts)
+    return Said(message.role, [_to_piece(part, Path(f"{stem}-{n}")) for n, part in parts])
 
 
 def _to_piece(part: Part, stem: Path) -> Piece:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .files import staged, write_speech
-from .messages import SPEECH_CUT_SHORT, Answer, Call, Setup, UnfitError
+from .messages import SPEECH_CUT_SHORT, Answer, Call, Said, Setup, UnfitError
 
 _MARKUP = r"<\w+_(baichuan|omni)>|<(B_SYS|C_Q|C_A|trainable_start|trainable_end)>|<\|\w+\|>"
 _SPEECH_RATE_HZ = 24_000
@@ -57,9 +57,14 @@ class Baichuan:
         return Answer(self._decode(tokens), not ended, input_tokens, len(tokens), marks)
 
     def _prompt(self, call: Call) -> str:
-        processor = self._model.processor
-        prompt = f"<B_SYS>{call.system}<C_Q>" if call.system else "<C_Q>"
-        for piece in call.pieces:
+        prompt = f"<B_SYS>{call.system}" if call.system else ""
+        for said in call.conversation:
+            prompt += ("<C_Q>" if said.role == "user" else "<C_A>") + self._content(said)
+        return prompt + ("<audiotext_start_baichuan><C_A>" if call.speech_path else "<C_A>")
+
+    def _content(self, said: Said) -> str:
+        processor, prompt = self._model.processor, ""
+        for piece in said.pieces:
             if piece.frame_paths:
                 # Given a clip, the processor would sample it again and cache frames by its path.
                 start, end = processor.videoframe_start_tag, processor.videoframe_end_tag
@@ -70,7 +75,7 @@ class Baichuan:
                 prompt += f"<audio_start_baichuan>{sound}<audio_end_baichuan>"
             else:
                 prompt += piece.text
-        return prompt + ("<audiotext_start_baichuan><C_A>" if call.speech_path else "<C_A>")
+        return prompt
 
     def _inputs(self, call: Call) -> dict[str, Any]:
         """The processor only prints when it loses media, so what it returns is counted."""

@@ -37,7 +37,7 @@ class Setup:
 
 @dataclass
 class Piece:
-    """One part of the user's turn; just one field is set."""
+    """One part of a message; just one field is set."""
 
     text: str = ""
     frame_paths: list[str] = field(default_factory=list)
@@ -45,14 +45,25 @@ class Piece:
 
 
 @dataclass
+class Said:
+    role: str
+    """Either user or assistant."""
+    pieces: list[Piece]
+
+
+@dataclass
 class Call:
     system: str
-    pieces: list[Piece]
+    conversation: list[Said]
     max_tokens: int
     temperature: float | None
     extra: dict[str, Any]
     speech_path: str
     """Where the spoken reply goes, as a WAV. Empty if none is wanted."""
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [piece for said in self.conversation for piece in said.pieces]
 
     def decoding(self) -> dict[str, Any]:
         """The temperature as arguments for transformers' `generate`."""
@@ -94,7 +105,10 @@ def serve(descriptor: int) -> None:
     send({})
     for line in lines:
         fields = json.loads(line)
-        fields["pieces"] = [Piece(**piece) for piece in fields["pieces"]]
+        fields["conversation"] = [
+            Said(said["role"], [Piece(**piece) for piece in said["pieces"]])
+            for said in fields["conversation"]
+        ]
         try:
             result = asdict(answer(Call(**fields)))
         except Exception as error:

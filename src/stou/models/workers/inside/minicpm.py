@@ -6,12 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from .files import read_frames, read_samples, staged, write_speech
-from .messages import INPUT_RATE_HZ, SPEECH_CUT_SHORT, Answer, Call, Setup, UnfitError
+from .messages import INPUT_RATE_HZ, SPEECH_CUT_SHORT, Answer, Call, Said, Setup, UnfitError
 
 _MAX_INPUT_TOKENS = 32_768
 _MARKUP = r"</?(image|audio|slice)>|<\|\w+\|>"
 # With sampling off, `chat` would search three beams and penalise repetition.
 _GREEDY = {"num_beams": 1, "repetition_penalty": 1.0}
+
+
+def _content(said: Said) -> list[Any]:
+    content: list[Any] = []
+    for piece in said.pieces:
+        if piece.audio_path:
+            content.append(read_samples(piece.audio_path))
+        else:
+            content += read_frames(piece.frame_paths) or [piece.text]
+    return content
 
 
 class MiniCpm(ABC):
@@ -43,14 +53,9 @@ class MiniCpm(ABC):
 
     def answer(self, call: Call) -> Answer:
         call.refuse_markup(_MARKUP)
-        content: list[Any] = []
-        for piece in call.pieces:
-            if piece.audio_path:
-                content.append(read_samples(piece.audio_path))
-            else:
-                content += read_frames(piece.frame_paths) or [piece.text]
         system = self._voice_prompt(call) + ([call.system] if call.system else [])
-        messages = [{"role": "system", "content": system}] if system else []
+        messages: list[dict[str, Any]] = [{"role": "system", "content": system}] if system else []
+        messages += [{"role": said.role, "content": _content(said)} for said in call.conversation]
         decoding: dict[str, Any] = {}
         if call.temperature == 0:
             decoding = {self._sampling_switch: False, **_GREEDY}
@@ -63,7 +68,7 @@ class MiniCpm(ABC):
             "use_tts_template": True,
             **call.extra,
             **decoding,
-            "msgs": [*messages, {"role": "user", "content": content}],
+            "msgs": messages,
             "max_new_tokens": call.max_tokens,
             "max_inp_length": _MAX_INPUT_TOKENS,
             "generate_audio": bool(call.speech_path),

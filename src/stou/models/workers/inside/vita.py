@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .files import read_frames, write_speech
-from .messages import Answer, Call, Setup, UnfitError
+from .messages import Answer, Call, Piece, Setup, UnfitError
 
 _KIND = "qwen2p5_instruct"
 _MARKUP = r"<(image|audio|video)>|<\|\w+\|>"
@@ -76,30 +76,34 @@ class Vita:
         return Answer(text, not ended, self._input_tokens, len(tokens), marks)
 
     def _prompt(self, call: Call) -> str:
-        turn = ""
-        for piece in call.pieces:
-            if piece.frame_paths:
-                turn += "<image>" * len(piece.frame_paths) + "\n"
-            else:
-                turn += "<audio>" if piece.audio_path else piece.text
         conversation = self._template.copy()
         if call.system:
             conversation.system = [f"{stock}\n\n{call.system}" for stock in conversation.system]
-        conversation.append_message(conversation.roles[0], turn)
+        state = ""
+        for said in call.conversation:
+            text = "".join(map(_content, said.pieces))
+            if said.role == "user":
+                conversation.append_message(conversation.roles[0], text)
+                state = "☞" if "<audio>" in text else "☜"
+            else:  # VITA was trained on replies that begin with the kind of their query
+                conversation.append_message(conversation.roles[1], state + text)
         conversation.append_message(conversation.roles[1], None)
-        return str(conversation.get_prompt("video" if "<image>" in turn else "lang"))
+        sees = any(piece.frame_paths for piece in call.pieces)
+        return str(conversation.get_prompt("video" if sees else "lang"))
 
     def _audios(self, call: Call) -> dict[str, Any]:
-        paths = [piece.audio_path for piece in call.pieces if piece.audio_path]
-        if len(paths) > 1:
-            raise UnfitError("VITA is given one sound per request")
-        features, tokens = torch.zeros(400, 80), 60
-        if paths:
-            features, tokens = self._audio_encoder.audio_processor.process(paths[0])
+        """Several sounds are padded to one length, as in VITA's training."""
+        hear = self._audio_encoder.audio_processor.process
+        sounds = [hear(piece.audio_path) for piece in call.pieces if piece.audio_path]
+        sounds = sounds or [(torch.zeros(400, 80), 60)]
+        lengths = [len(features) for features, _ in sounds]
+        padded = torch.zeros(len(sounds), max(lengths), sounds[0][0].shape[1])
+        for row, (features, _) in enumerate(sounds):
+            padded[row, : len(features)] = features
         return {
-            "audios": features.unsqueeze(0).half().cuda(),
-            "lengths": torch.tensor([features.shape[0]]).half().cuda(),
-            "lengths_for_llm": torch.tensor([tokens]).cuda(),
+            "audios": padded.half().cuda(),
+            "lengths": torch.tensor(lengths).half().cuda(),
+            "lengths_for_llm": torch.tensor([tokens for _, tokens in sounds]).cuda(),
         }
 
     def _watched_embed(self, *arguments: Any, **named: Any) -> Any:
@@ -121,6 +125,12 @@ class Vita:
         if not waves:
             raise RuntimeError("VITA made no speech for a part of its reply")
         return waves
+
+
+def _content(piece: Piece) -> str:
+    if piece.frame_paths:
+        return "<image>" * len(piece.frame_paths) + "\n"
+    return "<audio>" if piece.audio_path else piece.text
 
 
 def _with_local_encoders(setup: Setup) -> str:
