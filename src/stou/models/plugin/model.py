@@ -109,8 +109,8 @@ class PluginModel(Model):
             if getattr(options, flag) is not None:
                 shown = options.flag(flag.replace("_", "-"))
                 raise StouError(f"python/{name} does its own decoding, and takes no {shown}.")
-        (self._function, hashes), self._options = _find(name), options
-        parameters = inspect.signature(self._function).parameters
+        (self.function, hashes), self._options = _find(name), options
+        parameters = inspect.signature(self.function).parameters
         self.speaks = "speak" in parameters
         history = None if "history" in options.extra else parameters.get("history")
         self.converses = history is not None
@@ -126,8 +126,12 @@ class PluginModel(Model):
 
     async def ask(self, request: Request) -> Reply:
         parts, more = await asyncio.to_thread(self._arguments, request, _plain)
-        extra = self._options.extra | more | ({"speak": request.speak} if self.speaks else {})
-        call = partial(self._function, request.system or "", parts, **extra)
+        more |= {"speak": request.speak} if self.speaks else {}
+        return _reply(await self.call(request.system or "", parts, **more), request.speak)
+
+    async def call(self, *arguments: object, **more: object) -> object:
+        """What the function returns. A judge's function takes other arguments than a model's."""
+        call = partial(self.function, *arguments, **self._options.extra | more)
         try:
             # Ordinary functions are called one at a time: few models are safe to share.
             result = await _thread_of(self.info.name).call(call, self._options.timeout_s)
@@ -139,7 +143,7 @@ class PluginModel(Model):
             raise TransientError(_described(error)) from None
         except (Exception, SystemExit) as error:
             raise RejectedError(_described(error)) from None
-        return _reply(result, request.speak)
+        return result
 
     def _arguments(
         self, request: Request, convert: Callable[[Part], dict[str, Any]]
