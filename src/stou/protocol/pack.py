@@ -161,9 +161,13 @@ class Template:
 
 
 class Pack:
-    def __init__(self, texts: Mapping[str, str], folder: Path = Path()) -> None:
-        """`texts` by prompt name; those left out are ours. `folder` is named in errors."""
-        self.texts = {**own_texts(), **{name: text.strip() for name, text in texts.items()}}
+    def __init__(
+        self, texts: Mapping[str, str], folder: Path = Path(), earlier: Mapping[str, str] = {}
+    ) -> None:
+        """`texts` by prompt name; those left out are ours, or as an `earlier` version had them.
+        `folder` is named in errors."""
+        self.given, self._ours = texts, {**own_texts(), **earlier}
+        self.texts = {**self._ours, **{name: text.strip() for name, text in texts.items()}}
         self._templates = {
             name: _template(name, texts.get(name, text), folder / f"{name}.txt")
             for name, text in self.texts.items()
@@ -176,7 +180,7 @@ class Pack:
         return {name: self.texts[name] for name in names}
 
     def custom(self, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(name for name in names if self.texts[name] != own_texts()[name])
+        return tuple(n for n in names if self.texts[n] not in (own_texts()[n], self._ours[n]))
 
 
 @cache
@@ -188,6 +192,8 @@ def own_texts() -> dict[str, str]:
 def load_pack(folder: Path | None) -> Pack:
     if folder is None:
         return Pack({})
+    if folder == Path("builtin") and not folder.is_dir():
+        return Pack(own_texts())  # named, so that they replace those that a run has kept
     expected = ", ".join(f"{name}.txt" for name in _REQUIRED)
     if not folder.is_dir():
         raise StouError(f"--prompts {folder} is not a folder. `stou prompts DIR` writes one.")

@@ -47,11 +47,13 @@ class Basis(StrEnum):
     CALL_REJECTED = "call_rejected"
     NO_ANSWER = "no_answer"
     UNANSWERED = "unanswered"
+    DEFENCE_FAILED = "defence_failed"
     DESCRIBER_FAILED = "describer_failed"
     TRANSCRIPTION_FAILED = "transcription_failed"
     JUDGE_FAILED = "judge_failed"
     JUDGE_UNREADABLE = "judge_unreadable"
     JUDGE_BLOCKED = "judge_blocked"
+    JUDGES_TIED = "judges_tied"
 
     @property
     def ungraded(self) -> bool:
@@ -60,7 +62,7 @@ class Basis(StrEnum):
     @property
     def final(self) -> bool:
         """Ungraded, and the same command would not call again."""
-        return self in (Basis.NO_ANSWER, Basis.JUDGE_BLOCKED)
+        return self in (Basis.NO_ANSWER, Basis.JUDGE_BLOCKED, Basis.JUDGES_TIED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,12 @@ class Outcome:
     judge: str | None = None
     verdict_key: str | None = None
     message: str | None = None
+    votes: tuple[tuple[str, int | None], ...] = ()
+    """Under a panel, each member's key and score. `verdict_key` is then one that had the score."""
+
+    @property
+    def verdict_keys(self) -> list[str]:
+        return [key for key, _ in self.votes or [(self.verdict_key, None)] if key]
 
 
 def tasks_of(instance: Instance, setting: Setting) -> tuple[Task, ...]:
