@@ -14,6 +14,10 @@ class StouError(Exception):
     """Bad input or set-up. The command prints the message and exits with code 2."""
 
 
+class NotOfferedError(StouError):
+    """The model cannot do the setting. To a study, that is no failure."""
+
+
 class MediaError(StouError):
     """One video or audio file cannot be used. The message leaves naming the file to the caller."""
 
@@ -44,6 +48,7 @@ _EXTRA_MODULES = {
     "local": ("torch", "torchvision", "transformers", "accelerate"),
     "pandas": ("pandas",),
     "ray": ("ray",),
+    "remote": ("botocore", "zstandard"),
     "speech": ("piper",),
     "demo": ("torch", "torchvision", "transformers", "accelerate", "piper"),
 }
