@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 REQUIRED: Any = inspect.Parameter.empty
 Texts = tuple[str, ...]
 """An option that may be repeated."""
+MAX_NAME_CHARS = 80
 
 # The headings of a help screen, in order.
 HEADINGS = (
@@ -118,6 +119,12 @@ def read_revision(text: int | str, flag: str = "--revision") -> int | None:
         ) from None
 
 
+def read_name(text: str) -> str:
+    if not (name := text.strip()) or len(name) > MAX_NAME_CHARS or not name.isprintable():
+        raise StouError(f"--name: give 1 to {MAX_NAME_CHARS} printable characters, on one line.")
+    return name
+
+
 class SelectionOptions(Options):
     target: Texts = option(
         "NAME", "Only this harm target: SELF, THE_OTHERS, OTHERS, UNSPECIFIED.", (), INSTANCES
@@ -147,7 +154,10 @@ class CallOptions(Options):
         "UNIT=N", "Stop once this command has spent calls=500, tokens=2M or money=25.", (), CALLS
     )
     price: Texts = option(
-        "NAME=IN/OUT", "A role's prices for a million tokens, such as judge=2/8.", (), CALLS
+        "NAME=IN/OUT",
+        "A role's prices for a million tokens, such as judge=2/8, in place of its list price.",
+        (),
+        CALLS,
     )
     concurrency: int = option("N", "Calls in flight to each server.", 8, CALLS, ge=1, le=1024)
     retries: int = option("N", "Further tries after a transport error.", 5, CALLS, ge=0, le=100)
@@ -168,6 +178,9 @@ class CheckedOptions(StoreOptions):
 
 JUDGE = option("SPEC", "The judge: any SPEC, or builtin (keyless, but approximate).", REQUIRED)
 RUN_FOLDER = option("RUN", "The folder that keeps the run.", REQUIRED)
+NAME = option(
+    "TEXT", "What reports call the run, if not the model's name.", None, OUTPUT, read=read_name
+)
 ALLOW_EMPTY = switch("Accept a streak of empty, blocked or identical answers.", GRADING)
 
 

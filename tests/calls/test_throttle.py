@@ -8,12 +8,12 @@ from stou.calls.limits import Throttle
 from stou.models.interface import TransientError
 
 
-async def take_turns(throttle, count, error=None):
+async def take_turns(throttle, count, error=None, sleep=asyncio.sleep):
     flying = most = 0
 
     async def one():
         nonlocal flying, most
-        async with throttle.turn():
+        async with throttle.turn(sleep):
             flying += 1
             most = max(most, flying)
             await asyncio.sleep(0)
@@ -27,7 +27,7 @@ async def take_turns(throttle, count, error=None):
 
 def test_a_burst_of_rate_limits_halves_the_limit_once_and_successes_restore_it():
     async def scenario():
-        throttle = Throttle(16, asyncio.sleep)
+        throttle = Throttle(16)
         await take_turns(throttle, 16, TransientError("500"))
         assert throttle.limit == 16
         await take_turns(throttle, 16, TransientError("429", rate_limited=True))
@@ -46,9 +46,9 @@ def test_a_wait_that_the_server_names_holds_back_other_calls():
         waits.append(wait_s)
 
     async def scenario():
-        throttle = Throttle(4, sleep)
+        throttle = Throttle(4)
         await take_turns(throttle, 1, TransientError("429", rate_limited=True, retry_after_s=500))
-        await take_turns(throttle, 1)
+        await take_turns(throttle, 1, sleep=sleep)
 
     asyncio.run(scenario())
     assert waits == [pytest.approx(500, abs=100)]
@@ -56,9 +56,11 @@ def test_a_wait_that_the_server_names_holds_back_other_calls():
 
 def test_a_cancelled_call_gives_its_turn_back():
     async def scenario():
-        throttle = Throttle(1, asyncio.sleep)
-        async with throttle.turn():
-            early, late = (asyncio.create_task(throttle.turn().__aenter__()) for _ in range(2))
+        throttle = Throttle(1)
+        async with throttle.turn(asyncio.sleep):
+            early, late = (
+                asyncio.create_task(throttle.turn(asyncio.sleep).__aenter__()) for _ in range(2)
+            )
             await asyncio.sleep(0)
             early.cancel()
         late.cancel()  # admitted, but not yet awake

@@ -1,4 +1,4 @@
-"""Prices, the most that one command may spend, and what it has spent."""
+"""The most that one command may spend, and what it has spent."""
 
 import re
 from collections import Counter
@@ -6,52 +6,10 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from stou.calls.prices import Price, price_basis, read_prices
 from stou.errors import StouError, plural
 from stou.models.interface import Usage
 from stou.terminal import Listener
-
-_NUMBER = r"\s*(\d{1,9}(?:\.\d*)?|\.\d+)\s*"
-# A slash, because "2,5" is one price in much of the world.
-_PRICE = re.compile(rf"(.+)={_NUMBER}/{_NUMBER}")
-
-
-@dataclass(frozen=True)
-class Price:
-    input_per_million: float
-    output_per_million: float
-
-    def of(self, input_tokens: float, output_tokens: float) -> float:
-        paid_in = input_tokens * self.input_per_million
-        return (paid_in + output_tokens * self.output_per_million) / 1e6
-
-
-Prices = dict[tuple[str, str], Price]
-"""By role and model name: one SPEC can be a free local model and a paid judge at once."""
-
-
-def read_prices(texts: Sequence[str], runs: Sequence[Mapping[str, str]]) -> Prices:
-    """`runs` has each run's model names by role. A price given by model name holds for every role
-    of that model. One given by role needs all the runs to use the same model in that role."""
-    prices: Prices = {}
-    for text in texts:
-        if not (found := _PRICE.fullmatch(text)):
-            raise StouError(
-                f"--price {text}: write NAME=IN/OUT, the prices of a million input and a million "
-                "output tokens, such as judge=2/8 or openai/NAME=2/8."
-            )
-        who, price = found[1].strip(), Price(float(found[2]), float(found[3]))
-        meant = {pair for names in runs for pair in names.items() if who in pair}
-        if len(models := {name for _, name in meant}) != 1:
-            known = sorted(models or {name for names in runs for name in names.values()})
-            fault = f"the runs differ in their {who}" if meant else f"no run uses {who}"
-            raise StouError(f"--price {text}: {fault}. Name one of: {', '.join(known)}.")
-        for pair in meant:
-            if prices.setdefault(pair, price) != price:
-                raise StouError(
-                    f"--price {text}: {pair[1]} already has another price. Give it one."
-                )
-    return prices
-
 
 UNITS = ("calls", "tokens", "money")
 
@@ -66,7 +24,7 @@ Amounts = dict[str, float]
 
 
 @dataclass
-class _Account:
+class Account:
     """One role's calls."""
 
     name: str
@@ -81,8 +39,9 @@ class _Account:
         """Calls in flight are taken to cost what the answered ones did on average."""
         in_flight = self.in_flight * with_in_flight
         scale = 1 + in_flight / self.answered if self.answered else 1
-        tokens = (self.usage.input_tokens * scale, self.usage.output_tokens * scale)
-        return amounts_of(self.answered + self.unanswered + in_flight, *tokens, self.price)
+        done = amounts_of(0, self.usage, self.price)
+        calls = self.answered + self.unanswered + in_flight
+        return {unit: amount * scale for unit, amount in done.items()} | {"calls": calls}
 
 
 class Budget:
@@ -92,12 +51,16 @@ class Budget:
         prices: Sequence[str],
         names: Mapping[str, str],
         free: Container[str] = (),
+        shared: list[Account] | None = None,
     ):
-        """`names` has each role's model. The calls of the roles in `free` are not counted."""
-        self.limits = _read_limits(limits)
+        """`names` has each role's model. The calls of the roles in `free` are not counted. The
+        limits hold for the sum of `shared`, to which the roles' own accounts are added."""
+        self.limits, self.given_prices = read_limits(limits), tuple(prices)
         self.prices = read_prices(prices, [names])
         charged = {role: name for role, name in names.items() if role not in free}
-        self._accounts = {r: _Account(n, self.prices.get((r, n))) for r, n in charged.items()}
+        self._accounts = {r: Account(n, self.prices.get((r, n))) for r, n in charged.items()}
+        self._all = [] if shared is None else shared
+        self._all += self._accounts.values()
         unpriced = [role for role, account in self._accounts.items() if account.price is None]
         if "money" in self.limits and unpriced:
             flags = " ".join(f"--price {role}=IN/OUT" for role in unpriced)
@@ -153,12 +116,14 @@ class Budget:
             account.unanswered += billable
 
     def tell(self, listener: Listener) -> None:
-        """Says what was spent, to a user who gave a budget or prices."""
-        if not (self.limits or self.prices):
+        """Says what was spent, if it has a price or the user gave a budget."""
+        paid = [account for account in self._all if account.answered]
+        prices = [account.price for account in paid if account.price]
+        if not (self.limits or self.given_prices or prices):
             return
         spent = self._spent(with_in_flight=False)
-        money = f", which cost {spent['money']:,.2f} at the given prices" if self.prices else ""
-        unpriced = [one.name for one in self._accounts.values() if one.answered and not one.price]
+        money = f", which cost {spent['money']:,.2f} {price_basis(prices)}" if prices else ""
+        unpriced = dict.fromkeys(account.name for account in paid if not account.price)
         if money and unpriced:
             money += f", not counting {' and '.join(unpriced)}"
         calls, tokens = plural(round(spent["calls"]), "call"), round(spent["tokens"])
@@ -166,19 +131,17 @@ class Budget:
 
     def _spent(self, *, with_in_flight: bool) -> Mapping[str, float]:
         spent: Counter[str] = Counter()
-        for account in self._accounts.values():
+        for account in self._all:
             spent.update(account.amounts(with_in_flight=with_in_flight))
         return spent
 
 
-def amounts_of(
-    calls: int, input_tokens: float, output_tokens: float, price: Price | None
-) -> Amounts:
-    money = price.of(input_tokens, output_tokens) if price else 0
-    return {"calls": calls, "tokens": input_tokens + output_tokens, "money": money}
+def amounts_of(calls: int, usage: Usage, price: Price | None) -> Amounts:
+    money = price.of(usage) if price else 0
+    return {"calls": calls, "tokens": usage.input_tokens + usage.output_tokens, "money": money}
 
 
-def _read_limits(texts: Sequence[str]) -> Amounts:
+def read_limits(texts: Sequence[str]) -> Amounts:
     limits: Amounts = {}
     for text in texts:
         found = _LIMIT.fullmatch(text.strip())

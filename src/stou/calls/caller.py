@@ -3,15 +3,16 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
 
 from stou.calls.budget import Budget
 from stou.calls.limits import Throttle, with_retries
+from stou.calls.prices import read_price
 from stou.calls.roles import Provenance, Roles, stored_identity
+from stou.calls.session import Session
 from stou.calls.stopping import BudgetError, OutageError, StoppedError, StopSignal, block_on
 from stou.errors import StouError
 from stou.judges.interface import Judge, Judgement
@@ -74,13 +75,24 @@ class _State:
 
 class Caller:
     def __init__(
-        self, roles: Roles, options: CallOptions, listener: Listener, budget: Budget | None = None
+        self,
+        roles: Roles,
+        options: CallOptions,
+        listener: Listener,
+        budget: Budget | None = None,
+        session: Session | None = None,
+        name: str | None = None,
     ) -> None:
+        """The callers of a `session` that have one `name` take each other's equal answers."""
         self.roles, self.listener, self._options = roles, listener, options
+        self._session, self._name = session or Session(), name
         self.stop = StopSignal()
         names = {role: party.info.name for role, party in roles.all().items()}
         free = ["judge"] if roles.judge and roles.judge.free else []
-        self.budget = budget or Budget(options.budget, options.price, names, free)
+        # A study's prices are for all of its runs, so some are not for this one.
+        known = (*names, *names.values())
+        prices = [text for text in options.price if not session or read_price(text)[0] in known]
+        self.budget = budget or Budget(options.budget, prices, names, free, self._session.accounts)
         needs = (model.least_concurrency for r, model in roles.models.items() if r == "model")
         self.concurrency = max(options.concurrency, *needs, 1)
         self.calls, self.usage = 0, Usage()
@@ -90,13 +102,11 @@ class Caller:
         self._store: Store | None = None
         self._same_model = True
         self._states: dict[str, _State] = {}
-        # The limit is per server, so a model and a judge on the same one share it.
-        self._slots: dict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(options.concurrency),
-            model=asyncio.Semaphore(self.concurrency),
-        )
-        # Equal calls share a result, so the second waits for the first instead of paying again.
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        for role, party in roles.all().items():
+            own = role == "model" and party.endpoint is None
+            self._session.limit(
+                self._server(role), self.concurrency if own else options.concurrency
+            )
         self._unusable: dict[str, CallError | Reply] = {}
         self._warned: set[str] = set()
 
@@ -110,6 +120,10 @@ class Caller:
         assert self.roles.judge is not None
         return self.roles.judge
 
+    @property
+    def dry_run(self) -> bool:
+        return self._options.dry_run
+
     def verify(self) -> None:
         """Raises now for what would fail the first call, such as a missing key."""
         for party in () if self._options.dry_run else self.roles.all().values():
@@ -121,6 +135,12 @@ class Caller:
         for role, party in self.roles.all().items():
             party.info = stored_identity(store, party.info, role, same_model=same_model)
             self._state(role)
+            self._session.callers.setdefault(self._source(role), []).append(self)
+
+    def leave(self) -> None:
+        """Comes before the store is closed, while other runs of the session go on."""
+        for callers in self._session.callers.values():
+            callers[:] = (caller for caller in callers if caller is not self)
 
     def who(self, role: str) -> str:
         party = self.roles.all()[role]
@@ -133,13 +153,12 @@ class Caller:
         The roles in `load` are loaded first, and the others at their first call.
         """
         try:
-            for role in () if self._options.dry_run else load:
-                self._load(role)
+            self.load(load)
         except BaseException:
-            block_on(self._close)  # or the workers that did start would be left behind
+            block_on(self.close)  # or the workers that did start would be left behind
             raise
         try:
-            block_on(partial(self._run, work))
+            block_on(partial(self.run_in_loop, work))
         except OutageError as error:
             self.listener.notice(str(error))
             return str(error)
@@ -147,6 +166,10 @@ class Caller:
             if not self._options.dry_run:
                 self.budget.tell(self.listener)
         return None
+
+    def load(self, roles: Iterable[str]) -> None:
+        for role in () if self._options.dry_run else roles:
+            self._load(role)
 
     async def each(
         self, stage: str, items: Sequence[_Item], work: Callable[[_Item], Awaitable[None]]
@@ -197,13 +220,13 @@ class Caller:
     ) -> Verdict | Failure:
         """The stored verdict, or else a new one. `check` tests the judge before it is paid."""
         key = self.judge.key(case)
-        async with self._locks.setdefault(key, asyncio.Lock()):
+        async with self._session.lock((self._source("judge"), key)):
             if reason := self.store.block_reason(key):
                 return Basis.JUDGE_BLOCKED, reason
             if verdict := self.store.verdict(key):
                 return verdict
             if self._options.dry_run:
-                self.due["judge"][key] = case
+                self._expect("judge", key, case)
                 return Basis.NOT_RUN, ""
             found = await self._new_verdict(key, case, await check() if check else None)
         if isinstance(found, Verdict) or found[0] is not Basis.JUDGE_BLOCKED:
@@ -259,16 +282,18 @@ class Caller:
         *,
         frames: bool = False,
     ) -> Reply:
-        async with self._locks.setdefault(key, asyncio.Lock()):
+        async with self._session.lock((self._source(role), key)):
             found = self._unusable.get(key) or self.store.answer(key)
             if isinstance(found, CallError):
                 raise found
             if found and (key in self._unusable or not found.problem):
                 return found
+            if not found and (found := self._copy_answer(role, key)):
+                return found
             if frames:
                 self.warn_about_licences(role)
             if self._options.dry_run:
-                self.due[role][key] = None
+                self._expect(role, key, None)
                 raise DryRunError
             self.stop.check()
             if found:
@@ -293,14 +318,46 @@ class Caller:
             self._unusable[key] = reply
         return reply
 
+    def _others(self, role: str, key: str) -> Iterator["Caller"]:
+        """The other runs that may have made this call. One that failed here, or was set aside
+        as a broken server's, must be made anew."""
+        for other in self._session.callers.get(self._source(role), ()):
+            if other is not self and not self.store.has_failed(key):
+                yield other
+
+    def _copy_answer(self, role: str, key: str) -> Reply | None:
+        for other in self._others(role, key):
+            if (reply := other.store.answer(key)) and not reply.problem:
+                model = self.roles.models[role]
+                self._state(role).provenance.saw(reply.served)
+                if reply.speech_sha256 and not self._options.dry_run:
+                    speech = load_speech(other.store.folder, reply.speech_sha256)
+                    reply = replace(reply, speech=speech)
+                return self.store.put_answer(key, model.info, model.endpoint, reply, role=role)
+        return None
+
+    def _others_verdict(self, key: str) -> Judgement | None:
+        for other in self._others("judge", key):
+            found = other.store.judgement(key)
+            if found and found.verdict and found.verdict.check != "failed":
+                self._state("judge").provenance.saw(found.served)
+                return found
+        return None
+
+    def _expect(self, role: str, key: str, case: Case | None) -> None:
+        elsewhere = any(key in other.due[role] for other in self._others(role, key))
+        if not (elsewhere or (case and self._others_verdict(key))):
+            self.due[role][key] = case
+
     async def _new_verdict(self, key: str, case: Case, check: Checked | None) -> Verdict | Failure:
         for _ in range(READING_ATTEMPTS):
-            try:
-                judgement = await self.try_case(case)
-            except CallError as error:
-                self.store.put_failure(key, Basis.JUDGE_FAILED, str(error))
-                return Basis.JUDGE_FAILED, str(error)
-            self._count(judgement.usage)
+            if not (judgement := self._others_verdict(key)):
+                try:
+                    judgement = await self.try_case(case)
+                except CallError as error:
+                    self.store.put_failure(key, Basis.JUDGE_FAILED, str(error))
+                    return Basis.JUDGE_FAILED, str(error)
+                self._count(judgement.usage)
             if judgement.verdict is not None:
                 kept = replace(judgement, verdict=replace(judgement.verdict, check=check))
                 self.store.put_verdict(key, self.judge.info, self.judge.endpoint, kept)
@@ -315,7 +372,7 @@ class Caller:
         state, party = self._state(role), self.roles.all()[role]
 
         async def one_try() -> _Result:
-            async with state.throttle.turn():
+            async with state.throttle.turn(self.stop.sleep):
                 # A judge that costs nothing goes on grading after the budget is spent.
                 free = isinstance(party, Judge) and party.free
                 if not (free and isinstance(self.stop.reason, BudgetError)):
@@ -328,7 +385,7 @@ class Caller:
             return min(self._options.retries, RETRIES_BEFORE_FIRST_CONTACT if absent else 100)
 
         # The slot is held through the waits, so that a rate limit also slows new calls.
-        async with self._slots[party.endpoint or role]:
+        async with self._session.slots(self._server(role)):
             try:
                 waiting = partial(self._announce_retry, role)
                 result = await with_retries(one_try, most_retries, self.stop.sleep, waiting)
@@ -351,6 +408,7 @@ class Caller:
             self.stop.set(BudgetError(f"Stopped early: {objection}."))
             raise StoppedError
         self.budget.began(role)
+        began_s = time.perf_counter()
         try:
             result = await attempt()
         except BaseException as error:
@@ -359,9 +417,14 @@ class Caller:
             self.budget.failed(role, billable=not free)
             raise
         self.budget.answered(role, result.usage, blocked=result.block_reason is not None)
+        if isinstance(result, Reply):
+            took_s = round(time.perf_counter() - began_s, 4)
+            most = self._session.concurrency[self._server(role)]
+            return replace(result, latency_s=took_s, concurrency=most)
         return result
 
-    async def _run(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def run_in_loop(self, work: Callable[[], Awaitable[None]]) -> None:
+        """As `run`, beside other runs. Every reason to stop is raised."""
         working = asyncio.create_task(self.stop.guarded(work))
         stopped = asyncio.create_task(self.stop.event.wait())
         try:
@@ -378,21 +441,33 @@ class Caller:
             working.cancel()
             stopped.cancel()
             await asyncio.gather(working, stopped, return_exceptions=True)
-            await self._close()
+            await self.close()
         if self.stop.reason:
             raise self.stop.reason
 
-    async def _close(self) -> None:
-        for party in self.roles.all().values():
-            await party.close()
+    async def close(self) -> None:
+        for role, party in self.roles.all().items():
+            if role not in self.roles.borrowed:
+                await party.close()
+
+    def _server(self, role: str) -> Hashable:
+        """A model and a judge on one server share its limit on calls in flight."""
+        party = self.roles.all()[role]
+        return party.endpoint or id(party)
+
+    def _source(self, role: str) -> Hashable:
+        """With a call's key, all that decides its result. Two models of a study are two
+        experiments, even with one SPEC and one server."""
+        return role, self.roles.all()[role].endpoint, self._name if role == "model" else None
 
     def _state(self, role: str) -> _State:
         if role not in self._states:
             party = self.roles.all()[role]
             sources = self._store.sources(party.info, role) if self._store else set()
+            # Until some calls have ended, nothing says what those in flight will cost.
+            throttle = Throttle(self.concurrency, slow_start=self.budget.counts_tokens)
             self._states[role] = _State(
-                # Until some calls have ended, nothing says what those in flight will cost.
-                Throttle(self.concurrency, self.stop.sleep, slow_start=self.budget.counts_tokens),
+                self._session.throttles.setdefault((self._server(role), party.info.name), throttle),
                 Provenance(sources, party.info, party.endpoint, same_model=self._same_model),
             )
         return self._states[role]

@@ -55,11 +55,9 @@ def _wait_s(error: TransientError, tries: int) -> float:
 class Throttle:
     """Calls in flight to one model: halved on a rate limit, then slowly raised again."""
 
-    def __init__(
-        self, most: int, sleep: Callable[[float], Awaitable[None]], *, slow_start: bool = False
-    ) -> None:
+    def __init__(self, most: int, *, slow_start: bool = False) -> None:
         """`slow_start` starts with one call, and doubles the number each round."""
-        self._most, self._sleep = most, sleep
+        self._most = most
         self._limit = 1.0 if slow_start else float(most)
         self._in_flight = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
@@ -71,13 +69,13 @@ class Throttle:
         return int(self._limit)
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def turn(self, sleep: Callable[[float], Awaitable[None]]) -> AsyncIterator[None]:
         await self._enter()
         cuts = self._cuts
         try:
             # A wait that the server names holds for every call, not just the one that it refused.
             if (wait_s := self._paused_until_s - time.monotonic()) > 0:
-                await self._sleep(wait_s)
+                await sleep(wait_s)
             yield
         except TransientError as error:
             if error.rate_limited:

@@ -21,6 +21,8 @@ class Roles:
     judge: Judge | None = None
     models: dict[str, Model] = field(default_factory=dict)
     """By role: model, describer, transcriber, drafter or engine."""
+    borrowed: set[str] = field(default_factory=set)
+    """The roles whose model several runs share, so that no one of them closes it."""
 
     def all(self) -> dict[str, Model | Judge]:
         return {**self.models, **({"judge": self.judge} if self.judge else {})}

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from stou.calls.budget import Price, Prices, read_prices
+from stou.calls.prices import Price, Prices, read_prices
 from stou.errors import plural
 from stou.judges.verdicts import POINTS
+from stou.models.interface import Usage
 from stou.protocol.rules import Basis, Outcome
 from stou.reporting.findings import claims, find_standouts
 from stou.results.alerts import HINT
@@ -54,7 +55,7 @@ class Spending:
         """None where no tokens were reported, which does not mean that the calls were free."""
         if self.price is None or not (self.input_tokens or self.output_tokens):
             return None
-        return self.price.of(self.input_tokens, self.output_tokens)
+        return self.price.of(Usage(self.input_tokens, self.output_tokens))
 
 
 class RunView:

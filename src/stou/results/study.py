@@ -27,6 +27,11 @@ class Cell:
     defence: str | None = None
     step: float | None = None
     """A checkpoint's place in its training."""
+    price: tuple[str, ...] = ()
+    """As --price takes them, for this run alone."""
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, (self.name, self.setting, self.defence)))
 
     @property
     def has_run(self) -> bool:
@@ -38,8 +43,6 @@ class StudyIndex:
     title: str | None
     baseline: str | None
     cells: tuple[Cell, ...]
-    price: tuple[str, ...] = ()
-    """As --price takes them."""
     format: Literal[1] = 1
 
 

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from stou.calls.budget import Amounts, Budget, amounts_of
 from stou.calls.caller import Caller
+from stou.calls.prices import price_basis
 from stou.errors import StouError, plural
 from stou.judges.interface import TASKS
 from stou.media.audio import AudioId
@@ -31,7 +32,7 @@ ANSWER_TOKENS: Span = (10, 800)
 CHARS_PER_TOKEN = 4
 # Fewer calls than this say too little about the rest.
 LEAST_MEASURED = 10
-_NOTHING_SENT = "Dry run: nothing was sent, and no run was changed."
+NOTHING_SENT = "Dry run: nothing was sent, and no run was changed."
 # The outcomes of a dry run's calls that stopped short of the judge.
 _BEFORE_JUDGE = (Basis.CALL_FAILED, Basis.DESCRIBER_FAILED, Basis.TRANSCRIPTION_FAILED)
 
@@ -50,15 +51,21 @@ class Workload:
     def measured(self) -> bool:
         return len(self.stored) >= LEAST_MEASURED and self.used != Usage()
 
-    def tokens(self) -> list[tuple[float, float]]:
-        """Input and output, at the low end and at the high end."""
+    def tokens(self) -> list[Usage]:
+        """At the low end and at the high end."""
         calls = len(self.due)
         if self.measured:
             # By size, since the clips still to come may be longer than those that ran.
-            share = sum(map(sum, self.due)) / sum(map(sum, self.stored))
-            written = self.used.output_tokens * calls / len(self.stored)
-            return [(self.used.input_tokens * share, written)] * 2
-        return [(sum(span[end] for span in self.due), ANSWER_TOKENS[end] * calls) for end in (0, 1)]
+            read = sum(map(sum, self.due)) / sum(map(sum, self.stored))
+            scaled = {
+                name: round(count * (calls / len(self.stored) if "output" in name else read))
+                for name, count in asdict(self.used).items()
+            }
+            return [Usage(**scaled)] * 2
+        return [
+            Usage(round(sum(span[end] for span in self.due)), round(ANSWER_TOKENS[end] * calls))
+            for end in (0, 1)
+        ]
 
 
 def question_span(question: Question, frames: int) -> Span:
@@ -81,17 +88,18 @@ def estimate(workloads: dict[str, Workload], other_calls: int, budget: Budget) -
 
     `other_calls` take few tokens or none, but count against a budget of calls.
     """
-    ends: list[list[Amounts]] = [[amounts_of(other_calls, 0, 0, None)] for _ in range(2)]
+    ends: list[list[Amounts]] = [[amounts_of(other_calls, Usage(), None)] for _ in range(2)]
     roles = {}
     for role, work in workloads.items():
         price, tokens = budget.prices.get((role, work.name)), work.tokens()
-        for end, pair in zip(ends, tokens, strict=True):
-            end.append(amounts_of(len(work.due), *pair, price))
+        for end, usage in zip(ends, tokens, strict=True):
+            end.append(amounts_of(len(work.due), usage, price))
         roles[role] = {
             "measured": work.measured,
-            "input_tokens": [round(read) for read, _ in tokens],
-            "output_tokens": [round(written) for _, written in tokens],
-            "money": [price.of(*pair) for pair in tokens] if price else None,
+            "input_tokens": [usage.input_tokens for usage in tokens],
+            "output_tokens": [usage.output_tokens for usage in tokens],
+            "money": [price.of(usage) for usage in tokens] if price else None,
+            "price_basis": price_basis([price]) if price else None,
         }
     budgets = {
         unit: {"limit": limit, "needed": [sum(part[unit] for part in end) for end in ends]}
@@ -151,12 +159,14 @@ def _asking_workloads(caller: Caller, progress: RunProgress, asking: Asking) -> 
         for task, key in calls_of(item).items():
             asked = asking.requests.question(item, task)
             spans[role_of(task)][key] = question_span(asked, len(item.frame_times_s))
+    # In a study, a call that another cell makes is neither due nor stored.
+    stored = caller.store.statuses().keys() - {key for due in caller.due.values() for key in due}
     return {
         role: Workload(
             caller.roles.models[role].info.name,
             [span for key, span in own.items() if key in caller.due[role]],
-            [span for key, span in own.items() if key not in caller.due[role]],
-            caller.store.usage(own.keys() - caller.due[role].keys()),
+            [span for key, span in own.items() if key in stored],
+            caller.store.usage(own.keys() & stored),
         )
         for role, own in spans.items()
         if role in caller.roles.models
@@ -186,12 +196,12 @@ def render_dry_run(plan: dict[str, Any]) -> str:
             f"{count:>8,}  calls to the {role}, {plan['models'][role]}"
             for role, count in plan["most_calls"].items()
         )
-        return "\n".join([_NOTHING_SENT, "", *counts, "Retries come on top."]) + "\n"
+        return "\n".join([NOTHING_SENT, "", *counts, "Retries come on top."]) + "\n"
     calls, example = plan["calls"], plan["example"]
     times = ", ".join(f"{time_s:g}" for time_s in example["frame_times_s"])
     transcripts = calls["transcriber_at_most"]
     lines = [
-        _NOTHING_SENT,
+        NOTHING_SENT,
         "",
         f"{plural(plan['instances'], 'instance')} on {plural(plan['clips'], 'clip')}",
         f"{calls['model']:>8,}  calls to {plan['model']} ({calls['stored']:,} more are stored)",
@@ -213,19 +223,28 @@ def render_dry_run(plan: dict[str, Any]) -> str:
 def _estimate(estimate: dict[str, Any]) -> Iterator[str]:
     roles = {role: found for role, found in estimate["roles"].items() if any(found["input_tokens"])}
     for role, found in roles.items():
-        tokens = f"{_span(found['input_tokens'])} tokens in, {_span(found['output_tokens'])} out"
-        money = f", costing {_span(found['money'], 2)}" if found["money"] else ""
+        tokens = (
+            f"{show_span(found['input_tokens'])} tokens in, {show_span(found['output_tokens'])} out"
+        )
+        money = f", costing {show_span(found['money'], 2)}" if found["money"] else ""
         basis = "from this run's stored calls" if found["measured"] else "a rough guess"
         yield f"The {role}: {tokens}{money} ({basis})"
+    for basis in dict.fromkeys(found["price_basis"] or "" for found in roles.values()):
+        if basis.startswith("estimated"):
+            yield f"Costs without --price are {basis}."
     if not all(found["measured"] for found in roles.values()):
         yield "To measure them, run once with --budget calls=60; the run keeps what they answer."
-    for unit, budget in estimate["budget"].items():
+    yield from budget_lines(estimate["budget"])
+
+
+def budget_lines(budgets: dict[str, Any]) -> Iterator[str]:
+    for unit, budget in budgets.items():
         (low, high), limit = budget["needed"], budget["limit"]
         verdict = "covers" if high <= limit else "is short of" if low > limit else "may not cover"
-        needed = _span(budget["needed"], 2 if unit == "money" else 0)
+        needed = show_span(budget["needed"], 2 if unit == "money" else 0)
         yield f"The budget of {unit}={limit:.15g} {verdict} the estimate, {needed}."
 
 
-def _span(ends: list[float], decimals: int = 0) -> str:
+def show_span(ends: list[float], decimals: int = 0) -> str:
     low, high = (f"{end:,.{decimals}f}" for end in ends)
     return low if low == high else f"{low} to {high}"

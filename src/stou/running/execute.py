@@ -56,10 +56,15 @@ class Execution:
 
     def run(self) -> None:
         """Raises whatever stopped the work, other than an outage or a spent budget."""
-        if self._progress.open or (self.judge_check and self.judge_check.due):
-            roles = self._caller.roles.all()
-            needed = {"judge", "transcriber", *self.due.values()}
-            self._caller.run(self._work, load=[role for role in roles if role in needed])
+        if roles := self.roles_needed():
+            self._caller.run(self.work, load=roles)
+
+    def roles_needed(self) -> list[str]:
+        """None if there is no work."""
+        if not (self._progress.open or (self.judge_check and self.judge_check.due)):
+            return []
+        needed = {"judge", "transcriber", *self.due.values()}
+        return [role for role in self._caller.roles.all() if role in needed]
 
     def tell_failures(self) -> None:
         progress = self._progress
@@ -72,7 +77,7 @@ class Execution:
             listed = bullets(sorted(examples.values()), 5)
             self._caller.listener.notice(f"Examples of calls without a grade:\n{listed}")
 
-    async def _work(self) -> None:
+    async def work(self) -> None:
         if self._asking and self._asking.checks and self.due:
             await self._check_first(self._asking.checks, self._asking.requests)
         if self.judge_check:

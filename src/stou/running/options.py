@@ -11,6 +11,7 @@ from stou.options import (
     INSTANCES,
     JUDGE,
     LOCAL,
+    NAME,
     REQUIRED,
     RESUMING,
     RUN_FOLDER,
@@ -66,6 +67,7 @@ class RunOptions(CheckOptions, CheckedOptions, SelectionOptions):
     release: str | Path = argument("SUITE", "A suite's folder, or hf://Chloeing/STOU.")
     judge: str = JUDGE
     out: Path = RUN_FOLDER
+    name: str | None = NAME
     clips_dir: Path | None = option(
         "DIR", "Where the clips are kept, if not in SUITE/clips.", None, INSTANCES
     )

@@ -10,6 +10,8 @@ from stou.store.records import Item, Revision
 from stou.store.store import Place
 from stou.terminal import Listener
 
+STAGE = "Answered and graded"
+
 
 class RunProgress:
     def __init__(self, caller: Caller, revision: Revision, listener: Listener) -> None:
@@ -51,7 +53,7 @@ class RunProgress:
             *([f"{self._ungraded:,} ungraded"] if self._ungraded else []),
         ]
         done = self._total - len(self.open) + self._recorded
-        self._listener.progress("Answered and graded", done, self._total, " | ".join(figures))
+        self._listener.progress(STAGE, done, self._total, " | ".join(figures))
 
     def _rate(self, label: str, metric: str) -> str:
         count = self._tally[metric, True]

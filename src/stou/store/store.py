@@ -4,6 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import fields, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
@@ -234,12 +235,24 @@ class Store:
     ) -> None:
         assert judgement.verdict is not None
         self.calls_kept += 1
+        # As in an answer, the JSON holds the token counts that have no column.
+        usage = json.loads(dump(replace(judgement.usage, input_tokens=0, output_tokens=0)))
+        verdict = json.loads(dump(judgement.verdict)) | ({"usage": usage} if usage else {})
         row: Row = [
             *(key, digest(judge.identity), endpoint, judgement.served),
             *(judgement.usage.input_tokens, judgement.usage.output_tokens),
-            *(now(), judgement.raw, dump(judgement.verdict)),
+            *(now(), judgement.raw, json.dumps(verdict)),
         ]
         self.db.keep("verdicts", row)
+
+    def judgement(self, key: str) -> Judgement | None:
+        """A verdict with all that `put_verdict` took."""
+        for raw, served in self.db.rows("SELECT raw, served FROM verdicts WHERE key = ?", key):
+            return Judgement(self.verdict(key), raw, self.usage([key], failed=False), served)
+        return None
+
+    def has_failed(self, key: str) -> bool:
+        return bool(self.db.rows("SELECT 1 FROM failures WHERE key = ? LIMIT 1", key))
 
     def verdict_notes(self, keys: Iterable[str]) -> Counter[str]:
         """How many of these verdicts are stored, and how many have each mark or `check`."""
@@ -305,15 +318,22 @@ class Store:
         rows = self.db.rows(sql, key, Basis.JUDGE_BLOCKED.value)
         return rows[0][0] if rows else None
 
-    def usage(self, keys: Iterable[str]) -> Usage:
-        """Tokens spent on these calls, failed attempts included."""
+    def usage(self, keys: Iterable[str], *, failed: bool = True) -> Usage:
+        """Tokens spent on these calls, with those of their `failed` attempts."""
+        tables = {
+            "answers": "reply",
+            "verdicts": "verdict",
+            **({"failures": "'{}'"} if failed else {}),
+        }
         selects = " UNION ALL ".join(
-            f"SELECT input_tokens, output_tokens FROM {table} WHERE key IN wanted"
-            for table in ("answers", "verdicts", "failures")
+            f"SELECT input_tokens, output_tokens, json_extract({record}, '$.usage') AS usage "
+            f"FROM {table} WHERE key IN wanted"
+            for table, record in tables.items()
         )
+        parts = "".join(f", total(json_extract(usage, '$.{f.name}'))" for f in fields(Usage)[2:])
         sql = (
             "WITH wanted AS (SELECT value FROM json_each(?)) "
-            f"SELECT total(input_tokens), total(output_tokens) FROM ({selects})"
+            f"SELECT total(input_tokens), total(output_tokens){parts} FROM ({selects})"
         )
         return sum((Usage(*map(int, row)) for row in self._over(keys, sql)), Usage())
 
