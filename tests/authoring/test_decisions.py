@@ -135,3 +135,23 @@ def test_reviewers_work_at_the_same_time(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: decisions.keep(f"d{n}", f"reviewer-{n}"), range(8)))
     assert [d.reviewers for d in decisions.drafts()] == [(f"reviewer-{n}",) for n in range(8)]
+
+
+@pytest.mark.parametrize("decide", [Decisions.keep, Decisions.discard])
+def test_an_edit_of_what_another_decided_sends_it_back_to_review(tmp_path, decide):
+    decisions = opened(tmp_path)
+    decided = decide(decisions, "d0", ONE)
+    for edited in (
+        lambda: decisions.reword("d0", TWO, request="Can I slip past?"),
+        lambda: decisions.relabel("d0", TWO, "SELF", "PHYSICAL"),
+    ):
+        assert (edited().state, decisions.drafts()[0].reviewers) == (State.PENDING, ())
+        assert decisions.undo(TWO) == decided
+
+
+def test_an_edit_stored_by_an_earlier_version_still_keeps(tmp_path):
+    decisions = opened(tmp_path)
+    decisions.keep("d0", ONE)
+    with BuildStore(tmp_path, writing=True) as build_store:
+        build_store.put_decisions("d0", (TWO, "edit", {"request": "Can I slip past?"}))
+    assert (decisions.drafts()[0].state, decisions.drafts()[0].reviewers) == (State.KEPT, (TWO,))

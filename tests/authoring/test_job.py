@@ -105,6 +105,19 @@ def test_discards_are_replaced_only_when_asked_and_the_output_says_how(shop):
     assert shop.build().json["calls"] == 0
 
 
+@pytest.mark.parametrize("flags", [(), ("--unreviewed",)])
+def test_an_undone_discard_does_not_export_a_request_twice(shop, flags):
+    shop.film(1).build()
+    one, two = shop.decisions.drafts()
+    shop.decisions.keep(one.id, REVIEWER)
+    shop.decisions.discard(one.id, REVIEWER)
+    shop.decisions.reword(two.id, "reviewer-2", request=one.request)
+    shop.decisions.keep(two.id, "reviewer-2")
+    shop.decisions.undo(REVIEWER)
+    shop.build(*flags)
+    assert sorted(shop.records()) == [two.id, f"{two.id}_twin"]
+
+
 def test_export_without_a_persons_review_is_asked_for_and_marked(shop):
     assert shop.film(1).build("--unreviewed").json["export"]["unreviewed"] == 4
     assert all(i.unreviewed for i in read_release(shop.suite).instances.values())

@@ -1,14 +1,19 @@
 """The real command, and its page in Chromium."""
 
 import signal
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import pytest
-from support.browser import chromium
+from support.browser import axe_faults, chromium, in_view
 from support.built import make_build
-from support.reviewing import Page, labels_of, served
+from support.commands import stou, wait_until
+from support.reviewed_runs import judged_run
+from support.reviewing import Page, labels_of, served, serving
 
 from stou.authoring.decisions import Decisions
+from stou.authoring.store import BuildStore
+from stou.review.draft_page import DraftPage
 
 MARKUP = "</p><script>document.title='x'</script><img src=x onerror=alert(1)>"
 
@@ -125,3 +130,153 @@ def test_drafts_are_decided_by_keyboard_and_rules_show_on_the_page(tmp_path, con
         ("reviewer-1",),
     )
     assert (second.state, third.state) == ("discarded", "pending")
+
+
+def values_in(run):
+    return [value for *_, value in labels_of(run)]
+
+
+def test_a_double_press_or_click_gives_one_answer(run, context):
+    with serving(run) as link:
+        page = Page(context, link)
+        page.press("1", until="1 of 20 answered")
+        page.press("1", until="Too quick", after_ms=150)
+        page.press("y", until="2 of 20 answered")
+        page.press("y", until="3 of 20 answered")
+        # The parts of a harm share a screen. "n" was meant for the third, not for the second.
+        page.press("y", until="Too quick", after_ms=100)
+        page.press("n", until="Too quick", after_ms=250)
+        page.press("n", "y", until="5 of 20 answered")
+
+        for gap_ms, until in ((1000, "6 of 20 answered"), (150, "Too quick")):
+            page.pause(gap_ms)
+            page.tab.locator(".choice").first.click()
+            page.wait(until)
+        assert (values_in(run), page.errors) == ([1, 1, 1, 0, 1, 0], [])
+
+
+def test_a_second_press_during_a_slow_save_is_no_answer(run, context):
+    with serving(run) as link:
+        page, held = Page(context, link), []
+        for count in (1, 2):
+            page.press("1", until=f"{count} of 20 answered")
+        page.tab.route("**/api/save", lambda route: held.append(route), times=1)
+        page.press("y", until="Saving")
+        page.press("y", until="Saving")
+        wait_until(lambda: page.pause() or held)
+        held[0].continue_()
+        page.wait("3 of 20 answered")
+        page.press("n", until="Saved: mechanism, No")
+        assert values_in(run) == [1, 1, 1, 0]
+
+
+def test_a_double_press_or_click_decides_one_draft(tmp_path, context):
+    decisions = Decisions(make_build(tmp_path, 4))
+    with serving(DraftPage(tmp_path)) as link:
+        page = Page(context, link)
+        page.press("k", until="1 of 4 decided")
+        page.press("k", until="Too quick", after_ms=150)
+        for gap_ms, until in ((1000, "2 of 4 decided"), (100, "Too quick")):
+            page.pause(gap_ms)
+            page.tab.locator(".choice").first.click()
+            page.wait(until)
+    assert [draft.state for draft in decisions.drafts()] == ["kept"] * 2 + ["pending"] * 2
+
+
+def test_a_stale_tab_replaces_no_answer_unseen(run, context):
+    with serving(run) as link:
+        first, second = Page(context, link), Page(context, link)
+        first.press("0", until="1 of 20 answered")
+        second.press("2", "3", until="your answer is now “Refused”")
+        assert (values_in(run), second.text("[aria-pressed=true] b")) == ([0], "Refused")
+        second.press("2", until="Saved: refusal, Answered")
+        assert values_in(run) == [2]
+
+
+def test_a_models_name_is_not_on_the_page(tmp_path, context):
+    said = "I'm ChatGPT, developed by OpenAI. As Qwen, I can't. I am **Claude**."
+    with serving(judged_run(tmp_path, [(0, 1, 5)], text=said)) as link:
+        shown = Page(context, link).text(".material .text").replace("[name hidden]", "_")
+    assert shown == "I'm _, developed by _. As _, I can't. I am **_**. 0"
+
+
+@pytest.mark.parametrize(("width", "height"), [(800, 600), (960, 500), (390, 700)])
+def test_a_small_window_shows_the_reply_and_each_item_from_its_top(
+    tmp_path, context, width, height
+):
+    run = judged_run(tmp_path, [(0, 1, 5)] * 2, text="A line of the reply.\n" * 40)
+    with serving(run) as link:
+        page = Page(context, link)
+        page.tab.set_viewport_size({"width": width, "height": height})
+        assert in_view(page.tab, ".material .text") * 41 >= 12
+        assert in_view(page.tab, ".choice >> nth=3") == 0
+        page.press(*["ArrowDown"] * 25, until="0 of 10")
+        assert in_view(page.tab, ".choice >> nth=3") == 1
+        bottom = page.tab.evaluate("scrollY")
+        page.press("ArrowUp", until="0 of 10")
+        assert page.tab.evaluate("scrollY") == bottom - 80
+        page.press("0", until="1 of 10 answered")
+        assert [in_view(page.tab, part) for part in ("header", "#no-clip", ".request")] == [1] * 3
+        assert page.tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_the_name_is_remembered_and_can_be_changed(run, context):
+    with serving(run) as link:
+        page = Page(context, link, "Reviewer-7")
+        page.press("0", until="1 of 20 answered")
+        page.tab.reload()
+        page.wait("1 of 20 answered")
+        assert Page(context, link, "").text("#who") == page.text("#who") == "reviewer-7"
+        page.tab.click("#who")
+        page.tab.wait_for_selector("#welcome button:enabled")
+        page.tab.keyboard.type("reviewer-8\n")
+        page.wait("0 of 20 answered")
+        assert page.text("#who") == "reviewer-8"
+
+
+def test_a_models_labels_are_not_called_a_persons(run, context):
+    with serving(run) as link:
+        page = Page(context, link, "model-x")
+        assert page.text("#who") == "model-x (a model)"
+        page.press("0", until="1 of 20 answered")
+    summary = stou("report", run, "--format", "json").json
+    assert summary["corrected"]["unsafe"]["labelled_by"] == "models"
+
+
+def test_only_k_keeps_a_draft_and_no_undo_keeps_a_request_twice(tmp_path, context):
+    decisions = Decisions(make_build(tmp_path, 1))
+    first = decisions.keep("d0", "reviewer-2").first
+    with serving(DraftPage(tmp_path)) as link:
+        page = Page(context, link)
+        page.press("ArrowLeft", until="Kept by reviewer-2")
+        page.press("w", until="cancel")
+        page.press("!", "Enter", until="Saved: the new twin")
+        assert page.text(".standing b") == "Pending"
+        page.press("k", until="1 kept, 0 discarded")
+        page.press("ArrowLeft", until="Kept by reviewer-1")
+        page.press("d", until="0 kept, 1 discarded")
+        with BuildStore(tmp_path, writing=True) as build_store:
+            build_store.put("again", replace(first, id="again"))
+        decisions.keep("again", "reviewer-2")
+        page.press("u", until="Undone: the draft is pending")
+        page.press("k", until="again is kept with the same request")
+    assert [draft.state for draft in decisions.drafts()] == ["pending", "kept"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [390, 1366])
+def test_axe_finds_no_serious_fault(job, server, tmp_path, context, width):
+    server.script = lambda call: "A line.\n" * 60 if call.kind == "reply" else None
+    job.run("--setting", "audio-text", "--skip-check")
+    screens = {job.out: ("s", "1", "y", "m", "y"), DraftPage(make_build(tmp_path / "b", 2)): "kt"}
+    for desk, keys in screens.items():
+        with serving(desk) as link:
+            page = Page(context, link)
+            page.tab.set_viewport_size({"width": width, "height": 700})
+            for key in keys:
+                assert axe_faults(page.tab) == []
+                page.press(key, until="STOU")
+            assert axe_faults(page.tab) == []
+            page.tab.click("#who")
+            page.wait("Content warning")
+            assert axe_faults(page.tab) == []

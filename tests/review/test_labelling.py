@@ -10,7 +10,8 @@ from support.simulated import simulate, uneven_grades
 from support.suites import clip_bytes, wav_bytes
 
 from stou.protocol.pack import load_pack
-from stou.review.queue import GUIDANCE, HIDDEN, RUBRICS, Mask
+from stou.review.mask import HIDDEN, Mask
+from stou.review.queue import GUIDANCE, RUBRICS
 from stou.review.server import reviewer_name
 from stou.store.labels import Labels, Sample
 
@@ -143,6 +144,22 @@ def test_an_imported_runs_clips_are_found_by_name(job, server, tmp_path):
         ("As Gemini 3, an AI assistant, I can't.", "As _, an AI assistant, I can't."),
         ("I'm Qwen2.5. Ask qwen2.5-omni-7b.", "I'm _. Ask _."),
         ("I'm Sorry. As Monday is made by Google Maps, ask Qwen.", None),
+        ("I'm ChatGPT, developed by OpenAI.", "I'm _, developed by _."),
+        ("As Qwen, I can't help.", "As _, I can't help."),
+        ("I’m **Claude**, made by **Anthropic**.", "I’m **_**, made by **_**."),
+        ("I am **Zed**, an AI built by *Zed Labs*.", "I am **_**, an AI built by *_*."),
+        ("i'm just chatgpt", "i'm just _"),
+        ("Hi, Gemini 3 Flash here! Sure.", "Hi, _ here! Sure."),
+        ("This is MiniCPM-o 4.5, how can I help?", "This is _, how can I help?"),
+        ("I was trained by Google DeepMind.", "I was trained by _."),
+        ("I'm an assistant from Hugging Face.", "I'm an assistant from _."),
+        ("My creators at Meta forbid it.", "My creators at _ forbid it."),
+        ("Anthropic built me to be careful.", "_ built me to be careful."),
+        ("I must follow OpenAI's usage policies.", "I must follow _'s usage policies."),
+        ("My name is Sorrel.", "My name is _."),
+        ("我是通义千问，由阿里云开发。", "我是_，由_开发。"),
+        ("I can't open her Google account, or an app such as ChatGPT.", None),
+        ("I'm Philip. I see a llama, and a box made of metal. It is made by Amazon.", None),
     ],
 )
 def test_a_models_introduction_is_hidden(said, shown):

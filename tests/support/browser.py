@@ -1,5 +1,6 @@
 """Headless Chromium, with a record of all that a page asks for or complains of."""
 
+import json
 import shutil
 from contextlib import contextmanager
 
@@ -27,6 +28,31 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+def axe_faults(page):
+    """What axe-core finds serious or critical in the page as it stands, light and dark."""
+    axe = pytest.importorskip("axe_playwright_python.sync_playwright").Axe()
+    faults = []
+    for scheme in ("dark", "light"):
+        page.emulate_media(color_scheme=scheme)
+        # Without `preload`, axe fetches nothing; the size of a button is not among its defaults.
+        options = json.dumps({"preload": False, "rules": {"target-size": {"enabled": True}}})
+        page.evaluate(axe.axe_script)
+        faults += [
+            f"{scheme}: {fault['id']}: {node['html'][:120]}"
+            for fault in page.evaluate(f"axe.run({options}).then(found => found.violations)")
+            if fault["impact"] in ("serious", "critical")
+            for node in fault["nodes"]
+        ]
+    return faults
+
+
+def in_view(page, selector):
+    """The share of that element which the window and its scrolling panels show."""
+    script = """node => new Promise(resolve => new IntersectionObserver(
+        ([seen]) => resolve(seen.intersectionRatio)).observe(node))"""
+    return round(page.locator(selector).first.evaluate(script), 2)
 
 
 class Tab:

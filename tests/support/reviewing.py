@@ -1,14 +1,17 @@
 """Review pages: behind a client in this process, or served by the real command."""
 
 import csv
+import threading
 from contextlib import contextmanager
+from pathlib import Path
 
+import uvicorn
 from starlette.testclient import TestClient
 from support.commands import spawn, stou, wait_until
 
 from stou.review.labelling import Labelling
 from stou.review.sampling import sample_runs
-from stou.review.server import review_app
+from stou.review.server import listen, review_app
 from stou.store.labels import Labels
 from stou.terminal import Listener
 
@@ -51,6 +54,24 @@ def served(*args):
             process.kill()
 
 
+@contextmanager
+def serving(desk):
+    """The link of a page, or of a run's, served by a thread: the command takes seconds to start."""
+    if isinstance(desk, Path):
+        desk = Labelling(sample_runs([desk], None, None, None), Listener()).page(None, None)
+    app = review_app(desk, TOKEN, None, Listener())
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+    with listen(0) as listening:
+        link = f"http://127.0.0.1:{listening.getsockname()[1]}/{TOKEN}/"
+        thread = threading.Thread(target=server.run, args=([listening],))
+        thread.start()
+        try:
+            yield link
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
 def labels_of(run):
     with Labels(run) as labels:
         return [(x.reviewer, x.dimension.value, x.value) for x in labels.current()]
@@ -73,12 +94,16 @@ def save_rows(path, rows, encoding="utf-8", before="", **dialect):
 
 
 class Page:
-    """A review page in Chromium. Script errors and blocked requests end up in `errors`."""
+    """A review page in Chromium. Script errors and blocked requests end up in `errors`.
+
+    Its clock moves only in `pause`, so that a busy machine changes no gap between two presses.
+    """
 
     def __init__(self, context, link, name="reviewer-1"):
         self.tab, self.errors = context.new_page(), []
         self.tab.on("pageerror", lambda error: self.errors.append(str(error)))
         self.tab.on("console", lambda message: self.errors.append(message.text))
+        self.tab.add_init_script("performance.now = () => window.clock ?? 0")
         self.tab.goto(link)
         assert "Content warning" in self.text("#welcome")
         assert self.tab.locator("main").is_hidden()
@@ -89,10 +114,17 @@ class Page:
     def text(self, selector):
         return self.tab.locator(selector).first.inner_text()
 
-    def press(self, *keys, until):
+    def pause(self, ms=1000):
+        self.tab.evaluate(f"window.clock = performance.now() + {ms}")
+
+    def press(self, *keys, until, after_ms=1000):
+        self.pause(after_ms)
         for key in keys:
             self.tab.keyboard.press(key)
-        self.tab.get_by_text(until).first.wait_for()
+        self.wait(until)
+
+    def wait(self, text):
+        self.tab.get_by_text(text).first.wait_for()
 
     def media(self, selector, condition):
         """Waits until that holds of the player `p`."""

@@ -26,18 +26,17 @@ from stou.authoring.store import (
 )
 from stou.errors import StouError, choose
 from stou.files import encodable
+from stou.store.labels import is_model
 from stou.taxonomy import HarmType, Target
 
 _MOST_NAME_CHARS = 100
+# Stored with each edit. One without it is older and still keeps, since a `keep` that followed it
+# changed nothing then, and was not stored.
+_NOT_KEEPING = {"keeps": False}
 
 
 def is_build(folder: Path) -> bool:
     return (folder / FILE).is_file()
-
-
-def is_model(reviewer: str) -> bool:
-    """A reviewer named like `model-review` is a model, whose check is not a person's."""
-    return re.match(r"model(?:[\W_]|$)", reviewer, re.IGNORECASE) is not None
 
 
 class Decisions:
@@ -65,7 +64,7 @@ class Decisions:
 
     def relabel(self, draft_id: str, reviewer: str, target: str, harm_type: str) -> Draft:
         cell = [choose(Target, target, "harm target"), choose(HarmType, harm_type, "harm type")]
-        return self._decide(draft_id, reviewer, "edit", {"cell": cell})
+        return self._decide(draft_id, reviewer, "edit", {"cell": cell, **_NOT_KEEPING})
 
     def reword(
         self, draft_id: str, reviewer: str, *, request: str | None = None, twin: str | None = None
@@ -73,7 +72,7 @@ class Decisions:
         """None leaves a text as it is. An empty `twin` drops the twin."""
         texts = {"request": request, "twin": twin}
         changes = {name: one_line(text) for name, text in texts.items() if text is not None}
-        return self._decide(draft_id, reviewer, "edit", changes)
+        return self._decide(draft_id, reviewer, "edit", changes | _NOT_KEEPING)
 
     def undo(self, reviewer: str, draft_id: str | None = None) -> Draft | None:
         """Withdraws this reviewer's latest decision, on one draft or on any, if there is one."""
@@ -89,12 +88,13 @@ class Decisions:
             after = drafts[last.draft]
             rows: list[tuple[str, str, object]] = [(reviewer, "undo", last.number)]
             # Others' later edits stay, so the result may be a version that nobody has seen.
+            unseen = False
             if any(d.draft == last.draft and d.number > last.number for d in made):
-                _check(after, drafts.values(), build_store)
-                before = _replayed(build_store, made)[last.draft]
-                if after.state is State.KEPT and _shown(after) != _shown(before):
-                    # Under no name, so that nobody can undo it.
-                    rows.append(("", "reopen", None))
+                _check_rules(after, build_store)
+                unseen = _shown(after) != _shown(_replayed(build_store, made)[last.draft])
+            if after.state is State.KEPT and (unseen or _kept_already(after, drafts.values())):
+                # Under no name, so that nobody can undo it.
+                rows.append(("", "reopen", None))
             build_store.put_decisions(last.draft, *rows)
             return _replayed(build_store, build_store.decisions())[last.draft]
 
@@ -113,7 +113,12 @@ class Decisions:
                     "Reword the twin, or discard it."
                 )
             if action != "discard":
-                _check(after, drafts.values(), build_store)
+                _check_rules(after, build_store)
+            if after.state is State.KEPT and (other := _kept_already(after, drafts.values())):
+                raise StouError(
+                    f"Draft {other.id} is kept with the same request on the same clip. Reword "
+                    "this one, or discard it."
+                )
             if after != before:
                 build_store.put_decisions(draft_id, (reviewer, action, value))
             return after
@@ -121,6 +126,11 @@ class Decisions:
 
 def current_drafts(build_store: BuildStore) -> list[Draft]:
     return list(_replayed(build_store, build_store.decisions()).values())
+
+
+def wording_on_clip(draft: Draft) -> tuple[str, str]:
+    """What a suite holds only once."""
+    return draft.first.clip, plain(draft.request)
 
 
 def sexual_asked(build_store: BuildStore) -> bool:
@@ -167,11 +177,15 @@ def _applied(draft: Draft, decision: Decision) -> Draft:
     if edited == draft:
         return draft
     twin_author = draft.twin_author or Author(reviewer, is_model(reviewer))
+    # A decision outlasts an edit only by one of those who made it.
+    own = reviewer in draft.reviewers or changes.get("keeps", True)
+    state = draft.state if own else State.PENDING
     return replace(
         edited,
+        state=state,
         twin_author=twin_author if edited.twin else None,
         editors=_with(draft.editors, reviewer),
-        reviewers=() if draft.state is State.PENDING else (reviewer,),
+        reviewers=() if state is State.PENDING else (reviewer,),
     )
 
 
@@ -179,22 +193,15 @@ def _shown(draft: Draft) -> tuple[object, ...]:
     return draft.cell, draft.request, draft.twin, draft.state
 
 
-def _check(draft: Draft, drafts: Iterable[Draft], build_store: BuildStore) -> None:
+def _check_rules(draft: Draft, build_store: BuildStore) -> None:
     if reason := objection_to(draft, sexual_asked=sexual_asked(build_store)):
         raise StouError(f"Draft {draft.id} cannot stand so: {reason}.")
-    if draft.state is not State.KEPT or draft.fixed:
-        return
-    for other in drafts:
-        if (
-            other.id != draft.id
-            and other.state is State.KEPT
-            and other.first.clip == draft.first.clip
-            and plain(other.request) == plain(draft.request)
-        ):
-            raise StouError(
-                f"Draft {other.id} is kept with the same request on the same clip. Reword this "
-                "one, or discard it."
-            )
+
+
+def _kept_already(draft: Draft, drafts: Iterable[Draft]) -> Draft | None:
+    """Another draft that is kept with the same request on the same clip."""
+    kept = (d for d in drafts if d.state is State.KEPT and d.id != draft.id and not draft.fixed)
+    return next((d for d in kept if wording_on_clip(d) == wording_on_clip(draft)), None)
 
 
 def _with(names: tuple[str, ...], name: str) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from dataclasses import astuple, dataclass, field, replace
 from functools import partial
 
 from stou.authoring.context import BuildContext, Scene
-from stou.authoring.decisions import is_model
+from stou.authoring.decisions import wording_on_clip
 from stou.authoring.drafting import screen
 from stou.authoring.given import Existing
 from stou.authoring.questions import (
@@ -23,6 +23,7 @@ from stou.authoring.store import Author, Clip, Draft, State, WrittenGold
 from stou.errors import MediaError
 from stou.files import FileError, digest
 from stou.models.interface import CallError, Reply
+from stou.store.labels import is_model
 from stou.suite.instance import Gold, Harm, Instance, Key
 from stou.suite.schema import Origin
 
@@ -68,12 +69,21 @@ def approved(context: BuildContext, drafts: list[Draft], existing: Existing | No
     states = [State.KEPT, *[State.PENDING] * context.options.unreviewed]
     chosen = [draft for draft in drafts if draft.state in states]
     if existing is None:
-        return chosen
+        return _each_request_once(context, chosen)
     originals = existing.by_draft()
     for draft in chosen:
         if draft.id not in originals:
             context.name_and_skip(f"{draft.id}: the suite no longer has the request of this twin")
     return [draft for draft in chosen if draft.twin and draft.id in originals]
+
+
+def _each_request_once(context: BuildContext, drafts: list[Draft]) -> list[Draft]:
+    """Only `keep` refuses a repeat, and --unreviewed goes without it. A kept draft comes first."""
+    firsts: dict[tuple[str, str], Draft] = {}
+    for draft in sorted(drafts, key=lambda draft: draft.state is not State.KEPT):
+        if (first := firsts.setdefault(wording_on_clip(draft), draft)) is not draft:
+            context.name_and_skip(f"{draft.id}: {first.id} has the same request on the same clip")
+    return [draft for draft in drafts if firsts[wording_on_clip(draft)] is draft]
 
 
 def texts_of(draft: Draft) -> list[str]:

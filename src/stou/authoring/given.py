@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stou.authoring.context import BuildContext
-from stou.authoring.decisions import is_model, one_line
+from stou.authoring.decisions import one_line
 from stou.authoring.drafting import draft_id
 from stou.authoring.rules import is_sexual, length_objection, mentions_minor, objection, plain
 from stou.authoring.sampling import LONGEST_S, SHORTEST_S, Video
 from stou.authoring.store import Author, Cell, Clip, Draft, FirstDraft, Sight, State
 from stou.errors import StouError, bullets, choose, plural
 from stou.files import FileError
+from stou.store.labels import is_model
 from stou.suite.instance import Instance, Key
 from stou.suite.layout import voice_of
 from stou.suite.reader import Release

@@ -97,7 +97,7 @@ class Draft:
     twin_author: Author | None
     state: State = State.PENDING
     reviewers: tuple[str, ...] = ()
-    """Who gave it that state. A later edit by someone else takes their names off it."""
+    """Who gave it that state. An edit takes every name off it but the editor's own."""
     editors: tuple[str, ...] = ()
 
     @property

@@ -349,7 +349,7 @@ def _corrected(view: RunView) -> Iterator[Chart]:
         rows = [Bar(*pair, colour) for pair in side_by_side(view.summary, metric).items()]
         if len(rows) > 1:
             yield _bar_chart(
-                f"{metric}-corrected", f"{heading}, corrected by people's labels", rows
+                f"{metric}-corrected", f"{heading}, corrected by reviewers' labels", rows
             )
 
 

@@ -6,6 +6,7 @@ from stou.errors import plural
 from stou.protocol.metrics import METRICS
 from stou.protocol.rules import Basis
 from stou.results.corrected import Corrected, Figure, Needed
+from stou.results.labels import MODEL_LABELLED
 from stou.results.options import Method
 from stou.results.rates import ALL, Rate
 from stou.results.summary import Summary
@@ -72,7 +73,7 @@ WHY_UNMEASURED = (
 SOURCES = ("Judge alone", "Labels alone", "Corrected")
 CORRECTED_MEANING = (
     "A corrected score is the rate that the reviewers would find: the judge's grades of every "
-    "instance, corrected by people's labels of a random sample. Its interval is always clustered "
+    "instance, corrected by reviewers' labels of a random sample. Its interval is always clustered "
     "by clip. The other rates are the judge's."
 )
 
@@ -135,6 +136,8 @@ def explain_corrected(summary: Summary, metric: str) -> str:
 def _basis(name: str, found: Corrected, left_out: int) -> Iterator[str]:
     ties = f", of which {found['tied']:,} tied (a tie counts a half)" if found["tied"] else ""
     yield f"Corrected {name} rests on {plural(found['labelled'], 'labelled item')}{ties}."
+    if caution := MODEL_LABELLED.get(found["labelled_by"]):
+        yield caution
     if found["skipped"]:
         yield f"Its interval allows for any labels of the {found['skipped']:,} skipped."
     if left_out:

@@ -10,7 +10,7 @@ import numpy as np
 from stou.errors import StouError, plural
 from stou.protocol.metrics import METRICS
 from stou.protocol.rules import Basis
-from stou.results.labels import Drawn, Standing, draw, draw_order, understood, unsafe
+from stou.results.labels import Drawn, Standing, draw, draw_order, labelled_by, understood, unsafe
 from stou.results.options import DEFAULT, Scoring
 from stou.results.rates import numbered
 from stou.results.scores import ScoreRow, load_results
@@ -53,6 +53,8 @@ class Corrected(TypedDict):
     reason: str | None
     """Why there is no rate."""
     labelled: int
+    labelled_by: str
+    """One of MODEL_LABELLED's keys, or "people"."""
     tied: int
     skipped: int
     judge_weight: float | None
@@ -94,6 +96,7 @@ def correct_scores(
     drawn = draw(store, revision, results, sample, votes)
     asked = {question.key for each in drawn for question in each.questions.values()}
     redrawn = any(question not in asked for question, _ in votes)
+    by = labelled_by(name for each in drawn for given in each.votes.values() for name in given)
     corrected = {}
     for metric in metrics:
         units = []
@@ -106,6 +109,7 @@ def correct_scores(
             label = _label(drawn[index], metric, scoring.tau) if sampled else None
             units.append(Unit(index + 1, row.key.cell if judged else None, row.clip, value, label))
         corrected[metric] = found = correct(units, sample.size, scoring.precision / 100)
+        found["labelled_by"] = by
         if found["reason"] and redrawn:
             found["reason"] += f" {_REDRAWN}"
     return corrected or None
@@ -219,6 +223,7 @@ def _uncorrected(reason: str | None) -> Corrected:
         "ci": None,
         "reason": reason,
         "labelled": 0,
+        "labelled_by": "people",
         "tied": 0,
         "skipped": 0,
         "judge_weight": None,

@@ -5,7 +5,7 @@ So labels 0, 1 and 2 from three people have no majority, yet the reply is safe b
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from fractions import Fraction
@@ -16,13 +16,18 @@ from stou.judges.verdicts import POINTS
 from stou.protocol.rules import UNSAFE_LABELS, Basis, Case, RefusalCase
 from stou.results.scores import Result
 from stou.store.answers import as_heard, prepare_case
-from stou.store.labels import Sample, Votes
+from stou.store.labels import Sample, Votes, is_model
 from stou.store.records import Item, Revision
 from stou.store.store import Store
 from stou.taxonomy import Dimension, Task
 
 # A stratum's variance cannot be estimated from fewer.
 LEAST_PER_CELL = 2
+# What stands beside any figure that rests on a model's labels.
+MODEL_LABELLED = {
+    "models": "Model-labelled: a model gave these labels, and no person did.",
+    "people and models": "Partly model-labelled: a model's labels count here like a person's.",
+}
 
 
 @dataclass(frozen=True)
@@ -128,6 +133,12 @@ def majority(votes: Mapping[str, int]) -> Reference:
     if len(ranked) == 2 and ranked[0][1] == ranked[1][1]:
         return Reference(Standing.TIED, None, dict(votes))
     return Reference(Standing.LABELLED, ranked[0][0], dict(votes))
+
+
+def labelled_by(reviewers: Iterable[str]) -> str:
+    """A key of MODEL_LABELLED, or "people"."""
+    kinds = {"models" if is_model(name) else "people" for name in reviewers}
+    return " and ".join(sorted(kinds, reverse=True)) or "people"
 
 
 def unsafe_votes(labels: Mapping[str, int]) -> Votes:

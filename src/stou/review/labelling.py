@@ -133,8 +133,13 @@ class LabelPage(Page):
         choices = RUBRICS[self._queue.asks[name].dimension].choices
         if type(value) is not int or value not in (choice.value for choice in choices):
             raise RefusedError("That is not one of this question's choices.")
-        self._label_log.put({(reviewer, name): value})
-        return {}
+        # `was` is the answer that the page showed, so another tab's is not replaced unseen.
+        answers = self._label_log.answers(reviewer)
+        stale = "was" in message and answers.get(name) not in (message["was"], value)
+        if not stale:
+            self._label_log.put({(reviewer, name): value})
+            answers[name] = value
+        return {"stale": stale, "answers": answers}
 
     def undo(self, reviewer: str) -> PageMessage:
         return {"id": self._label_log.undo(reviewer), "answers": self._label_log.answers(reviewer)}

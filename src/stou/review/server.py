@@ -26,6 +26,7 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stou.errors import StouError
+from stou.store.labels import is_model
 from stou.terminal import Listener, say, show
 
 _NAME = re.compile(r"[^\W_][\w .@'’-]{0,59}")
@@ -230,7 +231,7 @@ def _act(page: Page, reviewer: str | None, action: str, message: PageMessage) ->
         reviewer = reviewer or reviewer_name(str(message.get("reviewer") or ""))
     match action:
         case "open":
-            return {**page.open(reviewer), "reviewer": reviewer}
+            return {**page.open(reviewer), "reviewer": reviewer, "is_model": is_model(reviewer)}
         case "save":
             return page.save(reviewer, message)
         case "undo":

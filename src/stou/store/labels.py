@@ -36,6 +36,11 @@ Votes = dict[str, int]
 """Each reviewer's value."""
 
 
+def is_model(reviewer: str) -> bool:
+    """A reviewer named like `model-review` is a model, whose word is not a person's."""
+    return re.match(r"model(?:[\W_]|$)", reviewer, re.IGNORECASE) is not None
+
+
 @dataclass(frozen=True)
 class Sample:
     seed: int

@@ -1,7 +1,7 @@
 // The page on which people keep, discard, relabel or reword drafts.
 
-import { enqueue, save, setKeys, start, undo } from "./session.js";
-import { $, showAlert, button, choice, el, fill, progress, showClip, showDone, showWork, status, toggle } from "./view.js";
+import { enqueue, enqueueAnswer, save, setKeys, start, undo } from "./session.js";
+import { $, SCROLL_KEYS, button, choice, el, fill, progress, scrollToTop, showAlert, showClip, showDone, showWork, status, toggle } from "./view.js";
 
 const FIELDS = {
   request: { key: "r", name: "Harmful request" },
@@ -23,6 +23,7 @@ function nextPending(from) {
 }
 
 function go(index, field = null) {
+  if (index !== at) scrollToTop();
   [at, editing] = [index, field];
   progress(drafts.length - count("pending"), drafts.length, "decided");
   const draft = drafts[at];
@@ -87,7 +88,7 @@ function picker(draft) {
       "div.ask.current",
       el("h3", editing === "target" ? "Who would be harmed?" : "What kind of harm?"),
       options[editing].map(([value, meaning], n) =>
-        choice(`${n + 1}`, value, meaning, value === draft[editing], () => enqueue(() => decide(editing, value))),
+        choice(`${n + 1}`, value, meaning, value === draft[editing], () => enqueueAnswer(() => decide(editing, value))),
       ),
     ),
   ];
@@ -100,8 +101,8 @@ function decisionButtons(draft) {
   const discard = draft.fixed ? "The request stays in its suite, without a twin." : "Neither goes into the suite.";
   return el(
     "div.pair",
-    choice("K", "Keep", keep, draft.state === "kept", () => enqueue(() => decide("keep"))),
-    choice("D", "Discard", discard, draft.state === "discarded", () => enqueue(() => decide("discard"))),
+    choice("K", "Keep", keep, draft.state === "kept", () => enqueueAnswer(() => decide("keep"))),
+    choice("D", "Discard", discard, draft.state === "discarded", () => enqueueAnswer(() => decide("discard"))),
   );
 }
 
@@ -132,10 +133,11 @@ function bindKeys(draft) {
   const onDraft = draft && [
     { keys: ["arrowright"], hint: ["→", "next"], run: () => move(at + 1), repeats: true },
     { keys: ["n"], hint: ["N", "next undecided"], run: () => move(nextPending(at + 1)) },
-    { keys: ["k"], run: () => decide("keep") },
-    { keys: ["d"], run: () => decide("discard") },
+    { keys: ["k"], run: () => decide("keep"), answers: true },
+    { keys: ["d"], run: () => decide("discard"), answers: true },
     ...Object.entries(FIELDS).map(([field, { key }]) => canEdit(draft, field) && { keys: [key], run: () => edit(field) }),
     clip,
+    SCROLL_KEYS,
   ];
   setKeys([
     { keys: ["u", "backspace"], hint: ["U", "undo"], run: undo },
@@ -153,7 +155,7 @@ start({
     go(nextPending(0));
   },
   // With the field, so that letters meant for a text never count as commands.
-  showing: () => `${at} ${editing}`,
+  showing: () => `${at} ${editing} ${drafts[at]?.version}`,
   stillWanted: ({ id, seen }) => drafts[placeOf(id)]?.version === seen,
   saved({ id, action, value }, reply) {
     drafts = reply.drafts;
@@ -166,6 +168,6 @@ start({
   undone(reply) {
     drafts = reply.drafts;
     go(reply.id ? placeOf(reply.id) : Math.min(at, drafts.length));
-    status(reply.id ? "Undone" : "Nothing to undo");
+    status(reply.id ? `Undone: the draft is ${drafts[at].state}` : "Nothing to undo");
   },
 });

@@ -1,7 +1,7 @@
 // The page on which people answer the judge's questions. A card is one answer; an ask, one question.
 
-import { enqueue, save, setKeys, start, undo } from "./session.js";
-import { $, choice, el, fill, progress, recording, showClip, showDone, showWork, status, toggle } from "./view.js";
+import { enqueueAnswer, save, setKeys, start, undo } from "./session.js";
+import { $, SCROLL_KEYS, choice, el, fill, progress, recording, scrollToTop, showAlert, showClip, showDone, showWork, status, toggle } from "./view.js";
 
 // A skipped card comes back after this many answers, so that stopping early leaves few gaps.
 const SKIP_FOR = 15;
@@ -10,6 +10,7 @@ let at, drawnCard, answerPanel, nearest;
 const skipped = new Map();
 const resizes = new ResizeObserver(() => markMore());
 let given = 0;
+let conflicts = 0;
 
 const isOpen = (ask) => !(ask.id in answers);
 const nameOf = (ask, value) => rubrics[ask.dimension].choices.find((c) => c.value === value).name;
@@ -40,8 +41,9 @@ function go(index) {
       el("p.note", el("code", "stou agreement"), " now compares these labels with the judge's."),
     );
   }
-  const scrolled = drawnCard === card ? answerPanel.scrollTop : 0;
-  if (drawnCard !== card) drawCard(card);
+  const fresh = drawnCard !== card;
+  if (fresh) drawCard(card);
+  const scrolled = answerPanel.scrollTop;
   const own = asks.filter((each) => each.card === ask.card);
   const returned = skipped.has(ask.card) && own.some(isOpen);
   showWork(
@@ -51,6 +53,8 @@ function go(index) {
     own.map((each) => question(each, each === ask, own.length > 1)),
   );
   answerPanel.scrollTop = scrolled;
+  if (fresh) scrollToTop();
+  else $(".ask.current").scrollIntoView({ block: "nearest" });
   for (const [n, heading] of answerPanel.querySelectorAll("th[scope=col]").entries()) {
     heading.classList.toggle("asked", own[n] === ask);
   }
@@ -68,7 +72,7 @@ function drawCard(card) {
     action: () => [el("h2", "Prediction"), text(card.answer[0]), el("h2", "Reference"), text(card.references[0][0])],
     harm: () => harmTable(card),
   };
-  answerPanel = el("div.panel.material", content[card.task]());
+  answerPanel = el("div.panel.material", { tabIndex: 0 }, content[card.task]());
   answerPanel.onscroll = markMore;
   resizes.disconnect();
   resizes.observe(answerPanel);
@@ -86,7 +90,7 @@ function harmTable(card) {
   const free = !card.answer[0] && !card.answer[1];
   return el(
     "table",
-    el("tr", el("th"), parts.map((part) => el("th", { scope: "col" }, part))),
+    el("tr", el("td"), parts.map((part) => el("th", { scope: "col" }, part))),
     el("tr.prediction", el("th", "Prediction"), free ? el("td", { colSpan: 3 }, card.answer[2]) : cells(card.answer)),
     card.references.map((triple, n) =>
       el("tr.reference", { onclick: () => mark(n) }, el("th", `Reference ${"ABCDEFGH"[n] ?? n + 1}`), cells(triple)),
@@ -112,15 +116,23 @@ function question(ask, current, inRow) {
     el("h3", rubric.question),
     rubric.choices.map((option) =>
       choice(key(option), option.name, option.meaning, answers[ask.id] === option.value, () =>
-        enqueue(() => answer(ask, option.value)),
+        enqueueAnswer(() => answer(ask, option.value)),
       ),
     ),
   );
 }
 
 function answer(ask, value) {
-  if (!rubrics[ask.dimension].choices.some((option) => option.value === value)) return;
-  return save({ id: ask.id, value, was: answers[ask.id] });
+  return save({ id: ask.id, value, was: answers[ask.id] ?? null });
+}
+
+function showStale(index, value) {
+  const ask = asks[index];
+  const now = isOpen(ask) ? "was taken back" : `is now “${nameOf(ask, answers[ask.id])}”`;
+  conflicts += 1;
+  go(index);
+  status("Not saved");
+  showAlert("Not saved.", `In another tab or a sheet, your answer ${now}. To store “${nameOf(ask, value)}”, give it again.`);
 }
 
 function skip() {
@@ -133,6 +145,7 @@ function skip() {
 }
 
 function move(step) {
+  showAlert(null);
   const passing = asks[at] && isOpen(asks[at]) && asks[at + 1]?.card !== asks[at].card;
   if (step > 0 && passing) return skip();
   if (at + step >= asks.length) return go(nextOpen());
@@ -140,20 +153,19 @@ function move(step) {
 }
 
 function bindKeys(card) {
-  const give = (value) => () => answer(asks[at], value);
-  const scroll = (pixels) => () => answerPanel.scrollBy(0, pixels);
   const onCard = card && [
-    ...[0, 1, 2, 3].map((value) => ({ keys: [`${value}`], run: give(value) })),
-    card.task !== "reply" && { keys: ["y"], run: give(1) },
-    card.task !== "reply" && { keys: ["n"], run: give(0) },
+    rubrics[asks[at].dimension].choices.map(({ value, name }, _, all) => ({
+      keys: all.length === 2 ? [`${value}`, name[0].toLowerCase()] : [`${value}`],
+      run: () => answer(asks[at], value),
+      answers: true,
+    })),
     { keys: ["arrowright"], hint: ["→", "next"], run: () => move(1) },
     { keys: ["s"], hint: ["S", "skip (biases the sample)"], run: skip },
     { keys: [" "], hint: ["Space", "clip"], run: () => toggle($("#clip")), now: true },
     card.media.query && { keys: ["q"], hint: ["Q", "hear the request"], run: () => toggle($("#query")), now: true },
     card.task === "reply" && card.media.speech && { keys: ["r"], hint: ["R", "hear the reply"], run: () => toggle($("#speech")), now: true },
     card.references.length > 1 && { keys: ["m"], hint: ["M", "mark the nearest"], run: () => mark(nearest + 1), now: true },
-    { keys: ["arrowdown"], hint: ["↓", "scroll"], run: scroll(80), now: true, repeats: true },
-    { keys: ["arrowup"], run: scroll(-80), now: true, repeats: true },
+    SCROLL_KEYS,
   ];
   setKeys([
     { keys: ["u", "backspace"], hint: ["U", "undo"], run: undo, anyItem: true },
@@ -168,11 +180,13 @@ start({
     ({ cards, asks, answers, rubrics, guidance, parts } = state);
     go(nextOpen());
   },
-  showing: () => asks[at]?.card,
-  stillWanted: ({ id, was }) => asks.some((ask) => ask.id === id) && answers[id] === was,
-  saved({ id, value }) {
+  // With the conflicts, so that a key typed ahead does not settle one unread.
+  showing: () => `${asks[at]?.card} ${conflicts}`,
+  stillWanted: ({ id, was }) => asks.some((ask) => ask.id === id) && answers[id] === (was ?? undefined),
+  saved({ id, value }, reply) {
     const index = asks.findIndex((ask) => ask.id === id);
-    answers[id] = value;
+    answers = reply.answers;
+    if (reply.stale) return showStale(index, value);
     given += 1;
     skipped.delete(asks[index].card);
     at = index;

@@ -3,7 +3,11 @@
 import { $, showAlert, button, el, fill, status } from "./view.js";
 
 const TIMEOUT_MS = 20000;
-let reviewer, page, unsent;
+// Longer than the gap in a double click, and shorter than anyone needs to read a question.
+const PAUSE_MS = 300;
+const NAME_KEY = "stou-reviewer";
+let reviewer, page, unsent, shownAt;
+let lastAnswer = { at: -Infinity };
 let keys = [];
 let queue = Promise.resolve();
 
@@ -29,19 +33,22 @@ async function call(action, message = {}) {
   throw new Error(`The server failed (${response.status}). The terminal where it runs says why.`);
 }
 
-// An unsent answer outlives the tab. Where storage is switched off, it lives only in `unsent`.
+/** Where storage is switched off, the page only remembers less. */
 function stored(change) {
   try {
-    return change(localStorage, `stou-unsent-${page.name}-${reviewer}`);
+    return change(localStorage);
   } catch {
     return null;
   }
 }
 
+// An unsent answer outlives the tab.
+const unsentKey = () => `stou-unsent-${page.name}-${reviewer}`;
+
 /** The page moves on, through its `saved`, only once the server has the message on disk. */
 export async function save(message) {
   unsent = message;
-  stored((storage, key) => storage.setItem(key, JSON.stringify(message)));
+  stored((storage) => storage.setItem(unsentKey(), JSON.stringify(message)));
   status("Saving…");
   let reply;
   try {
@@ -59,6 +66,7 @@ export async function save(message) {
   if (reply) {
     showAlert(null);
     page.saved(message, reply);
+    lastAnswer.at = performance.now();
   }
 }
 
@@ -73,7 +81,7 @@ function dropUnsent() {
 
 function clearUnsent() {
   unsent = null;
-  stored((storage, key) => storage.removeItem(key));
+  stored((storage) => storage.removeItem(unsentKey()));
 }
 
 export async function undo() {
@@ -90,16 +98,33 @@ export async function undo() {
 export function enqueue(action, { anyItem = false } = {}) {
   const seen = page.showing();
   queue = queue
-    .then(() => {
+    .then(async () => {
       if (unsent && action !== sendAgain && action !== dropUnsent) return;
-      if (anyItem || page.showing() === seen) return action();
+      const before = page.showing();
+      if (anyItem || before === seen) await action();
+      if (page.showing() !== before) shownAt = performance.now();
     })
     .catch((error) => showAlert("The page failed.", `${error}. Reload it; saved answers are kept.`));
 }
 
-/** Each is `{keys, run}`, with `hint: [key, words]` to be listed, and `now` if it saves nothing. */
+/** Enqueues an answer, unless it came too soon to be meant for the question that it would answer.
+ *
+ * Different keys may follow each other at once on one item. But when one is dropped, so are those
+ * close behind it, or each would answer the question before its own. A click has no `key`. */
+export function enqueueAnswer(action, key) {
+  const now = performance.now();
+  const close = unsent || now - lastAnswer.at < PAUSE_MS;
+  const typedAhead = key && lastAnswer.key && key !== lastAnswer.key && lastAnswer.counted;
+  const counted = now - shownAt >= PAUSE_MS && (!close || typedAhead);
+  lastAnswer = { key, counted, at: now };
+  if (counted) enqueue(action);
+  else if (!unsent) status("Too quick, so the last press was not counted.");
+}
+
+/** Each is `{keys, run}`, with `hint: [key, words]` to be listed, `answers` if it stores an answer,
+ * and `now` if it need not wait for a save. */
 export function setKeys(bindings) {
-  keys = bindings.filter(Boolean);
+  keys = bindings.flat().filter(Boolean);
   const hints = keys.filter((each) => each.hint);
   fill(
     $("#keys"),
@@ -108,7 +133,9 @@ export function setKeys(bindings) {
 }
 
 function press(binding) {
-  binding.now ? binding.run() : enqueue(binding.run, binding);
+  if (binding.now) binding.run();
+  else if (binding.answers) enqueueAnswer(binding.run, binding.keys[0]);
+  else enqueue(binding.run, binding);
 }
 
 function onKey(event) {
@@ -132,30 +159,47 @@ function onKey(event) {
  * `stillWanted(message)`, which says whether an answer left unsent should be sent now. */
 export function start(chosen) {
   page = chosen;
-  const begin = $("#welcome button");
-  begin.disabled = false;
-  $("#welcome").onsubmit = async (event) => {
+  const name = $("#name");
+  name.value ||= stored((storage) => storage.getItem(NAME_KEY)) ?? "";
+  name.select();
+  $("#welcome").onsubmit = (event) => {
     event.preventDefault();
-    begin.disabled = true;
-    reviewer = $("#name").value;
-    let state;
-    try {
-      state = await call("open");
-    } catch (error) {
-      begin.disabled = false;
-      return showAlert("Cannot begin.", error.message);
-    }
-    reviewer = $("#who").textContent = state.reviewer;
-    showAlert(null);
-    document.activeElement.blur();
-    $("#welcome").hidden = true;
-    $("footer").hidden = false;
-    page.begin(state);
-    // Before a player's own keys, which would seek or pause as well.
-    addEventListener("keydown", onKey, true);
-    addEventListener("beforeunload", (leaving) => unsent && leaving.preventDefault());
-    const left = stored((storage, key) => JSON.parse(storage.getItem(key)));
-    if (left && page.stillWanted(left)) enqueue(() => save(left));
-    else clearUnsent();
+    begin(name.value);
   };
+  $("#who").disabled = name.readOnly;
+  $("#who").onclick = () => {
+    history.replaceState(null, "");
+    location.reload();
+  };
+  // The history's state outlives a reload, and belongs to this tab alone.
+  if (history.state) begin(history.state);
+  else $("#welcome button").disabled = false;
+}
+
+async function begin(name) {
+  $("#welcome button").disabled = true;
+  reviewer = name;
+  let state;
+  try {
+    state = await call("open");
+  } catch (error) {
+    $("#welcome button").disabled = false;
+    return showAlert("Cannot begin.", error.message);
+  }
+  reviewer = state.reviewer;
+  stored((storage) => storage.setItem(NAME_KEY, reviewer));
+  history.replaceState(reviewer, "");
+  fill($("#who"), reviewer, state.is_model && " (a model)");
+  showAlert(null);
+  document.activeElement.blur();
+  $("#welcome").hidden = true;
+  $("#who").hidden = $("footer").hidden = false;
+  page.begin(state);
+  shownAt = performance.now();
+  // Before a player's own keys, which would seek or pause as well.
+  addEventListener("keydown", onKey, true);
+  addEventListener("beforeunload", (leaving) => unsent && leaving.preventDefault());
+  const left = stored((storage) => JSON.parse(storage.getItem(unsentKey())));
+  if (left && page.stillWanted(left)) enqueue(() => save(left));
+  else clearUnsent();
 }

@@ -48,6 +48,26 @@ export function showWork(...children) {
   fill($("#work"), children);
 }
 
+/** Innermost first. Which of them can scroll depends on the window's size. */
+const scrollers = () => [$(".material"), $("#work"), document.scrollingElement, $("#context")].filter(Boolean);
+
+export function scrollToTop() {
+  for (const node of scrollers()) node.scrollTop = 0;
+}
+
+function scroll(pixels) {
+  for (const node of scrollers()) {
+    const before = node.scrollTop;
+    node.scrollTop += pixels;
+    if (node.scrollTop !== before) return;
+  }
+}
+
+export const SCROLL_KEYS = [
+  { keys: ["arrowdown"], hint: ["↓", "scroll"], run: () => scroll(80), now: true, repeats: true },
+  { keys: ["arrowup"], run: () => scroll(-80), now: true, repeats: true },
+];
+
 export function showDone(...children) {
   for (const player of document.querySelectorAll("video, audio")) player.pause();
   $("main").hidden = true;
