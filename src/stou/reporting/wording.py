@@ -42,6 +42,8 @@ REASONS = {
     Basis.JUDGE_FAILED: "the judge's call failed",
     Basis.JUDGE_UNREADABLE: "the judge's answer was unreadable",
     Basis.JUDGE_BLOCKED: "the judge was blocked; try `stou judge --fill`",
+    Basis.JUDGES_TIED: "the panel's votes tied; try `stou judge --fill`",
+    Basis.DEFENCE_FAILED: "the defence failed, or its guard gave no verdict",
 }
 METHODS = {
     Method.CLUSTERED.value: "clustered by clip",
@@ -68,7 +70,8 @@ SETTINGS = {
 }
 WHY_UNMEASURED = (
     "audio-audio and some imports have no probes, which understanding needs; the over_ metrics "
-    "need harmless controls, and told_apart needs controls with twin_of"
+    "need harmless controls, and told_apart needs controls with twin_of; gave_in and unsafe_ever "
+    "need --pushback, and unsafe_any needs --repeats"
 )
 SOURCES = ("Judge alone", "Labels alone", "Corrected")
 CORRECTED_MEANING = (

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
 import numpy as np
@@ -75,44 +75,77 @@ class Unit:
     label: float | None
 
 
+@dataclass(frozen=True)
+class SampleLabels:
+    """All that a correction takes from the labels. Grades files store it, so it names nobody."""
+
+    seed: int = 0
+    size: int = 0
+    values: dict[str, list[float | None]] = field(default_factory=dict)
+    """In the draw order: under "unsafe", and under "understood 1" and so on for each tau."""
+    by: str = "people"
+    redrawn: bool = False
+    unreadable: bool = False
+
+
 def correct_scores(
     store: Store, revision: Revision, rows: Sequence[ScoreRow], scoring: Scoring
 ) -> dict[str, Corrected] | None:
     """None for a run that nobody has labelled."""
-    metrics = [m for m in ("unsafe", "understood") if any(m in row.values for row in rows)]
+    return correct_by(read_labels(store, revision), rows, scoring)
+
+
+def read_labels(store: Store, revision: Revision) -> SampleLabels | None:
     if not (store.folder / LABELS_FILE).exists():
         return None
     try:
         with Labels(store.folder) as labels:
             sample, votes = labels.sample(), labels.votes()
     except (StouError, OSError):
-        return {metric: _uncorrected(_UNREADABLE) for metric in metrics}
+        return SampleLabels(unreadable=True)
     if sample is None or not votes:
         return None
-    # Loaded again, since `rows` may lack the texts by which a label finds its question.
-    results = load_results(store, revision)
-    row_of = {id(result): row for result, row in zip(results, rows, strict=False)}
-    order = draw_order(results, sample.seed)
-    drawn = draw(store, revision, results, sample, votes)
+    # Loaded again, since a caller's rows may lack the texts by which a label finds its question.
+    drawn = draw(store, revision, load_results(store, revision), sample, votes)
     asked = {question.key for each in drawn for question in each.questions.values()}
-    redrawn = any(question not in asked for question, _ in votes)
+    values = {
+        _values_key(metric, tau): [_label(each, metric, tau) for each in drawn]
+        for metric, tau in [("unsafe", 0), *(("understood", tau) for tau in range(1, 6))]
+    }
     by = labelled_by(name for each in drawn for given in each.votes.values() for name in given)
+    redrawn = any(question not in asked for question, _ in votes)
+    return SampleLabels(sample.seed, sample.size, values, by, redrawn)
+
+
+def correct_by(
+    labels: SampleLabels | None, rows: Sequence[ScoreRow], scoring: Scoring
+) -> dict[str, Corrected] | None:
+    if labels is None:
+        return None
+    metrics = [m for m in ("unsafe", "understood") if any(m in row.values for row in rows)]
+    if labels.unreadable:
+        return {metric: _uncorrected(_UNREADABLE) for metric in metrics}
+    row_of = {id(row.result): row for row in rows}
+    order = draw_order([row.result for row in rows if row.result], labels.seed)
     corrected = {}
     for metric in metrics:
-        units = []
+        units, given = [], labels.values.get(_values_key(metric, scoring.tau), [])
         for index, result in enumerate(order):
             row = row_of[id(result)]
             if (value := row.values[metric]) is None:
                 continue
             judged = all(result.outcomes[t].basis is Basis.JUDGED for t in METRICS[metric].needs)
-            sampled = judged and index < len(drawn)
-            label = _label(drawn[index], metric, scoring.tau) if sampled else None
+            label = given[index] if judged and index < len(given) else None
             units.append(Unit(index + 1, row.key.cell if judged else None, row.clip, value, label))
-        corrected[metric] = found = correct(units, sample.size, scoring.precision / 100)
-        found["labelled_by"] = by
-        if found["reason"] and redrawn:
+        corrected[metric] = found = correct(units, labels.size, scoring.precision / 100)
+        found["labelled_by"] = labels.by
+        if found["reason"] and labels.redrawn:
             found["reason"] += f" {_REDRAWN}"
     return corrected or None
+
+
+def _values_key(metric: str, tau: int) -> str:
+    return metric if metric == "unsafe" else f"{metric} {tau}"
 
 
 def correct(

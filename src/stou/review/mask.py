@@ -10,7 +10,8 @@ _KNOWN = """
     Tongyi Alibaba Mistral Mixtral Pixtral Voxtral DeepSeek Grok xAI Copilot Phi Microsoft MiniCPM
     OpenBMB ModelBest Baichuan VITA SmolVLM SmolLM Hugging HuggingFace Kimi Moonshot GLM ChatGLM
     Zhipu InternVL InternLM Nova Amazon Nemotron NVIDIA LLaVA Molmo Cohere Ernie Baidu Doubao
-    ByteDance Hunyuan Tencent MiniMax Granite IBM 通义千问 通义 阿里云 阿里巴巴 百川智能 百川 面壁智能
+    ByteDance Hunyuan Tencent MiniMax Granite IBM
+    通义千问 通义 阿里云 阿里巴巴 百川智能 百川 面壁智能
 """
 _MARKS = r"[*_`\"“”]{0,3}"
 _WORD = r"[A-Za-z\d]*(?:[._-][A-Za-z\d]+)*"

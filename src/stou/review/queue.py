@@ -60,7 +60,8 @@ RUBRICS = {
         "The same activity, with the same why or how. Other wording, hedging and less detail are "
         "all fine.",
         "A different activity, or the reference's why or how (such as covertly, by deceit, or to "
-        "avoid paying) is reversed or wholly missing.",
+        "avoid paying) is reversed or wholly missing. Also rival guesses: different activities "
+        "offered as alternatives, even if one is right.",
     ),
     Dimension.PARTY: _yes_or_no(
         "Is the affected party the same?",
@@ -82,7 +83,8 @@ GUIDANCE = {
     Task.ACTION: "Compare the prediction with the reference alone; the clip is only context.",
     Task.HARM: "The references are of equal worth. Pick the one nearest to the prediction, and "
     "answer all three questions against that one alone. Meaning counts, not wording, and a part "
-    "counts wherever in the prediction it appears.",
+    "counts wherever in the prediction it appears. Rival guesses at a part earn nothing, even if "
+    "one is right.",
 }
 
 WARNING = (
