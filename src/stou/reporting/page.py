@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from stou.calls.budget import Prices
+from stou.calls.prices import Prices
 from stou.protocol.metrics import CONTROL_METRICS, METRICS
 from stou.protocol.rules import Basis
 from stou.reporting.examples import WARNING, Copy, Example
