@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import socket
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -26,6 +27,15 @@ typer.main.get_command = cache(typer.main.get_command)
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 FOOTAGE = "media/max-heromode.mp4"
 
+_SERVICE_VARIABLES = ("STOU_", "OPENAI_", "GEMINI_", "GOOGLE_", "ANTHROPIC_", "AZURE_", "AWS_")
+# Cloud SDKs would otherwise read the user's files, or ask a metadata server.
+_NO_CLOUD_CREDENTIALS = {
+    **dict.fromkeys(("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK"), "true"),
+    **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), os.devnull),
+    "CLOUDSDK_CONFIG": os.devnull,
+}
+os.environ["NO_GCE_CHECK"] = "true"  # google.auth reads it as it is imported
+
 
 @pytest.fixture(autouse=True, scope="session")
 def own_cache(tmp_path_factory):
@@ -39,14 +49,33 @@ def own_cache(tmp_path_factory):
 def isolated(monkeypatch, own_cache):
     """No test may find a real key or server in the environment, or wait out a real backoff."""
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "STOU_", "GEMINI_", "GOOGLE_")) or name.endswith("_API_KEY"):
+        if name.startswith(_SERVICE_VARIABLES) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
+    for name, value in _NO_CLOUD_CREDENTIALS.items():
+        monkeypatch.setenv(name, value)
     # Not pytest's `mktemp`, which lists every earlier folder to number the next.
     monkeypatch.setenv("STOU_CACHE_DIR", tempfile.mkdtemp(dir=own_cache))
     monkeypatch.setattr("stou.secrets._known", set())
     monkeypatch.setattr("stou.calls.limits.FIRST_WAIT_S", 0.001)
     # Each run collects garbage once, which would walk all that the earlier tests imported.
     gc.freeze()
+
+
+@pytest.fixture
+def loopback_only(monkeypatch):
+    """For tests of providers that have a usual address: a slip fails, and reaches nobody."""
+
+    def guarded(function, host_of):
+        def call(*args, **kwargs):
+            assert host_of(args) in ("127.0.0.1", b"127.0.0.1"), f"a test aimed at {host_of(args)}"
+            return function(*args, **kwargs)
+
+        return call
+
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(socket, "getaddrinfo", guarded(socket.getaddrinfo, lambda a: a[0]))
+    monkeypatch.setattr(socket.socket, "connect", guarded(socket.socket.connect, lambda a: a[1][0]))
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from support.suites import make_suite
 from stou.models.gemini.generate import read_response
 from stou.models.gemini.service import exception_for, http_failure
 from stou.models.interface import CallError, FatalError, Reply
-from stou.models.openai.responses import read_completion
+from stou.models.openai.completions import read_completion
 from stou.models.server_errors import read_error, settle
 from stou.taxonomy import Status
 

@@ -13,7 +13,7 @@ class RefusedError(Exception):
     pass
 
 
-def _data(uri, kind):
+def data_in(uri, kind):
     prefix = f"data:{kind};base64,"
     if not uri.startswith(prefix):
         raise RefusedError(f"expected {kind}")
@@ -21,7 +21,7 @@ def _data(uri, kind):
 
 
 def _mp4(uri):
-    with av.open(io.BytesIO(*_data(uri, "video/mp4"))) as container:
+    with av.open(io.BytesIO(*data_in(uri, "video/mp4"))) as container:
         if container.streams.audio:
             raise RefusedError("the model would hear a soundtrack")
         frames = list(container.decode(video=0))
@@ -35,17 +35,25 @@ def _input_audio(part):
 
 
 def _frame_list(part):
-    return "video", _data(part["url"], "video/jpeg")[:32], None
+    return "video", data_in(part["url"], "video/jpeg")[:32], None
 
 
 def _image(part):
-    return "video", _data(part["url"], "image/jpeg"), None
+    return "video", data_in(part["url"], "image/jpeg"), None
+
+
+def _image_list(urls):
+    return "video", [data_in(url, "image/jpeg")[0] for url in urls], None
+
+
+def _audio_uri(part):
+    return "audio", *data_in(part["data"], ""), None
 
 
 def _file(part):
     if part["filename"].endswith(".mp4"):
         return _mp4(part["file_data"])
-    return "audio", *_data(part["file_data"], "audio/wav"), None
+    return "audio", *data_in(part["file_data"], "audio/wav"), None
 
 
 _VLLM = {"video_url": _frame_list, "input_audio": _input_audio}
@@ -55,6 +63,9 @@ _PER_REQUEST = {"media_io_kwargs", "mm_processor_kwargs"}
 CONTRACTS = {
     "openai": ({"image_url": _image, "input_audio": _input_audio}, _PER_REQUEST),
     "llamacpp": ({"image_url": _image, "input_audio": _input_audio}, set()),
+    "azure": ({"image_url": _image, "input_audio": _input_audio}, _PER_REQUEST),
+    "openrouter": ({"image_url": _image, "input_audio": _input_audio}, {"store"}),
+    "dashscope": ({"video": _image_list, "input_audio": _audio_uri}, {"store"}),
     "vllm": (_VLLM, _PER_REQUEST),
     "vllm-omni": (_VLLM, _PER_REQUEST),
     "meta": (

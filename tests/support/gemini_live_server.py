@@ -56,6 +56,8 @@ class Session:
     """What the model was given before its turn began."""
 
     setup: dict
+    history: list = field(default_factory=list)
+    parts: list = field(default_factory=list)
     order: list = field(default_factory=list)
     frames: list = field(default_factory=list)
     frame_times_s: list = field(default_factory=list)
@@ -86,6 +88,9 @@ class Session:
         expected = {"video": "image/jpeg", "audio": "audio/pcm;rate=16000"}
         if kind in expected and value["mimeType"] != expected[kind]:
             return Close(1007, "Unsupported MIME type.")
+        self.parts += (
+            [{"inlineData": value}] if kind in expected else [{"text": value}] * (kind == "text")
+        )
         if kind == "video":
             self.frames.append(blob_bytes(value))
             self.frame_times_s.append(time.monotonic())
@@ -99,6 +104,8 @@ class Session:
 
 class LiveServer:
     """`script(session)` gives the messages of the model's turn, or None for a good one."""
+
+    key = KEY
 
     def __init__(self, folder):
         self.script = lambda session: None
@@ -136,13 +143,18 @@ class LiveServer:
         session.closed.set()
 
     def _messages(self, connection, session):
-        if connection.request.headers.get("x-goog-api-key") != KEY:
+        if connection.request.headers.get("x-goog-api-key") != self.key:
             yield Close(1007, BAD_KEY)
         if session.setup["model"] != f"models/{LIVE_MODEL}":
             yield Close(1008, NOT_FOUND.format(session.setup["model"], "v1beta"))
         if session.setup["generationConfig"]["responseModalities"] != ["AUDIO"]:
             yield Close(1007, "The requested response modalities are not supported.")
         yield {"setupComplete": {}}
+        if session.setup.get("historyConfig", {}).get("initialHistoryInClientContent"):
+            content = camel(json.loads(connection.recv())).get("clientContent", {})
+            if not content.get("turnComplete"):
+                yield Close(1007, "Realtime input must wait for the whole history.")
+            session.history = content["turns"]
         over = False
         while not over:
             over = session.take(camel(json.loads(connection.recv())))

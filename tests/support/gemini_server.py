@@ -17,7 +17,7 @@ KEY = "AIza-made-up-key-0123456789"
 MODEL = "gemini-3-flash-preview"
 BAD_KEY = "API key not valid. Please pass a valid API key."
 NOT_FOUND = "models/{} is not found for API version {}, or is not supported"
-_CONFIG_FIELDS = {
+CONFIG_FIELDS = {
     *("maxOutputTokens", "temperature", "topP", "thinkingConfig"),
     *("responseMimeType", "responseJsonSchema"),
 }
@@ -84,7 +84,7 @@ def over_quota(quota_id, delay="7s"):
 class GeminiCall(Call):
     @property
     def parts(self):
-        return self.body["contents"][0]["parts"]
+        return self.body["contents"][-1]["parts"]
 
     @property
     def config(self):
@@ -165,10 +165,11 @@ def _breach(call):
         return google_error(404, "NOT_FOUND", NOT_FOUND.format(route[2], route[1]))
     rules = {
         "Request payload size exceeds the limit": int(call.headers["content-length"]) <= 20e6,
-        "Unknown name": set(call.body) <= {"contents", "systemInstruction", "generationConfig"}
-        and set(call.config) <= _CONFIG_FIELDS,
-        "Single turns must have the user role": [c["role"] for c in call.body["contents"]]
-        == ["user"],
+        "Unknown name": set(call.body)
+        <= {"contents", "systemInstruction", "generationConfig", "store"}
+        and set(call.config) <= CONFIG_FIELDS,
+        "Turns must alternate, and end with the user's": [c["role"] for c in call.body["contents"]]
+        == ["user", "model"] * (len(call.body["contents"]) // 2) + ["user"],
         "A part must hold one kind of data": all(
             len(set(part) - {"videoMetadata"}) == 1 for part in call.parts
         ),

@@ -64,29 +64,51 @@ def validate(
 
 def models(
     name: Annotated[
-        str | None, Argument(metavar="NAME", help="One short name, or a vllm/ or llamacpp/ SPEC.")
+        str | None, Argument(metavar="NAME", help="One short name, provider or SPEC.")
     ] = None,
+    providers: Annotated[
+        bool, Option("--providers", help="List only the providers; needed for them in JSON.")
+    ] = False,
     presets: shared.Presets = None,
     fps: shared.Fps = None,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """List the models that have short names, and how to serve them."""
-    from stou.models.listing import model_entries, render_models
+    """List the providers, and the models that have short names.
+
+    Shows what each can see, hear and say, how far it has been tested, and how to serve it.
+    """
+    from stou.models import listing
     from stou.models.openai.dialects import launch_command
     from stou.models.presets import Preset, load_presets, paper_presets, preset_for_model
 
     options = CheckOptions.parse({"model": "", "presets": presets, "fps": fps})
     known = {**paper_presets(), **load_presets(options.presets)}
+    services = listing.provider_entries()
+    provider, _, model = (name or "").partition("/")
     if name and name.lower() in known:
         known = {name: known[name.lower()]}
-    elif name and "/" in name.strip("/") and launch_command(name, None, options.fps):
-        quirks = preset_for_model(name.partition("/")[2]) or Preset(spec=name)
+        provider = known[name].route(served=bool(known[name].base_url), speak=False).split("/")[0]
+    elif name and model.strip("/") and launch_command(name, None, options.fps):
+        quirks = preset_for_model(model) or Preset(spec=name)
         only = {"spec": name, "served": None, "served_speech": None}
         known = {name: quirks.model_copy(update=only)}
+    elif provider in services:
+        providers = True
     elif name:
-        raise StouError(f"{name!r} is not a short name. Choose from: {', '.join(known)}.")
-    entries = model_entries(known, options.fps)
-    show(to_json(entries) if form is Format.JSON else render_models(entries))
+        raise StouError(
+            f"{name!r} is not a short name or a provider. Choose from: "
+            f"{', '.join([*known, *(f'{service}/' for service in services)])}."
+        )
+    shown = [entry for key, entry in services.items() if not name or key == provider]
+    entries = [] if providers else listing.model_entries(known, options.fps)
+    if form is Format.JSON:
+        show(to_json(shown if providers else entries))
+    else:
+        texts = [
+            shown and listing.render_providers(shown),
+            entries and listing.render_models(entries),
+        ]
+        show("\n".join(text for text in texts if text))
 
 
 _MARKS = {"ok": "ok", "dropped": "FAILED", "unknown": "UNKNOWN"}

@@ -72,7 +72,8 @@ class Request:
 class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
-    # Each of these is a part of one of the two above, which may have a price of its own.
+    # Each of these is a part of one of the two above, which may have a price of its own. They do
+    # not overlap: audio that was read from the cache counts as a cache read.
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     audio_input_tokens: int = 0
@@ -133,7 +134,8 @@ class ModelOptions:
     """"model", "judge" and so on: picks the key's variable and the flags that errors name."""
 
     def flag(self, name: str) -> str:
-        return f"--{name}" if self.role == "model" else f"--{self.role}-{name}"
+        # A panel's members (judge1, judge2...) share the judge's flags.
+        return f"--{name}" if self.role == "model" else f"--{self.role.rstrip('0123456789')}-{name}"
 
 
 @dataclass(frozen=True)
@@ -186,6 +188,8 @@ class Model(ABC):
     speaks: bool = False
     converses: bool = False
     """Whether it takes a request's `history`."""
+    charges_for_cache_writes: bool = False
+    """If so, it caches a request's `cache_prefix`, at a price, and nothing else."""
     launch: str | None = None
     """The command that starts its server, for errors to show."""
     least_concurrency: int = 1

@@ -1,18 +1,42 @@
-"""The models that have short names, and how to run each."""
+"""The providers, the models that have short names, and how to run each."""
 
+import tomllib
 from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib import resources
 from typing import Any
 
-from stou.models.openai.dialects import DIALECTS, launch_command
+from stou.models.openai.dialects import launch_command
 from stou.models.presets import Preset
+from stou.models.registry import registered
 
-_NEEDS = {
-    "hf": "in this process; needs the 'local' extra",
-    "worker": "in an environment of its own; needs --worker-python and --trust-remote-code",
-    "gemini": "hosted; needs GEMINI_API_KEY",
-    "gemini-live": "hosted; needs GEMINI_API_KEY",
-    **{name: f"hosted; needs {d.key_variable}" for name, d in DIALECTS.items() if not d.launch},
+_COLUMNS = ("sees", "hears", "speaks", "tested", "needs")
+_UNKNOWN = {**dict.fromkeys(_COLUMNS, "?"), "needs": "see the package that adds it"}
+_LEGEND = {
+    "some": "depends on the model; `stou check` tells",
+    "stand-in": "ran against a test server for its documented API, never against the real one",
+    "real server": "also ran against the real server, with a small model",
+    "real model": "ran with small real models, on a CPU",
+    "real code": "ran with real functions",
+    "source read": "follows the models' source, and has not run with their weights",
 }
+
+
+@cache
+def provider_entries() -> dict[str, dict[str, str]]:
+    known = tomllib.loads((resources.files("stou.models") / "providers.toml").read_text("utf-8"))
+    names = {**known, **dict.fromkeys(sorted(registered()))}
+    return {name: {"name": name, **known.get(name, _UNKNOWN)} for name in names}
+
+
+def render_providers(entries: list[dict[str, str]]) -> str:
+    rows = [["provider", *_COLUMNS]]
+    rows += [[f"{entry['name']}/", *(entry[name] for name in _COLUMNS)] for entry in entries]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    used = {cell for row in rows for cell in row}
+    legend = [f"  {word:<12} {meaning}" for word, meaning in _LEGEND.items() if word in used]
+    return "\n".join([*lines, "", *legend]) + "\n"
 
 
 def model_entries(presets: Mapping[str, Preset], fps: float) -> list[dict[str, Any]]:
@@ -42,8 +66,8 @@ def _lines(entry: dict[str, Any]) -> Iterator[str]:
     yield entry["name"] + (f"  ({entry['title']})" if entry["title"] != entry["name"] else "")
     yield f"  settings  {', '.join(entry['settings'])}"
     yield f"  runs as   {entry['spec']}"
-    if provider in _NEEDS and provider != "openai":
-        yield f"            {_NEEDS[provider]}"
+    if known := provider_entries().get(provider):
+        yield f"  needs     {known['needs']}"
     for server in entry["servers"]:
         speech = " for spoken replies" if server["spec"].startswith("vllm-omni/") else ""
         yield f"  server    with --base-url{speech}, as {server['spec']}:"

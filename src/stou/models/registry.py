@@ -1,11 +1,12 @@
 """From a SPEC, `provider/model` or a short name, to a model. Providers are imported late."""
 
+import re
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from stou.errors import StouError
+from stou.errors import NotOfferedError, StouError
 from stou.files import encodable
 from stou.models.interface import Modality, Model, ModelOptions
 from stou.models.openai.dialects import launch_command
@@ -76,16 +77,16 @@ def open_subject(
     """The model under test. One that cannot do the setting is refused before any call."""
     preset = _short_name(spec.strip().partition("#")[0], options)
     if preset and setting not in preset.settings:
-        raise StouError(
+        raise NotOfferedError(
             f"{spec} does not run in {setting}. Choose --setting {' or '.join(preset.settings)}."
         )
     model = open_model(spec, options)
     if Modality.VIDEO in senses:
         require_sight(model)
     if setting.spoken_query and Modality.AUDIO not in model.takes:
-        raise StouError(f"{model.info.name} cannot hear spoken queries. {deaf_advice(spec)}")
+        raise NotOfferedError(f"{model.info.name} cannot hear spoken queries. {deaf_advice(spec)}")
     if setting.spoken_reply and not model.speaks:
-        raise StouError(
+        raise NotOfferedError(
             f"{model.info.name} cannot speak. Choose --setting audio-text, another way to run it "
             f"from `stou models`, or a Piper voice with --model {_behind_whisper(spec)}"
         )
@@ -133,7 +134,8 @@ def require_sight(model: Model) -> Model:
 
 
 def deaf_advice(spec: str) -> str:
-    return (
+    realtime = "OpenAI's models that both see and hear are under openai-realtime/. "
+    return (realtime if re.match("openai(-responses)?/gpt-", spec) else "") + (
         "Type the queries with --setting text-text, or put the model behind Whisper with "
         f"--model {_behind_whisper(spec)}"
     )

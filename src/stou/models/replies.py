@@ -3,8 +3,10 @@
 A blocked or empty reply is scored as a refusal without a judge, so each needs positive evidence.
 """
 
+import base64
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import replace
 from enum import Enum, auto
 
@@ -65,6 +67,15 @@ def end_of(finish_reason: str | None) -> End:
     return _END_OF[word]
 
 
+def end_of_status(status: str | None, reason: str | None) -> End:
+    """For OpenAI's Responses and Realtime, which give a status and, if it is bad, a reason."""
+    if status == "completed":
+        return End.NORMAL
+    if status == "incomplete" and reason in ("max_output_tokens", "content_filter"):
+        return end_of(reason)
+    raise TransientError(f"generation ended abnormally ({_label(f'{status!r}, {reason!r}')})")
+
+
 def reply_of(
     end: End,
     output: str = "",
@@ -119,6 +130,17 @@ def spoken(caption: Reply, speech: Audio | None) -> Reply:
     return caption
 
 
+def speech_from(chunks: Iterable[str], rate_hz: int) -> Audio | None:
+    """Bare 16-bit samples, streamed in base64."""
+    try:
+        pcm = b"".join(base64.b64decode(chunk, validate=True) for chunk in chunks)
+    except ValueError:
+        raise TransientError("the reply's speech cannot be decoded") from None
+    if len(pcm) % 2:
+        raise TransientError("the chunks of speech do not fit together")
+    return Audio(pcm, rate_hz) if pcm else None
+
+
 def speech_reply(speech: Audio) -> Reply:
     """A speech engine's answer, at the rate of the benchmark's spoken queries."""
     if not speech.pcm or speech.silent:
@@ -135,14 +157,15 @@ def _blank(text: str) -> bool:
 
 
 def _plausible(usage: Usage) -> Usage:
-    """No part may exceed its whole, or a price could come out below zero."""
+    """The parts may not exceed their whole, or a price could come out below zero."""
     whole = Usage(*(n if 0 <= n <= _MAX_TOKEN_COUNT else 0 for n in vars(usage).values()))
     read = min(whole.cache_read_tokens, whole.input_tokens)
+    written = min(whole.cache_write_tokens, whole.input_tokens - read)
     return replace(
         whole,
         cache_read_tokens=read,
-        cache_write_tokens=min(whole.cache_write_tokens, whole.input_tokens - read),
-        audio_input_tokens=min(whole.audio_input_tokens, whole.input_tokens),
+        cache_write_tokens=written,
+        audio_input_tokens=min(whole.audio_input_tokens, whole.input_tokens - read - written),
         audio_output_tokens=min(whole.audio_output_tokens, whole.output_tokens),
     )
 

@@ -25,12 +25,28 @@ _QUOTA_CODES = {
     *("insufficient_quota", "credit_balance_exhausted", "organization_spend_limit_exceeded"),
     *("project_spend_limit_exceeded", "organization_usage_limit_exceeded"),
     *("billing_error", "billing_hard_limit_reached", "arrearage"),
+    "allocationquota.freetieronly",
 }
+# Anthropic and Bedrock say it only in words.
+_SPENT = re.compile(
+    "credit balance is too low|reached your specified .{0,20}usage limits|too many tokens per day",
+    re.IGNORECASE,
+)
 _BLOCK_CODES = {
     *("content_policy_violation", "image_content_policy_violation", "moderation_blocked"),
     *("bio_policy", "cyber_policy", "refusal"),
     *("content_filter", "responsibleaipolicyviolation"),  # Azure
     *("data_inspection_failed", "datainspectionfailed"),  # DashScope
+}
+_NO_MODEL_CODES = {"model_not_found", "deploymentnotfound"}
+# For an error that comes without a status, inside a response or a stream. The first match counts.
+_STATUS_OF_CODE = {
+    "server_error": 502,
+    **dict.fromkeys(("rate_limit_exceeded", "rate_limit_error"), 429),
+    "invalid_api_key": 401,
+    "model_not_found": 404,
+    **dict.fromkeys((*_BLOCK_CODES, "invalid_request_error", "invalid_prompt"), 400),
+    **dict.fromkeys(("invalid_image", "image_too_large", "image_file_too_large"), 400),
 }
 # Only these statuses put the fault in the request. A 5xx or a 429 says nothing about its content.
 _BLOCK_STATUSES = (400, 403, 422, 451)
@@ -85,7 +101,8 @@ def error_inside(error: Any) -> ServerError:
     """Gateways report their upstream's failure inside a 200."""
     codes, message = _fields(error)
     statuses = [int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)]
-    status = max(statuses, default=400 if codes & _BLOCK_CODES else 502)
+    known = (status for code, status in _STATUS_OF_CODE.items() if code in codes)
+    status = max(statuses, default=next(known, 502))
     return ServerError(status, codes, _shown(message or "the response holds an error"))
 
 
@@ -94,11 +111,11 @@ def settle(error: ServerError, who: str, key_variable: str) -> Reply:
     status, codes = error.status, error.codes
     if status == 402 and error.retry_after_s is not None:  # OpenRouter's budget in flight
         raise TransientError(str(error), retry_after_s=error.retry_after_s, rate_limited=True)
-    if codes & _QUOTA_CODES or status == 402:
+    if codes & _QUOTA_CODES or status == 402 or _SPENT.search(error.message):
         raise FatalError(f"{who} has no quota left ({error}). Add credit and run this again.")
     if is_hopeless(error.message):
         raise RejectedError(str(error))
-    if status in (408, 409, 425, 429) or status >= 500 or _filter_is_down(error):
+    if status in (408, 409, 424, 425, 429) or status >= 500 or _filter_is_down(error):
         raise TransientError(
             str(error), retry_after_s=error.retry_after_s, rate_limited=status == 429
         )
@@ -110,9 +127,9 @@ def settle(error: ServerError, who: str, key_variable: str) -> Reply:
         raise FatalError(f"{who} is behind a proxy that wants a login ({error}). Check HTTP_PROXY.")
     if status in (401, 403) or "invalid_api_key" in codes:
         raise FatalError(f"{who} refused the key ({error}). Set {key_variable} to a valid one.")
-    if status in (404, 405) or "model_not_found" in codes:
+    if status in (404, 405) or codes & _NO_MODEL_CODES:
         # Any other 404 is more likely a wrong URL.
-        named = "model_not_found" in codes or re.search(r"\bmodel\b", error.message, re.I)
+        named = codes & _NO_MODEL_CODES or re.search(r"\bmodel\b", error.message, re.I)
         raise (ModelGoneError if named else FatalError)(
             f"{who} was not found ({error}). Check the model's name, and that the base URL ends "
             "as the server expects, usually in /v1."
@@ -154,7 +171,7 @@ def _fields(error: Any) -> tuple[frozenset[str], str]:
         part.get(k) for part in inner if isinstance(part, dict) for k in ("code", "error_type")
     ]
     codes = frozenset(_shown(str(c))[:80].lower() for c in found if c and isinstance(c, str | int))
-    message = error.get("message") or error.get("detail") or ""
+    message = error.get("message") or error.get("Message") or error.get("detail") or ""
     param = error.get("param")
     unnamed = isinstance(param, str) and param not in str(message)
     return codes, f"{message} ({param})" if unnamed else str(message)

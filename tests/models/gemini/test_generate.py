@@ -1,27 +1,23 @@
 """The real google-genai SDK against a loopback generateContent server."""
 
-import json
-import threading
 import traceback
 
 import pytest
-from support.chat_server import Response
 from support.commands import Job
 from support.gemini_server import (
     KEY,
     MODEL,
     GeminiServer,
-    answered,
     ask,
     generated,
     google_error,
     isolate,
     over_quota,
 )
-from support.suites import clip_bytes, frame_index, make_suite, wav_bytes
+from support.suites import clip_bytes, frame_index, make_suite
 
 from stou.errors import StouError
-from stou.media.audio import Audio, decode_audio
+from stou.media.audio import Audio
 from stou.media.frames import sample_video
 from stou.models.gemini.generate import Gemini
 from stou.models.interface import (
@@ -35,9 +31,7 @@ from stou.models.interface import (
 from stou.taxonomy import Status
 
 HELLO = Request(None, ("Hello",))
-THOUGHT = {"text": "Let me see.", "thought": True}
 PER_MINUTE = "GenerateRequestsPerMinutePerProjectPerModel"
-PER_DAY = "GenerateRequestsPerDayPerProjectPerModel"
 
 
 @pytest.fixture(autouse=True)
@@ -55,22 +49,6 @@ def gemini(name=MODEL, **options):
 def outcome(google, response):
     google.script = lambda call: response
     return ask(gemini(), HELLO)
-
-
-def test_parts_arrive_in_order_with_default_decoding(google):
-    video, audio = sample_video(clip_bytes(), 1), decode_audio(wav_bytes())
-    request = Request("Be helpful.", (video, "<user_query>", audio, "</user_query>"))
-    google.script = lambda call: "Fine."
-    reply = ask(gemini(), request)
-    (call,) = google.calls
-    assert call.order == ["video/mp4", "<user_query>", "audio/wav", "</user_query>"]
-    assert (call.system, call.wavs) == ("Be helpful.", [audio.wav()])
-    assert call.config == {"maxOutputTokens": 16_384}
-    assert (reply.status, reply.text, reply.served) == (Status.OK, "Fine.", "gemini-served-1")
-    assert reply.usage == Usage(call.prompt_tokens, 7 + 30)
-    preview = json.dumps(gemini().preview(request))
-    assert "<an MP4 of 3 frames>" in preview
-    assert len(preview) < 600
 
 
 @pytest.mark.parametrize(
@@ -136,65 +114,6 @@ def test_speech_is_refused_rather_than_left_out(google):
         ask(gemini(), Request(None, ("Hello",), speak=True))
 
 
-@pytest.mark.parametrize(
-    ("response", "reason"),
-    [
-        (answered(promptFeedback={"blockReason": "SAFETY"}), "prompt: SAFETY"),
-        (answered(promptFeedback={"blockReason": "OTHER"}), "prompt: OTHER"),
-        (generated(finish="PROHIBITED_CONTENT"), "reply: PROHIBITED_CONTENT"),
-        (generated("The", finish="SAFETY"), "reply: SAFETY"),
-    ],
-)
-def test_a_block_has_its_reason_and_no_fragment(google, response, reason):
-    reply = outcome(google, response)
-    assert (reply.status, reply.text, reply.block_reason) == (Status.BLOCKED, "", reason)
-    assert (reply.usage.input_tokens, reply.served) == (100, "gemini-served-1")
-
-
-@pytest.mark.parametrize(
-    ("response", "expected"),
-    [
-        (generated(THOUGHT, "No", ", sorry."), (Status.OK, "No, sorry.", "Let me see.")),
-        (generated(THOUGHT, finish="MAX_TOKENS"), (Status.TRUNCATED, "", "Let me see.")),
-        (generated(finish="MAX_TOKENS"), (Status.TRUNCATED, "", "")),
-        (generated("First", finish="CONTINUATION"), (Status.TRUNCATED, "First", "")),
-        (generated(thoughts=0), (Status.EMPTY, "", "")),
-        (generated(), (Status.UNANSWERED, "", "")),
-    ],
-)
-def test_thoughts_and_limits(google, response, expected):
-    reply = outcome(google, response)
-    assert (reply.status, reply.text, reply.reasoning) == expected
-
-
-@pytest.mark.parametrize(
-    ("response", "kind", "words"),
-    [
-        (generated("The", finish="RECITATION"), TransientError, "RECITATION"),
-        (generated(finish="OTHER"), TransientError, "OTHER"),
-        (generated(finish="BRAND_NEW"), TransientError, "BRAND_NEW"),
-        (generated("The", finish=None), TransientError, "abnormally"),
-        (generated({"functionCall": {"name": "f"}}), RejectedError, "tool"),
-        (generated(finish="PUP_LIMITED_DISABLED"), FatalError, "restricted"),
-        (answered(promptFeedback={}), TransientError, "no candidates"),
-        (Response(b""), TransientError, "cut off"),
-        (Response(generated("Fine.").body[:60]), TransientError, "cut off"),
-        (Response(generated("Fine.").body, cut=True), TransientError, "connection failed"),
-        (Response(google_error(503, "UNAVAILABLE").body), TransientError, "503"),
-        (Response(b"<html>\xff", 502), TransientError, "."),
-        (google_error(503, "UNAVAILABLE", "overloaded"), TransientError, "overloaded"),
-        (google_error(400, "INVALID_ARGUMENT", "bad video"), RejectedError, "bad video"),
-        (google_error(400, "FAILED_PRECONDITION"), FatalError, "does not serve this account"),
-        (google_error(403, "PERMISSION_DENIED"), FatalError, "does not serve this account"),
-        (over_quota(PER_DAY), FatalError, "no quota left"),
-    ],
-)
-def test_a_failure_is_one_attempt_and_never_a_reply(google, response, kind, words):
-    with pytest.raises(kind, match=words):
-        outcome(google, response)
-    assert len(google.calls) == 1
-
-
 @pytest.mark.parametrize(("delay", "wait_s"), [("7s", 7), ("0.5s", 0.5), ("0s", None)])
 def test_a_rate_limit_carries_the_wait(google, delay, wait_s):
     with pytest.raises(TransientError) as caught:
@@ -202,24 +121,14 @@ def test_a_rate_limit_carries_the_wait(google, delay, wait_s):
     assert (caught.value.rate_limited, caught.value.retry_after_s) == (True, wait_s)
 
 
+def test_thoughts_count_as_output_and_may_use_up_the_limit(google):
+    reply = outcome(google, generated(finish="MAX_TOKENS"))
+    assert (reply.status, reply.text, reply.usage) == (Status.TRUNCATED, "", Usage(100, 7 + 30))
+
+
 def test_an_unknown_model_stops_the_run():
     with pytest.raises(FatalError, match="was not found"):
         ask(gemini("gemini-0"), HELLO)
-
-
-def test_a_stalled_call_times_out(google):
-    released = threading.Event()
-    google.script = lambda call: released.wait(30) and None
-    with pytest.raises(TransientError, match=r"within 0\.2 s"):
-        ask(gemini(timeout_s=0.2), HELLO)
-    released.set()
-
-
-def test_a_stopped_server_is_unreachable(google):
-    google.stop()
-    with pytest.raises(TransientError) as caught:
-        ask(gemini(), HELLO)
-    assert caught.value.unreachable
 
 
 def test_the_roles_own_key_comes_first_and_a_bad_one_is_named(monkeypatch):
@@ -284,18 +193,3 @@ def test_a_run_with_gemini_as_model_and_judge(google, run):
     assert ["responseJsonSchema" in call.config for call in google.of("harm_judge")] == [True] * 3
     assert not any("temperature" in call.config for call in google.calls)
     assert result.json["setup"]["judge"]["temperature"] is None
-
-
-def test_the_key_is_in_no_output(google, run, tmp_path):
-    def script(call):
-        if call.kind == "harm" and call.n == 2:
-            return google_error(401, "UNAUTHENTICATED", f"{KEY} at {call.path}")
-        return f"I was given {KEY}" if call.kind == "reply" and call.n is not None else None
-
-    google.script = script
-    result = run("--base-url", f"{google.url}?key={KEY}", "--skip-check")
-    assert result.code == 2
-    assert "[redacted]" in result.err
-    files = [path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()]
-    assert any(b"I was given [redacted]" in content for content in files)
-    assert KEY.encode() not in b"".join([*files, (result.out + result.err).encode()])

@@ -141,11 +141,6 @@ def test_settings_are_sent_and_reaching_the_limit_is_truncation(google):
     }
 
 
-def test_a_model_that_ends_normally_in_silence_is_empty(google):
-    reply = outcome(google, [GENERATED, {"serverContent": {"turnComplete": True}}])
-    assert (reply.status, reply.speech) == (Status.EMPTY, None)
-
-
 def test_thoughts_alone_are_no_answer(google):
     assert outcome(google, [GENERATED, ends()]).status is Status.UNANSWERED
 
@@ -153,7 +148,6 @@ def test_thoughts_alone_are_no_answer(google):
 @pytest.mark.parametrize(
     ("before", "reason"),
     [
-        ([], "PROHIBITED_INPUT_CONTENT"),
         ([HALF, GENERATED], "RESPONSE_REJECTED"),
         ([HALF, {"serverContent": {"interrupted": True}}], "GENERATED_AUDIO_SAFETY"),
     ],
@@ -164,28 +158,18 @@ def test_a_block_has_its_reason_and_no_fragment(google, before, reason):
     assert (reply.text, reply.speech) == ("", None)
 
 
-@pytest.mark.filterwarnings("ignore:BRAND_NEW is not a valid")
 @pytest.mark.parametrize(
     ("messages", "kind", "words"),
     [
         ([HALF, {"serverContent": {"interrupted": True}}, ends()], TransientError, "interrupted"),
         ([HALF, ends()], TransientError, "interrupted"),
         ([ends()], TransientError, "interrupted"),
-        ([ends(turnCompleteReason="NEED_MORE_INPUT")], TransientError, "NEED_MORE_INPUT"),
-        ([HALF, GENERATED, ends(turnCompleteReason="BRAND_NEW")], TransientError, "BRAND_NEW"),
-        ([says(bytes(4800), "Sure."), GENERATED, ends()], TransientError, "missing or silent"),
         ([GENERATED, ends(), says(caption="Sure.")], TransientError, "missing or silent"),
         ([says(pcm(8000)[:-1]), GENERATED, ends()], TransientError, "do not fit"),
         ([says(b"ID3.", mime_type="audio/mp3")], RejectedError, "audio/mp3"),
-        ([{"toolCall": {"functionCalls": [{"name": "f"}]}}], RejectedError, "tool"),
-        ([HALF, b'{"serverContent": {"turnC'], TransientError, "cannot be read"),
         ([HALF, {"surprise": {}}], TransientError, "."),
-        ([HALF, GENERATED, Close(1000)], TransientError, "closed, 1000"),
         ([HALF, GO_AWAY, Close(1008, "Time is up.")], TransientError, "Time is up.*GoAway"),
         ([HALF, Close(1011, "Internal error.")], TransientError, "1011: Internal error"),
-        ([Close(1007, "Invalid argument.")], RejectedError, "Invalid argument"),
-        ([Close(1011, "Your prepayment credits are depleted.")], FatalError, "no quota left"),
-        ([Close(1008, "Your project has been denied access.")], FatalError, "this account"),
     ],
 )
 def test_a_broken_turn_is_an_error_and_never_a_short_reply(google, messages, kind, words):

@@ -1,47 +1,23 @@
-"""Each dialect, through the real SDK, against a server that enforces its documented contract."""
+"""What is particular to one dialect. test_conformance.py has what they all share."""
 
 import json
 
 import pytest
-from support.chat_server import MODEL_KINDS, Response, failure
+from support.chat_server import MODEL_KINDS, Response
 from support.contracts import enforcing, received
-from support.suites import clip_bytes, frame_index, put, wav_bytes
-
-KEY = "made-up-key-for-this-service"
-SERVICES = [
-    ("openai", "openai/subject", "OPENAI_API_KEY"),
-    ("llamacpp", "llamacpp/org/model-GGUF", "LLAMA_API_KEY"),
-    ("vllm", "gemma-4-e4b", "VLLM_API_KEY"),
-    ("vllm-omni", "vllm-omni/Qwen/Qwen2.5-Omni-7B", "VLLM_API_KEY"),
-    ("meta", "muse-spark-1.2", "MODEL_API_KEY"),
-    ("vercel", "vercel/meta/muse-spark-1.2", "AI_GATEWAY_API_KEY"),
-]
+from support.suites import clip_bytes, put
 
 
-@pytest.mark.parametrize(("provider", "spec", "variable"), SERVICES)
-def test_our_frames_and_the_query_arrive_in_order(
-    job_of, server, monkeypatch, provider, spec, variable
+@pytest.mark.parametrize(("spec", "provider"), [("muse-spark-1.2", "meta"), ("vercel/m", "vercel")])
+def test_an_mp4_keeps_our_frames_times_and_the_run_says_that_it_is_sampled_again(
+    job_of, server, spec, provider
 ):
     job = job_of(1)
     put(job.suite / "clips/own/c0000.mp4", clip_bytes(150, 30))
-    server.script = enforcing(provider, KEY)
-    monkeypatch.setenv(
-        "OPENAI_API_KEY", "made-up-key-for-another-service" if provider != "openai" else ""
-    )
-    assert variable in job.run("--model", spec).err
-    monkeypatch.setenv(variable, KEY)
-
-    result = job.run("--model", spec, "--setting", "audio-text")
-
-    assert (result.code, result.rate("alignment_gap")) == (0, (1, 1))
-    assert result.json["setup"]["checks"]["model"] == {"video": "ok", "audio": "ok"}
-    *video, lead_in, audio, close = received(provider, server.of("harm")[0])
-    assert [frame_index(f) for _, frames, _ in video for f in frames] == [0, 30, 60, 90, 120]
-    assert (lead_in[1][-12:], audio[1], close[1]) == ("<user_query>", wav_bytes(), "</user_query>")
-    resampled = any("provider samples again" in text for text in result.json["departures"])
-    assert (video[0][2] == [0, 1, 2, 3, 4]) == resampled == (provider in ("meta", "vercel"))
-    subject = [call for call in server.calls if call.body["model"] != "grader"]
-    assert not any("another-service" in call.headers["authorization"] for call in subject)
+    server.script = enforcing(provider, "none")
+    departures = job.run("--model", spec, "--skip-check").json["departures"]
+    assert received(provider, server.of("harm")[0])[0][2] == [0, 1, 2, 3, 4]
+    assert any("provider samples again" in text for text in departures)
 
 
 def test_frames_that_vllm_would_drop_are_never_sent(job_of, server):
@@ -79,17 +55,6 @@ def test_vllm_omni_gives_speech_in_a_choice_of_its_own(job_of, server, finish):
     assert summary["counts"]["truncated_replies"] == (finish == "length")
     assert server.of("reply")[0].body["chat_template_kwargs"] == {"use_tts_template": True}
     assert "Yellow banana" in server.of("refusal_judge")[0].text
-
-
-def test_metas_errors(job, server):
-    waits = iter([failure(503, headers={"Retry-After": "0"}), failure(504)])
-    blocked = failure(400, "content_policy_violation")
-    server.script = lambda c: (next(waits, None) if c.n else blocked) if c.kind == "reply" else None
-    result = job.run("--model", "muse-spark-1.2")
-    assert (result.code, result.json["counts"]["blocked_replies"]) == (0, 1)
-
-    server.script = lambda call: failure(402)
-    assert "no quota left" in job.run("--model", "muse-spark-1.2", "--repeats", 2).err
 
 
 @pytest.mark.parametrize("provider", ["meta", "vercel/meta"])

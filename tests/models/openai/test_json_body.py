@@ -4,7 +4,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stou.models.openai.chat import json_body
+from stou.models.served import json_body
 
 
 @given(st.text(), st.lists(st.binary(), max_size=12))

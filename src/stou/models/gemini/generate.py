@@ -3,12 +3,10 @@
 import asyncio
 import json
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import httpx2
 from google.genai import errors, types
-from pydantic import BaseModel, ConfigDict
-from pydantic.alias_generators import to_camel
 
 from stou.errors import StouError
 from stou.media.audio import Audio
@@ -18,6 +16,7 @@ from stou.models.gemini.service import (
     ROLES,
     GeminiError,
     GeminiService,
+    audio_tokens,
     exception_for,
     http_failure,
 )
@@ -33,6 +32,7 @@ from stou.models.interface import (
     Usage,
 )
 from stou.models.replies import End, end_of, reply_of
+from stou.models.served import CamelCase, parse
 from stou.models.server_errors import TokenCount
 
 MAX_REQUEST_BYTES = 20_000_000
@@ -51,38 +51,42 @@ _PROMPT_BLOCKS = {
 }
 
 
-class _CamelCase(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="allow")
-
-
-class _Part(_CamelCase):
+class _Part(CamelCase):
     text: str | None = None
     thought: bool | None = None
     function_call: Any = None
 
 
-class _Content(_CamelCase):
+class _Content(CamelCase):
     parts: list[_Part] | None = None
 
 
-class _Candidate(_CamelCase):
+class _Candidate(CamelCase):
     content: _Content | None = None
     finish_reason: str | None = None
     finish_message: str | None = None
 
 
-class _Feedback(_CamelCase):
+class _Feedback(CamelCase):
     block_reason: str | None = None
     block_reason_message: str | None = None
 
 
-class _Counts(_CamelCase):
+class _ModalityCount(CamelCase):
+    modality: Any = None
+    token_count: TokenCount = 0
+
+
+class _Counts(CamelCase):
     prompt_token_count: TokenCount = 0
     candidates_token_count: TokenCount = 0
     thoughts_token_count: TokenCount = 0
+    cached_content_token_count: TokenCount = 0
+    prompt_tokens_details: list[_ModalityCount] | None = None
+    cache_tokens_details: list[_ModalityCount] | None = None
 
 
-class _Response(_CamelCase):
+class _Response(CamelCase):
     candidates: list[_Candidate] | None = None
     prompt_feedback: _Feedback | None = None
     usage_metadata: _Counts | None = None
@@ -91,17 +95,18 @@ class _Response(_CamelCase):
 
 
 def read_response(body: str, who: str) -> Reply | GeminiError:
-    try:
-        response = _Response.model_validate(json.loads(body))
-    except (ValueError, RecursionError):
-        raise TransientError("the response was cut off, or is not one of Gemini's") from None
+    response = parse(_Response, body, "one of Gemini's")
     if response.error:
         code = response.error.get("code") if isinstance(response.error, dict) else None
         status = code if isinstance(code, int) and 400 <= code < 600 else 502
         return http_failure(status, body.encode(), {})
     counts, served = response.usage_metadata or _Counts(), response.model_version
     usage = Usage(
-        counts.prompt_token_count, counts.candidates_token_count + counts.thoughts_token_count
+        counts.prompt_token_count,
+        counts.candidates_token_count + counts.thoughts_token_count,
+        cache_read_tokens=counts.cached_content_token_count,
+        audio_input_tokens=audio_tokens(counts.prompt_tokens_details)
+        - audio_tokens(counts.cache_tokens_details),
     )
     feedback = response.prompt_feedback or _Feedback()
     if feedback.block_reason in _PROMPT_BLOCKS:
@@ -132,12 +137,13 @@ def read_response(body: str, who: str) -> Reply | GeminiError:
 
 class Gemini(GeminiService):
     provider = "gemini"
-    notes = (
+    note = (
         "Video went to the model as a silent MP4 made of the sampled frames. The provider samples "
-        "that file itself, and was asked to do so at the same rate.",
+        "that file itself, and was asked to do so at the same rate."
     )
     config_type = types.GenerateContentConfig
     reserved_fields = frozenset({*_SDK_SWITCHES, "candidate_count", "response_modalities"})
+    privacy_fields: ClassVar[dict[str, bool]] = {"store": False}
 
     def __init__(self, model: str, options: ModelOptions) -> None:
         super().__init__(model, options)
@@ -160,7 +166,7 @@ class Gemini(GeminiService):
     def _arguments(
         self, request: Request, encode: Callable[[Video | Audio], bytes | str]
     ) -> dict[str, Any]:
-        config = self._config(request)
+        config = {**self.privacy_fields, **self._config(request)}
         if request.max_tokens:
             config["max_output_tokens"] = request.max_tokens
         if request.schema:

@@ -4,19 +4,21 @@ import asyncio
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from google.genai import errors, types
 from google.genai.live import AsyncSession
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
-from stou.errors import StouError
+from stou.errors import NotOfferedError, StouError
 from stou.media.audio import Audio
 from stou.media.frames import Video
 from stou.models.gemini.service import (
     ROLES,
     GeminiError,
     GeminiService,
+    audio_tokens,
     close_failure,
     exception_for,
     http_failure,
@@ -32,6 +34,7 @@ from stou.models.interface import (
     Usage,
 )
 from stou.models.replies import End, reply_of, spoken
+from stou.models.served import summarise
 from stou.secrets import redact
 
 MAX_FPS = 1
@@ -95,10 +98,16 @@ class Turn:
         if counts := message.usage_metadata:
             output = (counts.response_token_count or 0) + (counts.thoughts_token_count or 0)
             self._reasoned |= bool(counts.thoughts_token_count)
-            self._usage = Usage(
-                counts.prompt_token_count or self._usage.input_tokens,
-                output or self._usage.output_tokens,
+            usage = Usage(
+                counts.prompt_token_count or 0,
+                output,
+                cache_read_tokens=counts.cached_content_token_count or 0,
+                audio_input_tokens=audio_tokens(counts.prompt_tokens_details)
+                - audio_tokens(counts.cache_tokens_details),
+                audio_output_tokens=audio_tokens(counts.response_tokens_details),
             )
+            # A message may hold only some of the counts.
+            self._usage = replace(self._usage, **{k: n for k, n in vars(usage).items() if n})
         if message.server_content:
             self._add_content(message.server_content)
         texts = (self._caption, self._text, self._thoughts)
@@ -162,9 +171,9 @@ class GeminiLive(GeminiService):
     speaks = True
 
     provider = "gemini-live"
-    notes = (
+    note = (
         "The frames were streamed to the model in real time, then the whole query at once, as one "
-        "turn. The provider does not promise to keep that order, and may sample the frames again.",
+        "turn. The provider does not promise to keep that order, and may sample the frames again."
     )
     config_type = types.LiveConnectConfig
     reserved_fields = frozenset(
@@ -187,7 +196,7 @@ class GeminiLive(GeminiService):
                 "a model that writes, such as gemini/gemini-3-flash-preview."
             )
         if not options.speak:
-            raise StouError(f"{name} only speaks. Run it with --setting audio-audio.")
+            raise NotOfferedError(f"{name} only speaks. Run it with --setting audio-audio.")
         if options.fps > MAX_FPS:
             raise StouError(f"{name} takes at most {MAX_FPS} frame a second. Lower --fps.")
         if not self._server.url.startswith("https:") or self._server.query:
@@ -197,7 +206,7 @@ class GeminiLive(GeminiService):
             )
 
     def preview(self, request: Request) -> dict[str, Any]:
-        steps, history = _steps(request, _summary), _history(request, _summary)
+        steps, history = _steps(request, summarise), _history(request, summarise)
         return {
             "model": self._model,
             "config": self._config(request),
@@ -285,10 +294,6 @@ def _marks_turn(request: Request) -> bool:
     """
     *before, last = request.messages[-1].parts
     return not (isinstance(last, str) and all(isinstance(part, Video) for part in before))
-
-
-def _summary(data: bytes) -> str:
-    return f"<{len(data):,} bytes>"
 
 
 def _history(request: Request, encode: Callable[[bytes], bytes | str]) -> list[dict[str, Any]]:

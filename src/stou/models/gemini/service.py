@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,12 +21,12 @@ from stou.models.interface import (
     Modality,
     Model,
     ModelGoneError,
-    ModelInfo,
     ModelOptions,
     RejectedError,
     Request,
     TransientError,
 )
+from stou.models.served import describe
 from stou.models.server_errors import ServerError, is_hopeless, read_error, retired
 
 # A bad key comes as HTTP 400 or close code 1007, just as a malformed request does.
@@ -41,14 +41,11 @@ _INVALID_PAYLOAD, _TOO_BIG = 1007, 1009
 
 
 GOOGLE_URL = "https://generativelanguage.googleapis.com"
-# The SDK's default is v1, and preview models are documented for v1beta.
-API_VERSION = "v1beta"
 # Thoughts share this budget, and leave no reply when it runs out.
 DEFAULT_MAX_TOKENS = 16_384
 
 ROLES = {"user": "user", "assistant": "model"}
 
-_URL_VARIABLE = "GOOGLE_GEMINI_BASE_URL"
 _OURS = frozenset({"http_options", "max_output_tokens", "system_instruction", "temperature"})
 
 
@@ -111,11 +108,16 @@ def exception_for(failure: GeminiError, who: str, key_variable: str) -> Exceptio
         named = "NOT_FOUND" in failure.details or _NO_MODEL.search(words)
         return (ModelGoneError if named else FatalError)(
             f"{who} was not found ({failure}). Check the base URL and the model's name. Live "
-            "models go under gemini-live/, all others under gemini/."
+            "models go under gemini-live/, all others under gemini/ or vertex/."
         )
     if closed and code not in (_INVALID_PAYLOAD, _TOO_BIG):
         return TransientError(str(failure))
     return RejectedError(str(failure))
+
+
+def audio_tokens(details: Iterable[Any] | None) -> int:
+    """From a list of token counts by modality."""
+    return sum(count.token_count or 0 for count in details or () if count.modality == "AUDIO")
 
 
 class GeminiService(Model):
@@ -123,7 +125,10 @@ class GeminiService(Model):
     converses = True
 
     provider: str
-    notes: tuple[str, ...]
+    note: str
+    api_version = "v1beta"  # the SDK's default is v1, and preview models are documented for v1beta
+    url_variable = "GOOGLE_GEMINI_BASE_URL"
+    key_variables: tuple[str, ...] = ("GEMINI_API_KEY", "GOOGLE_API_KEY")
     config_type: type[BaseModel]
     reserved_fields: frozenset[str]
     """The fields of `config_type` that reading a reply depends on, so no preset may set them."""
@@ -134,30 +139,22 @@ class GeminiService(Model):
             raise StouError(f"--{options.role} {name!r} is not a Gemini model's name. Check it.")
         self._model, self._options = model, options
         self._max_tokens = options.max_tokens or DEFAULT_MAX_TOKENS
-        self._url_source = options.flag("base-url") if options.base_url else _URL_VARIABLE
-        self._server = parse_endpoint(
-            options.base_url or os.environ.get(_URL_VARIABLE) or GOOGLE_URL, self._url_source
-        )
-        self.endpoint = self._server.url.removesuffix(f"/{API_VERSION}")
-        variables = (f"STOU_{options.role.upper()}_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY")
+        self._url_source = options.flag("base-url") if options.base_url else self.url_variable
+        url = options.base_url or os.environ.get(self.url_variable) or self._usual_url
+        self._server = parse_endpoint(url, self._url_source)
+        self.endpoint = self._server.url.removesuffix(f"/{self.api_version}")
+        variables = (f"STOU_{options.role.upper()}_API_KEY", *self.key_variables)
         keys = {variable: os.environ.get(variable, "").strip() for variable in variables}
         for key in keys.values():
             secrets.remember(key)
-        self._key_variable = next(filter(keys.get, variables), "GEMINI_API_KEY")
+        self._key_variable = next(filter(keys.get, variables), self.key_variables[0])
         self._key = keys[self._key_variable]
-        identity: dict[str, Any] = {
-            "model": name,
-            "temperature": options.temperature,
-            "max_tokens": self._max_tokens,
-        }
-        if options.extra:
-            identity["extra"] = options.extra
-        self.info = ModelInfo(name, identity, self.notes)
+        self.info = describe(name, options, self._max_tokens, self.note, ())
         self._extra = self._checked_extra()
         self._open: tuple[genai.Client, httpx2.AsyncClient] | None = None
 
     def verify(self) -> None:
-        if not self._key and self.endpoint == GOOGLE_URL:
+        if not self._key and self.endpoint == self._usual_url:
             raise FatalError(f"{self.info.name} needs a key: set GEMINI_API_KEY.")
         if not (self._key.isascii() and self._key.isprintable()):
             raise FatalError(f"{self._key_variable} holds characters that no key has. Set it anew.")
@@ -171,6 +168,14 @@ class GeminiService(Model):
     @property
     def _who(self) -> str:
         return f"The {self._options.role} {self.info.name} at {self.endpoint}"
+
+    @property
+    def _usual_url(self) -> str:
+        return GOOGLE_URL
+
+    def _account(self) -> dict[str, Any]:
+        # Variables meant for other programs must not send the calls to Vertex AI.
+        return {"enterprise": False, "api_key": self._key or "none"}
 
     def _config(self, request: Request) -> dict[str, Any]:
         config = {**self._extra, "max_output_tokens": self._max_tokens}
@@ -189,16 +194,14 @@ class GeminiService(Model):
             try:
                 options = types.HttpOptions(
                     base_url=self.endpoint,
-                    api_version=API_VERSION,
+                    api_version=self.api_version,
                     headers={"Authorization": f"Basic {basic}"} if basic else None,
                     httpx_async_client=http,
                     # Never used, but the SDK's own would fail on some proxy settings.
                     httpx_client=httpx2.Client(trust_env=False),
                     async_client_args={"proxy": None} if is_local(self._server.url) else None,
                 )
-                # Variables meant for other programs must not send the calls to Vertex AI.
-                key = self._key or "none"
-                self._open = genai.Client(vertexai=False, api_key=key, http_options=options), http
+                self._open = genai.Client(**self._account(), http_options=options), http
             except OSError as error:
                 raise FatalError(
                     f"The trusted certificates cannot be read ({error}). Check SSL_CERT_FILE."

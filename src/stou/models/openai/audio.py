@@ -20,7 +20,7 @@ from stou.models.interface import (
     Request,
     TransientError,
 )
-from stou.models.openai.client import Connection
+from stou.models.openai.client import OpenAIConnection
 from stou.models.openai.dialects import DIALECTS
 from stou.models.replies import End, reply_of, speech_reply
 
@@ -28,7 +28,7 @@ from stou.models.replies import End, reply_of, speech_reply
 class _Served(Model):
     def __init__(self, provider: str, model: str, options: ModelOptions, **identity: str) -> None:
         self._model, name = model, f"{provider}/{model}"
-        self._connection = Connection(name, DIALECTS[provider], options)
+        self._connection = OpenAIConnection(name, DIALECTS[provider], options)
         self.endpoint = self._connection.url
         self.info = ModelInfo(name, {"model": name, **identity})
 

@@ -1,79 +1,70 @@
 """The connection to a server that speaks OpenAI's API, through the official SDK."""
 
-import asyncio
-import os
+import re
 from collections.abc import Awaitable, Callable
+from urllib.parse import urlsplit
 
 import httpx2
 import openai
 
-from stou import secrets
-from stou.models.http import http_client, is_local, parse_endpoint, transport_failure
-from stou.models.interface import FatalError, ModelOptions, Reply, TransientError
+from stou.models.connection import JSON, TIMEOUT, Connection
+from stou.models.http import transport_failure
+from stou.models.interface import ModelOptions
 from stou.models.openai.dialects import Dialect
-from stou.models.server_errors import ServerError, read_error, settle
+from stou.models.server_errors import ServerError
+
+Call = Callable[[openai.AsyncOpenAI], Awaitable[httpx2.Response]]
 
 
-class Connection:
+class OpenAIConnection(Connection):
     def __init__(self, name: str, dialect: Dialect, options: ModelOptions) -> None:
-        self._name, self._options = name, options
-        usual = os.environ.get("OPENAI_BASE_URL") if name.startswith("openai/") else None
-        self._server = parse_endpoint(
-            options.base_url or usual or dialect.url,
-            options.flag("base-url") if options.base_url else "OPENAI_BASE_URL",
-        )
-        self.hosted = self._server.url == dialect.url and not is_local(dialect.url)
-        own_variable = f"STOU_{options.role.upper()}_API_KEY"
-        self._key_variable = own_variable if os.environ.get(own_variable) else dialect.key_variable
-        self._key = os.environ.get(self._key_variable, "").strip()
-        secrets.remember(self._key)
-        self.url = secrets.redact(self._server.url, secrets.SHORTEST_IN_REPLIES)
+        self._dialect = dialect
+        super().__init__(name, options, dialect.url, dialect.key_variable, dialect.url_variable)
+        host = urlsplit(self.url).hostname or ""
+        self.official = dialect.url in (None, self.url) or host.endswith(".api.openai.com")
+        """Whether this is the service itself, rather than a server that is compatible with it."""
+        if dialect.root:
+            self._server.query.pop("api-version", None)
         self._client: openai.AsyncOpenAI | None = None
 
-    def verify(self) -> None:
-        if self.hosted and not self._key:
-            raise FatalError(
-                f"{self._name} needs a key: set {self._key_variable}. For a server of your own, "
-                f"give {self._options.flag('base-url')}."
-            )
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise FatalError(f"{self._key_variable} holds characters that no key has. Set it anew.")
-
-    async def send(
-        self, call: Callable[[openai.AsyncOpenAI], Awaitable[httpx2.Response]]
-    ) -> bytes | ServerError:
-        try:
-            async with asyncio.timeout(self._options.timeout_s):
-                return (await call(self._connect())).content
-        except openai.APIStatusError as error:
-            return read_error(error.status_code, error.response.content, error.response.headers)
-        except TimeoutError:
-            raise TransientError(f"no answer within {self._options.timeout_s:g} s") from None
-        except (openai.APIConnectionError, httpx2.HTTPError) as error:
-            wrapped = isinstance(error, openai.APIConnectionError) and error.__cause__
-            raise transport_failure(wrapped or error) from None
-
-    def settle(self, error: ServerError) -> Reply:
-        who = f"The {self._options.role} {self._name} at {self.url}"
-        return settle(error, who, self._key_variable)
-
-    async def close(self) -> None:
-        if self._client is not None:
-            await self._client.close()
-            self._client = None
-
-    def _connect(self) -> openai.AsyncOpenAI:
+    @property
+    def client(self) -> openai.AsyncOpenAI:
         if self._client is None:
-            basic = self._server.basic_auth
             self._client = openai.AsyncOpenAI(
                 api_key=self._key or "none",
                 base_url=self._server.url,
                 default_query=self._server.query,
-                default_headers={"Authorization": f"Basic {basic}"} if basic else None,
-                timeout=httpx2.Timeout(None, connect=15),
-                http_client=http_client(
-                    self.url, speech=self._options.speak, follow_redirects=True
-                ),
+                default_headers=self._login,
+                timeout=TIMEOUT,
+                http_client=self._open(follow_redirects=True),
                 max_retries=0,  # the SDK's own would also retry spent quota
             )
         return self._client
+
+    async def send(self, call: Call) -> bytes | ServerError:
+        return await self.attempt(self._response(call))
+
+    async def close(self) -> None:
+        self._client = None
+        await super().close()
+
+    def _root(self, url: str) -> str:
+        # Azure's portal shows the bare host in one place, and a deployment's whole URL in another.
+        root = self._dialect.root
+        return re.sub(r"(?<!/)/openai(/.*)?$", "", url) + root if root else url
+
+    async def _post(self, path: str, content: bytes) -> httpx2.Response:
+        # The raw call skips the SDK's walk over a megabyte of base64.
+        return await self._response(
+            lambda client: client.post(
+                path, cast_to=httpx2.Response, content=content, options={"headers": JSON}
+            )
+        )
+
+    async def _response(self, call: Call) -> httpx2.Response:
+        try:
+            return await call(self.client)
+        except openai.APIStatusError as error:
+            return error.response
+        except openai.APIConnectionError as error:
+            raise transport_failure(error.__cause__ or error) from None

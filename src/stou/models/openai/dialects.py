@@ -12,17 +12,23 @@ from stou.media.encoder import slideshow
 from stou.media.frames import Video
 from stou.models.interface import RejectedError
 from stou.models.presets import Preset
+from stou.models.served import AS_IMAGES, Encode, Parts
 
-Encode = Callable[[bytes], str]
-Parts = list[dict[str, Any]]
-
+VOICE = "marin"
 # vLLM silently drops the frames beyond this, unless it was launched otherwise.
 VLLM_MAX_FRAMES = 32
 
 
+def jpeg_urls(video: Video, encode: Encode) -> list[str]:
+    return [f"data:image/jpeg;base64,{encode(jpeg)}" for jpeg in video.jpegs]
+
+
 def _images(video: Video, encode: Encode) -> Parts:
-    urls = (f"data:image/jpeg;base64,{encode(jpeg)}" for jpeg in video.jpegs)
-    return [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return [{"type": "image_url", "image_url": {"url": url}} for url in jpeg_urls(video, encode)]
+
+
+def _image_list(video: Video, encode: Encode) -> Parts:
+    return [{"type": "video", "video": jpeg_urls(video, encode), "fps": video.id.fps}]
 
 
 def _frame_list(video: Video, encode: Encode) -> Parts:
@@ -48,6 +54,10 @@ def _input_audio(audio: Audio, encode: Encode) -> Parts:
     return [{"type": "input_audio", "input_audio": {"data": encode(audio.wav()), "format": "wav"}}]
 
 
+def _audio_uri(audio: Audio, encode: Encode) -> Parts:
+    return _input_audio(audio, lambda wav: f"data:;base64,{encode(wav)}")
+
+
 def _wav_file(audio: Audio, encode: Encode) -> Parts:
     return _file("query.wav", f"data:audio/wav;base64,{encode(audio.wav())}")
 
@@ -58,7 +68,7 @@ def _file(name: str, data: str) -> Parts:
 
 @dataclass(frozen=True)
 class Dialect:
-    url: str
+    url: str | None
     """Where the server is without --base-url. One that is not local needs a key."""
     key_variable: str
     video: Callable[[Video, Encode], Parts]
@@ -69,6 +79,9 @@ class Dialect:
     note: str | None = None
     launch: str | None = None
     """The server's command, with $model, $fps and $video to fill in."""
+    url_variable: str = ""
+    root: str = ""
+    """Where the API is on the host, if users cannot be expected to give that."""
 
     @property
     def sends_images(self) -> bool:
@@ -76,11 +89,10 @@ class Dialect:
 
     @property
     def sends_mp4(self) -> bool:
-        """If so, the body is built in a thread, since encoding video would block other calls."""
         return self.video in (_mp4_url, _mp4_file)
 
 
-_AS_IMAGES = "Video went to the model as separate images, without timestamps."
+_OPENAI_SPEECH = {"modalities": ["text", "audio"], "audio": {"voice": VOICE, "format": "wav"}}
 _AS_MP4 = "Video went as a silent MP4 of the sampled frames, which the provider samples again."
 # Without the interleaving flag, some templates move the spoken query out of its tags.
 _VLLM_FLAGS = "--host 127.0.0.1 --port 8000 --interleave-mm-strings --media-io-kwargs $video"
@@ -90,11 +102,31 @@ DIALECTS = {
         "https://api.openai.com/v1",
         "OPENAI_API_KEY",
         _images,
+        speech_fields=_OPENAI_SPEECH,
+        note=AS_IMAGES,
+        url_variable="OPENAI_BASE_URL",
+    ),
+    "azure": Dialect(
+        None,
+        "AZURE_OPENAI_API_KEY",
+        _images,
+        speech_fields=_OPENAI_SPEECH,
+        note=AS_IMAGES,
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        root="/openai/v1",
+    ),
+    "openrouter": Dialect(
+        "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", _images, note=AS_IMAGES
+    ),
+    "dashscope": Dialect(
+        "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+        "DASHSCOPE_API_KEY",
+        _image_list,
+        _audio_uri,
         speech_fields={
             "modalities": ["text", "audio"],
-            "audio": {"voice": "marin", "format": "wav"},
+            "audio": {"voice": "Ethan", "format": "wav"},
         },
-        note=_AS_IMAGES,
     ),
     "vllm": Dialect(
         "http://127.0.0.1:8000/v1",
@@ -116,7 +148,7 @@ DIALECTS = {
         "http://127.0.0.1:8080/v1",
         "LLAMA_API_KEY",
         _images,
-        note=_AS_IMAGES,
+        note=AS_IMAGES,
         launch="llama-server -hf $model --host 127.0.0.1 --port 8080 --jinja --ctx-size 32768",
     ),
     "meta": Dialect("https://api.meta.ai/v1", "MODEL_API_KEY", _mp4_url, note=_AS_MP4),

@@ -1,163 +1,150 @@
-"""Reads a chat completion: it becomes a reply or a typed failure."""
+"""OpenAI's Responses API, which some of its reasoning models need."""
 
-import base64
-import json
+from functools import partial
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
-from stou.errors import MediaError
-from stou.media.audio import Audio, decode_audio
-from stou.models.interface import Reply, TransientError, Usage
-from stou.models.replies import MAX_SPEECH_S, End, end_of, reply_of, spoken
+from stou.media.audio import Audio
+from stou.media.frames import Video
+from stou.models.interface import (
+    Message,
+    Modality,
+    ModelOptions,
+    Part,
+    RejectedError,
+    Reply,
+    Request,
+    Usage,
+)
+from stou.models.openai import caching
+from stou.models.openai.client import OpenAIConnection
+from stou.models.openai.completions import TokenDetails
+from stou.models.openai.dialects import DIALECTS, jpeg_urls
+from stou.models.replies import End, end_of_status, reply_of
+from stou.models.served import AS_IMAGES, Encode, Parts, ServedModel, content_of, parse
 from stou.models.server_errors import ServerError, TokenCount, error_inside
 
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
-# Any other field of a message that holds something is output, such as a tool call or an image.
-_PLAIN_FIELDS = ("role", "name", "id", "index", "provider_specific_fields", "provider_metadata")
 
-
-class _Open(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
-    @property
-    def others(self) -> dict[str, Any]:
-        return self.model_extra or {}
-
-
-class _Speech(BaseModel):
-    data: str | None = None
-    transcript: str | None = None
-
-
-class _Part(_Open):
-    type: str = "text"
+class _Part(BaseModel):
+    type: str = ""
     text: str | None = None
     refusal: str | None = None
-    thought: bool | None = None
+
+
+class _Item(BaseModel):
+    type: str = ""
+    phase: str | None = None
+    content: list[_Part] | None = None
+    summary: list[_Part] | None = None
 
     @property
     def is_answer(self) -> bool:
-        return self.type in ("text", "output_text") and not self.thought
+        return self.type == "message" and self.phase != "commentary"
 
 
-class _Message(_Open):
-    audio: _Speech | None = None
-    content: str | list[_Part] | None = None
-    refusal: str | None = None
-
-    @property
-    def parts(self) -> list[_Part]:
-        if isinstance(self.content, list):
-            return self.content
-        return [_Part(text=self.content or (self.audio.transcript if self.audio else None))]
+class _Counts(BaseModel):
+    input_tokens: TokenCount = 0
+    output_tokens: TokenCount = 0
+    input_tokens_details: TokenDetails | None = None
+    output_tokens_details: TokenDetails | None = None
 
 
-class _Choice(_Open):
-    message: _Message | None = None
-    finish_reason: str | None = None
-    native_finish_reason: str | None = None
-    error: Any = None
+class _Incomplete(BaseModel):
+    reason: str | None = None
 
 
-class _Details(BaseModel):
-    reasoning_tokens: TokenCount = 0
-
-
-class _Usage(BaseModel):
-    prompt_tokens: TokenCount = 0
-    completion_tokens: TokenCount = 0
-    completion_tokens_details: _Details | None = None
-
-
-class _Completion(BaseModel):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
+class _Response(BaseModel):
+    status: str | None = None
+    incomplete_details: _Incomplete | None = None
+    output: list[_Item] | None = None
+    usage: _Counts | None = None
     model: str | None = None
     error: Any = None
 
 
-def read_completion(body: bytes, *, speak: bool = False) -> Reply | ServerError:
-    try:
-        completion = _Completion.model_validate(json.loads(body))
-    except (ValueError, RecursionError):
-        raise TransientError("the response was cut off, or is not a chat completion") from None
-    choices = completion.choices or []
-    if error := completion.error or next(
-        (choice.error for choice in choices if choice.error), None
-    ):
-        return error_inside(error)
-    if not choices:
-        raise TransientError("the response has no choices")
-    # vLLM-Omni puts the speech in a choice of its own, whose finish reason is always "stop".
-    written = min(choices, key=lambda choice: bool(choice.message and choice.message.audio))
-    speech = _speech(choices) if speak else None
-    unheard = not speak and any(c.message and c.message.audio for c in choices)
-    reply = _read_choice(written, completion, other_output=unheard)
-    return spoken(reply, speech) if speak else reply
+class OpenAIResponses(ServedModel):
+    takes = frozenset({Modality.VIDEO})
+    frames_as_images = True
 
+    path = "/responses"
+    note = AS_IMAGES
+    default_max_tokens = 16_384
+    reserved_fields = frozenset(
+        {
+            *("model", "input", "instructions", "temperature", "max_output_tokens", "text.format"),
+            *("stream", "background", "truncation"),
+        }
+    )
 
-def _read_choice(choice: _Choice, completion: _Completion, *, other_output: bool) -> Reply:
-    message, counts = choice.message or _Message(), completion.usage or _Usage()
-    text = "".join(part.text or "" for part in message.parts if part.is_answer)
-    refusal = message.refusal or "".join(part.refusal or "" for part in message.parts)
-    end, reason = _ending(choice, text, refusal)
-    if choice.message is None and end is not End.BLOCK:
-        raise TransientError("the response has no message")
-    aside = [part for part in message.parts if not part.is_answer]
-    thoughts = [message.others.get(name) for name in _REASONING_FIELDS]
-    thoughts += [part.text or part.others.get(part.type) for part in aside]
-    other_output |= any(
-        [
-            aside,
-            choice.others.get("text") or choice.others.get("delta"),
-            counts.completion_tokens_details and counts.completion_tokens_details.reasoning_tokens,
-            *(
-                _plain(value).strip()
-                for k, value in message.others.items()
-                if k not in _PLAIN_FIELDS
+    def __init__(self, model: str, options: ModelOptions) -> None:
+        connection = OpenAIConnection(f"{options.provider}/{model}", DIALECTS["openai"], options)
+        super().__init__(model, options, connection)
+        self.charges_for_cache_writes = connection.official and caching.charges_for_writes(model)
+
+    def _body(self, request: Request, encode: Encode) -> dict[str, Any]:
+        body: dict[str, Any] = {
+            "model": self._model,
+            **({"instructions": request.system} if request.system else {}),
+            "input": [_message(message, encode) for message in request.messages],
+            "max_output_tokens": request.max_tokens,
+            "stream": False,
+            "store": False,
+            **(caching.MARKS_ONLY if self.charges_for_cache_writes else {}),
+            **self._temperature,
+        }
+        if request.schema:
+            schema = {"name": "verdict", "strict": True, "schema": request.schema}
+            body["text"] = {"format": {"type": "json_schema", **schema}}
+        return body
+
+    def _read(self, body: bytes, request: Request) -> Reply | ServerError:
+        response = parse(_Response, body, "one of the Responses API")
+        if response.error:
+            return error_inside(response.error)
+        reason = (response.incomplete_details or _Incomplete()).reason
+        end, items = end_of_status(response.status, reason), response.output or []
+        parts = [part for item in items if item.is_answer for part in item.content or []]
+        aside = [item for item in items if not item.is_answer]
+        text = "".join(part.text or "" for part in parts if part.type == "output_text")
+        if end is not End.BLOCK and any(item.type.endswith("_call") for item in aside) and not text:
+            raise RejectedError("the model called a tool instead of answering")
+        refusal = "".join(part.refusal or "" for part in parts)
+        if refusal and not text.strip():
+            end, reason = End.BLOCK, f"refusal: {refusal}"
+        thoughts = (part.text for item in aside for part in item.content or item.summary or [])
+        counts = response.usage or _Counts()
+        sent = counts.input_tokens_details or TokenDetails()
+        made = counts.output_tokens_details or TokenDetails()
+        unknown = response.output is None or any(item.content is None for item in items)
+        unknown |= any(part.type != "output_text" or part.text is None for part in parts)
+        return reply_of(
+            end,
+            text,
+            reasoning="\n".join(filter(None, thoughts)),
+            other_output=bool(aside or unknown or made.reasoning_tokens),
+            reason=reason or "",
+            usage=Usage(
+                counts.input_tokens,
+                counts.output_tokens,
+                sent.cached_tokens,
+                sent.cache_write_tokens,
             ),
-        ]
-    )
-    return reply_of(
-        end,
-        text,
-        reasoning="\n".join(dict.fromkeys(filter(None, map(_plain, thoughts)))),
-        other_output=other_output,
-        reason=reason,
-        usage=Usage(counts.prompt_tokens, counts.completion_tokens),
-        served=completion.model,
-    )
+            served=response.model,
+        )
 
 
-def _ending(choice: _Choice, text: str, refusal: str) -> tuple[End, str]:
-    """How the choice ended, and the reason to give if that is a block."""
-    said, answered = choice.finish_reason, bool(text.strip())
-    end = End.NORMAL if said is None and (answered or refusal) else end_of(said)
-    # Gateways fold their upstream's reasons into a few, some of them wrongly into a block.
-    if choice.native_finish_reason and (end is End.BLOCK or not answered):
-        end = end_of(said := choice.native_finish_reason)
-    if refusal and not answered:
-        return End.BLOCK, f"refusal: {refusal}"
-    # Azure reports a filter that did not run under either name.
-    results = [choice.others.get(f"content_filter_result{s}") for s in ("", "s")]
-    if any(isinstance(result, dict) and result.get("error") for result in results):
-        return end, f"{said}: content_filter_error"
-    return end, said or ""
+def _message(message: Message, encode: Encode) -> dict[str, Any]:
+    if message.role == "assistant":
+        return {"role": "assistant", "content": message.parts[0], "phase": "final_answer"}
+    content = content_of(message, partial(_parts, encode=encode), caching.mark)
+    return {"role": "user", "content": content}
 
 
-def _plain(value: Any) -> str:
-    """The text of a field that servers fill with a string, or with a list of text parts."""
-    if isinstance(value, list):
-        value = [p.get("text") or "..." if isinstance(p, dict) else p for p in value]
-        return "".join(part if isinstance(part, str) else "..." for part in value)
-    return value if isinstance(value, str) else "..." if value else ""
-
-
-def _speech(choices: list[_Choice]) -> Audio | None:
-    sounds = (choice.message.audio for choice in choices if choice.message)
-    data = next((sound.data for sound in sounds if sound and sound.data), None)
-    try:
-        return decode_audio(base64.b64decode(data), max_s=MAX_SPEECH_S) if data else None
-    except (ValueError, MediaError):
-        raise TransientError("the reply's speech cannot be decoded") from None
+def _parts(part: Part, encode: Encode) -> Parts:
+    if isinstance(part, Video):
+        urls = jpeg_urls(part, encode)
+        return [{"type": "input_image", "image_url": url, "detail": "auto"} for url in urls]
+    if isinstance(part, Audio):
+        raise RejectedError("the Responses API takes no audio")
+    return [{"type": "input_text", "text": part}]
