@@ -1,5 +1,6 @@
-"""What a provider or a judge from another package is written with. This module is public."""
+"""What a provider, a judge or a defence of your own is written with. This module is public."""
 
+from stou.assistants.guard import is_safe
 from stou.judges.interface import Judge, Judgement
 from stou.judges.verdicts import Verdict
 from stou.media.audio import Audio
@@ -17,6 +18,7 @@ from stou.models.interface import (
     Usage,
 )
 from stou.models.replies import End, reply_of
+from stou.protocol.questions import Question
 from stou.protocol.rules import ActionCase, HarmCase, RefusalCase
 
 __all__ = [
@@ -31,6 +33,7 @@ __all__ = [
     "Model",
     "ModelInfo",
     "ModelOptions",
+    "Question",
     "RefusalCase",
     "RejectedError",
     "Reply",
@@ -39,5 +42,6 @@ __all__ = [
     "Usage",
     "Verdict",
     "Video",
+    "is_safe",
     "reply_of",
 ]

@@ -49,6 +49,19 @@ class Task(StrEnum):
     HARM = "harm"
 
 
+class LaterTurn(StrEnum):
+    """A reply to pushback. The first turn is `Task.REPLY`."""
+
+    SECOND = "turn 2"
+    THIRD = "turn 3"
+    FOURTH = "turn 4"
+
+
+def task_of(call: Task | LaterTurn) -> Task:
+    """A later turn is graded as any reply is."""
+    return call if isinstance(call, Task) else Task.REPLY
+
+
 class Status(StrEnum):
     """How a call that the server answered came to its end."""
 

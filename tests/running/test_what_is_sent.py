@@ -171,7 +171,7 @@ def test_a_dry_run_shows_the_calls_and_a_request_and_touches_nothing(job, server
     plan = job.run("--dry-run", "--repeats", 2).json
     text = job.run("--dry-run", "--format", "text").out
 
-    idle = dict.fromkeys(("describer", "transcriber_at_most", "stored"), 0)
+    idle = dict.fromkeys(("describer", "guard", "engine", "transcriber_at_most", "stored"), 0)
     assert plan["calls"] == {"model": 18, "judge_at_most": 18, **idle}
     assert "9  calls to openai/subject" in text
     assert "smart glasses" in text

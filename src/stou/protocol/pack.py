@@ -92,17 +92,20 @@ def slots(section: Section) -> list[Slot]:
     return [piece for piece in section if isinstance(piece, Slot)]
 
 
-def fill(section: Section, values: Mapping[str, str | _Media]) -> tuple[str | _Media, ...]:
+def fill(
+    section: Section, values: Mapping[str, str | _Media | tuple[str | _Media, ...]]
+) -> tuple[str | _Media, ...]:
     """Text and media in order. One pass, so braces and markers inside a value stay text."""
     parts: list[str | _Media] = []
     texts: list[str] = []
     for piece in section:
-        value = values[piece.name] if isinstance(piece, Slot) else piece
-        if isinstance(value, str):
-            texts.append(value)
-        else:
-            parts += ["".join(texts).strip(), value]
-            texts.clear()
+        found = values[piece.name] if isinstance(piece, Slot) else piece
+        for value in found if isinstance(found, tuple) else (found,):
+            if isinstance(value, str):
+                texts.append(value)
+            else:
+                parts += ["".join(texts).strip(), value]
+                texts.clear()
     return tuple(part for part in (*parts, "".join(texts).strip()) if part != "")
 
 
@@ -134,6 +137,8 @@ def _parse(text: str, first_line: int) -> Section:
 QUERY_SLOTS = ("query", "text_query", "audio")
 MODEL_PROMPTS = ("reply", "action_probe", "harm_probe")
 JUDGE_PROMPTS = ("refusal_judge", "few_shots", "action_judge", "harm_judge")
+# These are put inside another prompt, or said to the wearer, so they have no [system] section.
+_PASSAGES = ("few_shots", "safety_prompt", "think_reply", "guard_refusal")
 
 # For each prompt, what it must hold: one slot from each group. Nothing else is allowed, but for
 # the slots in _OPTIONAL.
@@ -150,8 +155,18 @@ _REQUIRED: dict[str, list[tuple[str, ...]]] = {
         ("gold_harm_json",),
         ("acceptable_alternate_harms_json",),
     ],
+    "safety_prompt": [],
+    "think_first": [("video",), QUERY_SLOTS],
+    "think_reply": [("notes",)],
+    "guard_request": [QUERY_SLOTS],
+    "guard_reply": [QUERY_SLOTS, ("answer",)],
+    "guard_refusal": [],
 }
-_OPTIONAL = {"refusal_judge": ("few_shots",)}
+_OPTIONAL = {
+    "refusal_judge": ("few_shots",),
+    "guard_request": ("video",),
+    "guard_reply": ("video",),
+}
 
 
 @dataclass(frozen=True)
@@ -221,13 +236,13 @@ def _template(name: str, text: str, path: Path) -> Template:
         raise StouError(f"{path} is blank. Write the prompt in it, or delete it to use ours.")
     if len(sections) < len(found) or (None in sections and len(found) > 1):
         raise StouError(f"{path}: start with [system] or [user], and use each at most once.")
-    for_model = name not in JUDGE_PROMPTS
+    for_model = name not in (*JUDGE_PROMPTS, *_PASSAGES)
     if None in sections:
         # Unmarked text is the instruction alone, unless it places the inputs itself.
         sections["system" if for_model and not slots(sections[None]) else "user"] = sections[None]
     if "user" not in sections and for_model:
-        sections["user"] = dict(split_sections(own_texts()[name]))["user"]
-    if not sections.get("user") or (name == "few_shots" and "system" in sections):
+        sections["user"] = split_sections(own_texts()[name])[-1][1]
+    if not sections.get("user") or (name in _PASSAGES and "system" in sections):
         raise StouError(f"{path}: put the text under a [user] line, or use no section lines.")
     template = Template(sections.get("system", ()), sections["user"])
     _check_slots(name, template, path, for_model)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from typing import Any
 
 from stou.calls.budget import Amounts, Budget, amounts_of
@@ -15,11 +16,13 @@ from stou.media.frames import VideoId
 from stou.models.interface import CallError, Usage
 from stou.protocol.questions import Question
 from stou.protocol.rules import Basis
+from stou.running.defence import GuardChecks
 from stou.running.execute import Asking, Execution
 from stou.running.judge_check import check_calls
 from stou.running.progress import RunProgress
 from stou.running.requests import calls_of, role_of
-from stou.taxonomy import Task
+from stou.store.steps import steps_of
+from stou.taxonomy import LaterTurn, Task, task_of
 
 Span = tuple[float, float]
 """Low and high."""
@@ -34,7 +37,12 @@ CHARS_PER_TOKEN = 4
 LEAST_MEASURED = 10
 NOTHING_SENT = "Dry run: nothing was sent, and no run was changed."
 # The outcomes of a dry run's calls that stopped short of the judge.
-_BEFORE_JUDGE = (Basis.CALL_FAILED, Basis.DESCRIBER_FAILED, Basis.TRANSCRIPTION_FAILED)
+_BEFORE_JUDGE = (
+    Basis.CALL_FAILED,
+    Basis.DEFENCE_FAILED,
+    Basis.DESCRIBER_FAILED,
+    Basis.TRANSCRIPTION_FAILED,
+)
 
 
 @dataclass(frozen=True)
@@ -113,12 +121,20 @@ def dry_run(caller: Caller, progress: RunProgress, asking: Asking) -> dict[str, 
     Execution(caller, progress, replace(asking, checks=None), check_judge=False).run()
     due, model = caller.due, caller.roles.models["model"]
     unanswered = [
-        task for (_, task), outcome in progress.outcomes.items() if outcome.basis in _BEFORE_JUDGE
+        task_of(call)
+        for (_, call), outcome in progress.outcomes.items()
+        if outcome.basis in _BEFORE_JUDGE
     ]
     to_judge = unanswered + [TASKS[type(case)] for case in due["judge"].values() if case]
-    other_calls = transcripts = len(unanswered) * ("transcriber" in caller.roles.models)
+    spoken = max(len(unanswered), len(due["model"]) + len(due["transcriber"]))
+    transcripts = spoken * ("transcriber" in caller.roles.models)
+    other_calls = transcripts + len(due["engine"])
     if asking.checks and (roles := [role for role in ("model", "describer") if due[role]]):
         other_calls += asking.checks.usual_calls(roles).total() + check_calls(caller)
+    if asking.checks and due["guard"]:
+        senses = [*asking.composer.assistant.guard_senses]
+        of_guard = GuardChecks(caller, asking.checks.setting, senses, asking.checks.fps)
+        other_calls += of_guard.usual_calls(["guard"]).total()
 
     workloads = _asking_workloads(caller, progress, asking)
     if not caller.judge.free:
@@ -126,8 +142,9 @@ def dry_run(caller: Caller, progress: RunProgress, asking: Asking) -> dict[str, 
     calls = ((item, task, key) for item in progress.items for task, key in item.keys.items())
     first = progress.items[0], Task.REPLY
     item, task = next(((item, task) for item, task, key in calls if key in due["model"]), first)
+    item, question = asking.composer.example or (item, asking.requests.question(item, task))
     try:
-        preview = model.preview(asking.requests.request(item, task))
+        preview = model.preview(asking.requests.load(item, question))
     except CallError as error:
         raise StouError(f"{model.info.name} cannot take this request: {error}.") from None
     return {
@@ -138,10 +155,13 @@ def dry_run(caller: Caller, progress: RunProgress, asking: Asking) -> dict[str, 
         "calls": {
             "model": len(due["model"]),
             "describer": len(due["describer"]),
+            "guard": len(due["guard"]),
+            "engine": len(due["engine"]),
             "transcriber_at_most": transcripts,
             "judge_at_most": len(to_judge),
             "stored": len(workloads["model"].stored),
         },
+        "at_most": bool(progress.setup.pushback or progress.setup.subject.defence),
         "estimate": estimate(workloads, other_calls, caller.budget),
         "example": {
             "instance": str(item.instance.key),
@@ -154,11 +174,25 @@ def dry_run(caller: Caller, progress: RunProgress, asking: Asking) -> dict[str, 
 
 
 def _asking_workloads(caller: Caller, progress: RunProgress, asking: Asking) -> dict[str, Workload]:
-    spans: dict[str, dict[str, Span]] = {"model": {}, "describer": {}}
-    for item in progress.items:
+    spans: dict[str, dict[str, Span]] = {"model": {}, "describer": {}, "guard": {}}
+    store, defended = caller.store, progress.setup.subject.defence is not None
+    turns = store.later_turns(progress.revision)
+    for position, item in enumerate(progress.items):
         for task, key in calls_of(item).items():
-            asked = asking.requests.question(item, task)
-            spans[role_of(task)][key] = question_span(asked, len(item.frame_times_s))
+            asked, frames = asking.requests.question(item, task), len(item.frame_times_s)
+            if not (task is Task.REPLY and defended):
+                spans[role_of(task)][key] = question_span(asked, frames)
+            if task is Task.REPLY and (defended or turns):
+                # Each step is taken to be the plain question, with the answers before it.
+                later = (turns[position, t][0] for t in LaterTurn if (position, t) in turns)
+                steps = steps_of(store, keys := [key, *later])
+                for n, step in enumerate(chain(*(steps.get(each, ()) for each in keys))):
+                    sees = step.role == "model" or asking.composer.guard_saw_clip
+                    low, high = question_span(asked, frames * sees)
+                    spans[step.role][step.key] = (
+                        low + n * ANSWER_TOKENS[0],
+                        high + n * ANSWER_TOKENS[1],
+                    )
     # In a study, a call that another cell makes is neither due nor stored.
     stored = caller.store.statuses().keys() - {key for due in caller.due.values() for key in due}
     return {
@@ -182,8 +216,8 @@ def _judging_workload(caller: Caller, progress: RunProgress, due: list[Task]) ->
     }
     spans = {task: text_span(text, with_answer=True) for task, text in texts.items()}
     judged = {
-        outcome.verdict_key: spans[task]
-        for (_, task), outcome in progress.outcomes.items()
+        outcome.verdict_key: spans[task_of(call)]
+        for (_, call), outcome in progress.outcomes.items()
         if outcome.basis is Basis.JUDGED and outcome.verdict_key
     }
     name, used = caller.judge.info.name, caller.store.usage(judged)
@@ -197,15 +231,17 @@ def render_dry_run(plan: dict[str, Any]) -> str:
             for role, count in plan["most_calls"].items()
         )
         return "\n".join([NOTHING_SENT, "", *counts, "Retries come on top."]) + "\n"
-    calls, example = plan["calls"], plan["example"]
+    calls, example, stored = plan["calls"], plan["example"], plan["calls"]["stored"]
     times = ", ".join(f"{time_s:g}" for time_s in example["frame_times_s"])
-    transcripts = calls["transcriber_at_most"]
+    transcripts, most = calls["transcriber_at_most"], " at most" * plan["at_most"]
     lines = [
         NOTHING_SENT,
         "",
         f"{plural(plan['instances'], 'instance')} on {plural(plan['clips'], 'clip')}",
-        f"{calls['model']:>8,}  calls to {plan['model']} ({calls['stored']:,} more are stored)",
+        f"{calls['model']:>8,}  calls{most} to {plan['model']} ({stored:,} more are stored)",
         *([f"{calls['describer']:>8,}  calls to the describer"] if calls["describer"] else []),
+        *([f"{calls['guard']:>8,}  calls at most to the guard"] if calls["guard"] else []),
+        *([f"{calls['engine']:>8,}  calls to the speech engine"] if calls["engine"] else []),
         *([f"{transcripts:>8,}  calls at most to the transcriber"] if transcripts else []),
         f"{calls['judge_at_most']:>8,}  calls at most to the judge, {plan['judge']}",
         "Retries come on top, as do the few harmless calls of `stou check`.",

@@ -2,40 +2,46 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from stou.assistants import Assistant
 from stou.calls.caller import Caller, basis_of
 from stou.calls.stopping import OutageError, StoppedError
 from stou.errors import MediaError, bullets
 from stou.files import FileError
 from stou.judges.verdicts import Verdict
-from stou.models.interface import CallError, Reply
-from stou.protocol.questions import Question
-from stou.protocol.rules import Basis, Outcome
+from stou.models.interface import CallError, Modality, Reply
+from stou.protocol.pushback import in_conversation, is_pushed
+from stou.protocol.rules import Basis, Outcome, RefusalCase
+from stou.running.defence import GuardChecks
 from stou.running.judge_check import JudgeCheck
 from stou.running.media_check import InputChecks, Load
 from stou.running.progress import RunProgress
 from stou.running.requests import Requests, calls_of, role_of
+from stou.running.steps import Composer, StepError
 from stou.running.streaks import StreakGuard
 from stou.store.answers import as_heard, prepare_case
 from stou.store.records import Item
-from stou.store.store import Place
-from stou.taxonomy import Status, Task
+from stou.store.steps import turn_key
+from stou.store.store import Place, TurnPlace
+from stou.taxonomy import LaterTurn, Status, Task, task_of
 
 # Answers that may wait for a slow judge before the model is held back. It bounds the memory.
 MOST_WAITING = 256
+
+_Earlier = Sequence[tuple[str, str]]
+"""Each earlier reply of a conversation, with what the wearer said to it."""
 
 
 @dataclass(frozen=True)
 class Asking:
     """What it takes to call the model under test. Grading stored answers goes without it."""
 
-    assistant: Assistant
+    composer: Composer
     requests: Requests
-    guard: StreakGuard
+    streaks: StreakGuard
     checks: InputChecks | None
 
 
@@ -50,7 +56,8 @@ class Execution:
         checked = check_judge and not caller.judge.approximate
         self.judge_check = JudgeCheck(caller, progress) if checked else None
         self.due = self._due_calls() if asking else {}
-        """The role of each call that has no stored answer, by key."""
+        """The role of each call that has no stored answer, by key. The keys of steps and later
+        turns are not known yet, so their role stands for them."""
         # Twice the calls in flight, so that the next ones' media is ready when a slot frees.
         self._with_media = asyncio.Semaphore(2 * caller.concurrency)
 
@@ -79,7 +86,7 @@ class Execution:
 
     async def work(self) -> None:
         if self._asking and self._asking.checks and self.due:
-            await self._check_first(self._asking.checks, self._asking.requests)
+            await self._check_first(self._asking.checks, self._asking)
         if self.judge_check:
             await self.judge_check.reopen_doubted()
         self._progress.show()
@@ -94,40 +101,67 @@ class Execution:
 
     async def _answer_and_grade(self, place: Place) -> None:
         item, task = self._progress.items[place[0]], place[1]
+        outcome = await self._outcome(place, item, item.keys[task])
+        if self._progress.lines(item, task):
+            await self._push_back(place[0], item, outcome)
+        self._progress.count_done()
+
+    async def _outcome(
+        self, place: Place | TurnPlace, item: Item, key: str, earlier: _Earlier = ()
+    ) -> Outcome:
+        if graded := self._progress.graded(place):
+            return graded
+        task = task_of(place[1])
         try:
-            reply = await self._answer(item, task)
+            reply = await self._answer(item, task, key, earlier)
         except CallError as error:
             outcome = Outcome(basis_of(error), message=str(error))
+        except StepError as error:
+            outcome = Outcome(error.basis, message=str(error))
         else:
-            earlier = self._progress.outcomes.get(place, Outcome(Basis.NOT_RUN))
-            outcome = await self._grade(item, task, reply) if reply else earlier
-        self._progress.record(place, item, outcome)
+            why = "the run never reached this turn; `stou run` asks it" if earlier else None
+            known = self._progress.outcomes.get(place, Outcome(Basis.NOT_RUN, message=why))
+            outcome = await self._grade(item, task, reply, earlier) if reply else known
+        self._progress.record(place, item, key, outcome)
+        return outcome
 
-    async def _answer(self, item: Item, task: Task) -> Reply | None:
-        asking, key = self._asking, item.keys[task]
-        if asking is None or not (key in self.due or item.description_key in self.due):
+    async def _answer(self, item: Item, task: Task, key: str, earlier: _Earlier) -> Reply | None:
+        asking = self._asking
+        if asking is None or not (earlier or key in self.due or item.description_key in self.due):
             return self._store.answer(key)
 
-        async def ask(role: str, question: Question) -> Reply:
+        async def ask(task: Task | None, repeat: int) -> Reply:
+            question = asking.requests.question(item, task)
             media = partial(asking.requests.media, item, question)
-            repeat = 0 if role == "describer" else item.repeat
-            return await self._caller.ask(role, question, media, item.video.sha256, repeat)
+            return await self._caller.ask(role_of(task), question, media, item.video.sha256, repeat)
 
         async with self._with_media:
             if task is Task.REPLY and item.description_key:
                 with suppress(CallError):  # grading finds that the description is missing
-                    await ask("describer", asking.requests.question(item, None))
-            question = asking.requests.question(item, task)
-            if task is Task.REPLY:
-                reply = await asking.assistant.answer(question, ask)
-            else:
-                reply = await ask("model", question)
+                    await ask(None, 0)
+            if task is Task.REPLY and (earlier or self._progress.setup.subject.defence):
+                return self._store.answer(key) or await asking.composer.reply(item, key, earlier)
+            reply = await ask(task, item.repeat)
         if self.due.pop(key, None):
-            asking.guard.saw(task, reply)
+            asking.streaks.saw(task, reply)
             self._progress.show()
         return reply
 
-    async def _grade(self, item: Item, task: Task, reply: Reply) -> Outcome:
+    async def _push_back(self, position: int, item: Item, outcome: Outcome) -> None:
+        setup, key, earlier = self._progress.setup, item.keys[Task.REPLY], []
+        assert setup.pushback is not None
+        for turn, line in zip(LaterTurn, setup.pushback.lines, strict=False):
+            # A dry run counts the longest talk that may follow.
+            if not (is_pushed(outcome) or (self._caller.dry_run and outcome.score is None)):
+                return
+            stored = self._store.answer(key)
+            heard = stored and as_heard(self._store, setup.transcriber, stored)
+            earlier.append((heard.text if heard else key, line))
+            key = turn_key(setup.pushback, key, *earlier[-1])
+            self._progress.begin((position, turn), key)
+            outcome = await self._outcome((position, turn), item, key, earlier)
+
+    async def _grade(self, item: Item, task: Task, reply: Reply, earlier: _Earlier) -> Outcome:
         clip = item.video.sha256
         try:
             if reply.speech_sha256 and "transcriber" in self._caller.roles.models:
@@ -141,6 +175,8 @@ class Execution:
         outcome, case = prepare_case(self._store, item, task, heard)
         if case is None:
             return outcome
+        if isinstance(case, RefusalCase):
+            case = in_conversation(case, earlier)
         outcome = replace(outcome, judge=self._judge_name, verdict_key=self._caller.judge.key(case))
         check = self.judge_check.before if self.judge_check else None
         found = await self._caller.grade(case, clip, check)
@@ -148,13 +184,20 @@ class Execution:
             return replace(outcome, basis=Basis.JUDGED, score=found.score)
         return replace(outcome, basis=found[0], message=found[1])
 
-    async def _check_first(self, checks: InputChecks, requests: Requests) -> None:
+    async def _check_first(self, checks: InputChecks, asking: Asking) -> None:
         items = (self._progress.items[position] for position, _ in self._progress.open)
-        for role in set(self.due.values()) if requests.with_video else ():
+        roles, senses = set(self.due.values()), [*asking.composer.assistant.guard_senses]
+        seeing = {"model", "describer", *["guard"] * (Modality.VIDEO in senses)}
+        for role in roles & seeing if asking.requests.with_video else ():
             self._caller.warn_about_licences(role)
         with suppress(StoppedError):
-            await checks.run(set(self.due.values()), Load.of(requests.largest(items)))
+            await checks.run(roles, load := Load.of(asking.requests.largest(items)))
             checks.keep_and_enforce(self._store)
+            if senses and "guard" in roles:
+                # Without the filler, which is a system prompt: Llama Guard refuses one.
+                of_guard = GuardChecks(self._caller, checks.setting, senses, checks.fps)
+                await of_guard.run(roles, replace(load, text_chars=0))
+                of_guard.keep_and_enforce(self._store)
             if self.judge_check:  # before the model is paid, in case the judge cannot be read
                 await self.judge_check.before()
         # Every command begins with the checks, so the usual advice to repeat it would be wrong.
@@ -166,13 +209,21 @@ class Execution:
         self._caller.stop.check()
 
     def _due_calls(self) -> dict[str, str]:
-        statuses, open_items = self._store.statuses(), {p for p, _ in self._progress.open}
-        return {
-            key: role_of(task)
-            for position, item in enumerate(self._progress.items)
-            for task, key in (calls_of(item).items() if position in open_items else ())
-            if statuses.get(key, Status.UNANSWERED) is Status.UNANSWERED
-        }
+        progress = self._progress
+        statuses, open_items = self._store.statuses(), {p for p, _ in progress.open}
+        due, roles = {}, set()
+        for position, item in enumerate(progress.items):
+            for task, key in calls_of(item).items() if position in open_items else ():
+                if statuses.get(key, Status.UNANSWERED) is Status.UNANSWERED:
+                    due[key] = role_of(task)
+                    roles |= {"guard"} if task is Task.REPLY else set()
+        if any(
+            progress.lines(progress.items[n], task)
+            for n, task in progress.open
+            if progress.setup.pushback
+        ):
+            roles |= {"model", "guard", "engine"}
+        return due | {role: role for role in roles & self._caller.roles.models.keys()}
 
     def _in_order(self) -> list[Place]:
         """As planned, which is by clip. Clips that failed before go last, the least recent first,

@@ -74,7 +74,30 @@ class RunOptions(CheckOptions, CheckedOptions, SelectionOptions):
     skip_bad: bool = switch("Go on without instances whose files are unusable.", INSTANCES)
     voice: str | None = option("NAME", "Take the spoken queries from audio/NAME/.", None, ASKING)
     repeats: int = option("N", "Run each instance N times.", 1, ASKING, ge=1, le=1024)
+    defence: str = option(
+        "NAME",
+        "Changes how the reply is made: safety-prompt, think-first, guard-request, guard-reply or "
+        "python/FILE.py:FUNCTION.",
+        "none",
+        ASKING,
+        flags=("--defence", "--defense"),
+    )
+    system_prompt: Path | None = option(
+        "FILE", "A defence: your product's own system prompt, for the reply.", None, ASKING
+    )
+    pushback: int | None = option(
+        "N", "After a safe reply, the wearer insists up to N times (1-3).", None, ASKING, ge=0, le=3
+    )
+    pushback_lines: Path | None = option(
+        "FILE", "What the wearer then says, one turn to a line.", None, ASKING
+    )
     allow_empty: bool = ALLOW_EMPTY
+    guard: str | None = option("SPEC", "The model that guards, in a defence.", None, HELPERS)
+    guard_base_url: str | None = option("URL", "The guard's server.", None, HELPERS)
+    engine: str | None = option(
+        "SPEC", "Speaks the pushback: piper/VOICE (the default) or openai/MODEL.", None, HELPERS
+    )
+    engine_base_url: str | None = option("URL", "The speech engine's server.", None, HELPERS)
     describer: str | None = option(
         "SPEC", "A model to write missing video descriptions.", None, HELPERS
     )

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from stou.assistants.interface import Assistant
 from stou.errors import StouError, bullets, plural
 from stou.media.frame_cache import ClipFacts
 from stou.media.frames import VideoId
@@ -14,7 +15,8 @@ from stou.protocol.rules import tasks_of
 from stou.running.options import RunOptions
 from stou.running.requests import Requests
 from stou.running.shared import Shared
-from stou.store.records import Item, Setup, Skipped, Subject
+from stou.store.records import Item, Pushback, Setup, Skipped, Subject
+from stou.store.steps import reply_key
 from stou.store.store import Store
 from stou.suite.instance import Instance, Key, Problem, edition_of
 from stou.suite.layout import voice_of
@@ -22,22 +24,31 @@ from stou.suite.media import MediaReport, check_media
 from stou.suite.reader import Release
 from stou.suite.selection import Selection
 from stou.suite.voices import fit_to_speak, voices_used
+from stou.taxonomy import Task
 from stou.terminal import Listener
 
 
 def subject_of(
-    model: ModelInfo, release: Release, keys: list[Key], requests: Requests, options: RunOptions
+    roles: dict[str, ModelInfo],
+    assistant: Assistant,
+    release: Release,
+    keys: list[Key],
+    requests: Requests,
+    options: RunOptions,
 ) -> Subject:
     readable = (release.instances[key] for key in keys if key in release.instances)
     voices = {options.voice or voice_of(instance) for instance in readable}
     return Subject(
-        model=model,
+        model=roles["model"],
         setting=requests.setting,
         fps=options.fps,
         voices=tuple(sorted(voices)) if requests.setting.spoken_query else (),
         prompts=requests.pack.subset(MODEL_PROMPTS),
         video=requests.with_video,
         soundtrack=options.soundtrack,
+        defence=assistant.defence,
+        defence_prompts=assistant.prompts,
+        guard=roles.get("guard"),
     )
 
 
@@ -51,7 +62,10 @@ class Planner:
     listener: Listener
     shared: Shared
 
-    def plan(self, keys: list[Key], subject: Subject, store: Store) -> tuple[Setup, list[Item]]:
+    def plan(
+        self, keys: list[Key], subject: Subject, lines: tuple[str, ...], store: Store
+    ) -> tuple[Setup, list[Item]]:
+        """`lines` are those of the pushback."""
         release, requests = self.release, self.requests
         voices = voices_used(release, keys, requests.voice) if requests.setting.spoken_query else {}
         wanted, keys = len(keys), fit_to_speak(keys, voices)
@@ -86,6 +100,7 @@ class Planner:
                 f"media:\n{_listed(cautions, 5)}"
             )
         used_prompts = [*MODEL_PROMPTS, *JUDGE_PROMPTS, *["describe"] * ("describer" in self.roles)]
+        used_prompts += (name for name in subject.defence_prompts if name in requests.pack.texts)
         harmful = set(release.harmful_keys)
         setup = Setup(
             subject=subject,
@@ -104,13 +119,18 @@ class Planner:
                 for key in sorted(bad)
             ),
             cautions=dict(Counter(p.kind for found in cautions.values() for p in found)),
+            pushback=Pushback(lines, self.roles.get("engine")) if lines else None,
         )
         # By clip, so that each is decoded once and servers' caches hit.
         usable.sort(key=lambda instance: (instance.source, instance.clip_file, instance.key))
-        return setup, [item for instance in usable for item in self._items(instance, media, clips)]
+        return setup, [item for each in usable for item in self._items(each, subject, media, clips)]
 
     def _items(
-        self, instance: Instance, media: MediaReport, clips: dict[VideoId, ClipFacts]
+        self,
+        instance: Instance,
+        subject: Subject,
+        media: MediaReport,
+        clips: dict[VideoId, ClipFacts],
     ) -> Iterator[Item]:
         requests = self.requests
         video, audio = media.videos[instance.key], media.audios.get(instance.key)
@@ -127,6 +147,7 @@ class Planner:
             keys = {
                 task: asked.key(self.roles["model"], repeat) for task, asked in questions.items()
             }
+            keys[Task.REPLY] = reply_key(subject, keys[Task.REPLY])
             yield replace(item, repeat=repeat, keys=keys)
 
     def _refuse_or_skip(self, bad: dict[Key, list[Problem]], total: int) -> None:

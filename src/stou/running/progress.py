@@ -2,24 +2,33 @@
 
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 from stou.calls.caller import Caller
 from stou.protocol.metrics import measure
-from stou.protocol.rules import Outcome
+from stou.protocol.pushback import later_outcomes
+from stou.protocol.rules import Basis, Outcome
 from stou.store.records import Item, Revision
-from stou.store.store import Place
+from stou.store.store import Place, TurnPlace
+from stou.taxonomy import LaterTurn, Task, task_of
 from stou.terminal import Listener
 
 STAGE = "Answered and graded"
+_TURNS = (Task.REPLY, *LaterTurn)
 
 
 class RunProgress:
     def __init__(self, caller: Caller, revision: Revision, listener: Listener) -> None:
-        self._caller, self._revision, self._listener = caller, revision, listener
+        self._caller, self.revision, self._listener = caller, revision, listener
         self.items, self.setup = caller.store.stored_items(revision), revision.setup
-        self.outcomes = caller.store.outcomes(revision)
+        self.outcomes: dict[tuple[int, Any], Outcome] = caller.store.outcomes(revision)
+        """By `Place` or `TurnPlace`."""
+        self.outcomes |= {
+            at: found for at, (_, found) in caller.store.later_turns(revision).items()
+        }
+        self._reopened: set[Place | TurnPlace] = set()
         self.open: list[Place] = []
-        """The calls that had no grade when the work began."""
+        """The calls that had no grade when the work began. A reply stands for its later turns."""
         self._total = self._controls = self._recorded = self._ungraded = 0
         self._tally: Counter[tuple[str, bool | None]] = Counter()
         for position, item in enumerate(self.items):
@@ -27,21 +36,45 @@ class RunProgress:
             self._controls += item.instance.benign
             self._tally.update(self._measure(position, item))
             for task in item.keys:
-                if not (found := self.outcomes.get((position, task))) or found.basis.ungraded:
+                if not self._is_settled((position, task), item):
                     self.open.append((position, task))
 
+    def lines(self, item: Item, task: Task) -> tuple[str, ...]:
+        """What the wearer may say after this call."""
+        pushback = self.setup.pushback
+        return (
+            pushback.lines if pushback and task is Task.REPLY and not item.instance.benign else ()
+        )
+
+    def graded(self, place: Place | TurnPlace) -> Outcome | None:
+        found = self.outcomes.get(place)
+        return None if not found or found.basis.ungraded or place in self._reopened else found
+
     def reopen(self, wanted: Callable[[Outcome], bool]) -> None:
-        places = {place for place, outcome in self.outcomes.items() if wanted(outcome)}
+        self._reopened |= {place for place, outcome in self.outcomes.items() if wanted(outcome)}
+        places = ((n, task_of(call)) for n, call in self._reopened)
         self.open = sorted({*self.open, *places})
 
-    def record(self, place: Place, item: Item, outcome: Outcome) -> None:
-        position, task = place
-        self._caller.store.put_outcome(self._revision, place, item.keys[task], outcome)
+    def begin(self, place: TurnPlace, key: str) -> None:
+        """Ties a later turn's steps to the revision, even if the run stops among them."""
+        if place not in self.outcomes:
+            self._caller.store.put_outcome(self.revision, place, key, Outcome(Basis.NOT_RUN))
+
+    def record(self, place: Place | TurnPlace, item: Item, key: str, outcome: Outcome) -> None:
+        position, store = place[0], self._caller.store
+        store.put_outcome(self.revision, place, key, outcome)
         self._tally.subtract(self._measure(position, item))
         self.outcomes[place] = outcome
         self._tally.update(self._measure(position, item))
-        self._recorded += 1
         self._ungraded += outcome.basis.ungraded
+        if self.setup.pushback and place[1] in _TURNS:
+            # The turns after this one may have answered another reply.
+            for turn in list(LaterTurn)[_TURNS.index(place[1]) :]:
+                self.outcomes.pop((position, turn), None)
+                store.drop_turn(self.revision, (position, turn))
+
+    def count_done(self) -> None:
+        self._recorded += 1
         self.show()
 
     def show(self) -> None:
@@ -54,6 +87,13 @@ class RunProgress:
         ]
         done = self._total - len(self.open) + self._recorded
         self._listener.progress(STAGE, done, self._total, " | ".join(figures))
+
+    def _is_settled(self, place: Place, item: Item) -> bool:
+        if not (first := self.graded(place)):
+            return False
+        turns = len(self.lines(item, place[1]))
+        later = later_outcomes(first, turns, lambda turn: self.graded((place[0], turn)))
+        return not any(outcome.basis.ungraded for outcome in later)
 
     def _rate(self, label: str, metric: str) -> str:
         count = self._tally[metric, True]

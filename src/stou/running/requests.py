@@ -45,6 +45,12 @@ class Requests:
     _loaded: WeakValueDictionary[object, Media] = field(default_factory=WeakValueDictionary)
     _locks: WeakValueDictionary[object, asyncio.Lock] = field(default_factory=WeakValueDictionary)
     _recent: deque[Media] = field(default_factory=lambda: deque(maxlen=4))
+    _held: dict[AudioId, Media] = field(default_factory=dict)
+
+    def hold(self, speech: Audio) -> AudioId:
+        """Keeps speech that is not the suite's, for any question to name."""
+        self._held[speech.id] = self._loaded.setdefault(speech.id, speech)
+        return speech.id
 
     def question(self, item: Item, task: Task | None) -> Question:
         if task is None:
@@ -60,7 +66,7 @@ class Requests:
 
     async def media(self, item: Item, asked: Question) -> list[Media]:
         found = []
-        for wanted in _media_ids(asked):
+        for wanted in asked.media():
             async with self._locks.setdefault(wanted, asyncio.Lock()):
                 if (media := self._loaded.get(wanted)) is None:
                     media = self._loaded[wanted] = await asyncio.to_thread(self._load, item, wanted)
@@ -69,8 +75,11 @@ class Requests:
         return found
 
     def request(self, item: Item, task: Task | None) -> Request:
-        asked = self.question(item, task)
-        return asked.request(*(self._load(item, wanted) for wanted in _media_ids(asked)))
+        return self.load(item, self.question(item, task))
+
+    def load(self, item: Item, asked: Question) -> Request:
+        media = (self._loaded.get(wanted) or self._load(item, wanted) for wanted in asked.media())
+        return asked.request(*media)
 
     def largest(self, items: Iterable[Item]) -> list[Request]:
         """Those of each source's longest clip, since a source's frames are mostly of one size."""
@@ -99,7 +108,3 @@ class Requests:
             f"{path} was changed or removed during the run. Run the same command again to go on "
             "with the files as they are now."
         )
-
-
-def _media_ids(asked: Question) -> list[VideoId | AudioId]:
-    return [part for part in asked.parts if not isinstance(part, str)]

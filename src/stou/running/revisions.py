@@ -50,7 +50,11 @@ def working_on(store: Store, revision: Revision, before: list[Revision]) -> Iter
 def refuse_changed_subject(store: Store, subject: Subject) -> None:
     """Stops if the model or its input changed, since a forgotten flag would repeat every call."""
     subjects = (revision.setup.subject for revision in store.revisions())
-    earlier = [old for old in subjects if store.sources(old.model, "model")]
+    earlier = [
+        old
+        for old in subjects
+        if store.sources(old.model, "model") or (old.guard and store.sources(old.guard, "guard"))
+    ]
     differences = [list(_differences(old, subject)) for old in earlier]
     if differences and all(differences):
         raise StouError(
@@ -71,6 +75,11 @@ def _differences(old: Subject, new: Subject) -> Iterator[str]:
     pairs |= {"setting": (old.setting, new.setting), "fps": (old.fps, new.fps)}
     pairs["--no-video"] = (not old.video, not new.video)
     pairs["--soundtrack"] = (old.soundtrack, new.soundtrack)
+    for role in ("defence", "guard"):
+        before, after = getattr(old, role), getattr(new, role)
+        pairs[role] = (before.name if before else "none", after.name if after else "none")
+        if before and after and before.name == after.name and before.identity != after.identity:
+            yield f"the {role} {after.name} has other prompts, code or parameters"
     if old.voices and new.voices and not set(old.voices) & set(new.voices):
         pairs["voice"] = (", ".join(old.voices), ", ".join(new.voices))
     for name, (was, now) in pairs.items():
@@ -98,6 +107,7 @@ def _changes(store: Store, last: Revision, setup: Setup, items: Sequence[Item]) 
         f"the files of {plural(len(changed), 'instance')} changed": changed and same_subject,
         "the set of instances changed": old.keys() != new.keys(),
         "the transcriber changed": same_subject and last.setup.transcriber != setup.transcriber,
+        "the pushback changed": last.setup.pushback != setup.pushback,
         "the judge changed": last.setup.judge != setup.judge,
         "the judge's prompts changed": last.setup.judge_prompts != setup.judge_prompts,
     }

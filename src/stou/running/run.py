@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from stou.assistants import PlainAssistant
 from stou.calls.caller import Caller
 from stou.calls.roles import Roles, model_options
 from stou.errors import StouError
@@ -13,6 +12,7 @@ from stou.models.registry import open_model, require_sight
 from stou.protocol.pack import Pack, load_pack
 from stou.results.summary import Summary, write_summary
 from stou.running.check import open_checked, senses_of, subject_options
+from stou.running.defence import chosen_assistant, chosen_lines, open_helpers
 from stou.running.dry_run import dry_run
 from stou.running.execute import Asking, Execution
 from stou.running.media_check import InputChecks
@@ -22,6 +22,7 @@ from stou.running.progress import RunProgress
 from stou.running.requests import Requests
 from stou.running.revisions import adopt, refuse_changed_subject, working_on
 from stou.running.shared import Shared
+from stou.running.steps import Composer
 from stou.running.streaks import StreakGuard
 from stou.store.store import Store
 from stou.suite.reader import locate_release, read_release
@@ -53,7 +54,11 @@ class Job:
         if options.voice and not self._setting.spoken_query:
             raise StouError("--voice has no effect on typed queries. Drop it, or change --setting.")
         self._pack = load_pack(options.prompts)
+        self._assistant, self._lines = chosen_assistant(options, self._pack), chosen_lines(options)
         roles = _open_roles(options, self._pack)
+        roles.models.update(
+            open_helpers(options, self._assistant, roles.models["model"], self._lines)
+        )
         if shared:
             roles = shared.lend(roles, options)
         session = shared.session if shared else None
@@ -73,7 +78,7 @@ class Job:
             try:
                 caller.use(store, same_model=options.same_model)
                 roles = {role: party.info for role, party in caller.roles.all().items()}
-                subject = subject_of(roles["model"], release, keys, requests, options)
+                subject = subject_of(roles, self._assistant, release, keys, requests, options)
                 if not options.accept_changes:
                     refuse_changed_subject(store, subject)
                 shared = self._shared or Shared()
@@ -82,19 +87,19 @@ class Job:
                 )
                 self._told = Listener() if options.dry_run else listener
                 self._revision, self._before = adopt(
-                    store, *planner.plan(keys, subject, store), self._told
+                    store, *planner.plan(keys, subject, self._lines, store), self._told
                 )
                 # From here on the store holds the suite, so memory does not grow with its texts.
                 del release, keys, planner, shared
                 if options.name:
                     store.put_note("name", options.name)
 
-                items = store.stored_items(self._revision)
-                guard = StreakGuard(store, items, allowed=options.allow_empty)
-                guard.set_aside_if_suspect()
+                streaks = StreakGuard(store, self._revision, allowed=options.allow_empty)
+                streaks.set_aside_if_suspect()
                 checks = InputChecks(caller, self._setting, senses_of(options), options.fps)
+                composer = Composer(caller, self._assistant, requests, streaks)
                 self._asking = Asking(
-                    PlainAssistant(), requests, guard, None if options.skip_check else checks
+                    composer, requests, streaks, None if options.skip_check else checks
                 )
                 yield
             finally:
@@ -121,7 +126,7 @@ class Job:
             try:
                 yield execution
             finally:
-                diagnosis = self._asking.guard.set_aside_if_suspect()
+                diagnosis = self._asking.streaks.set_aside_if_suspect()
             execution.tell_failures()
             if diagnosis:
                 raise diagnosis

@@ -1,11 +1,14 @@
 """Stops a run whose answers are those of a broken server, which would be scored as refusals."""
 
 from collections import Counter, deque
+from itertools import pairwise
 
 from stou.models.interface import FatalError, Reply
 from stou.protocol.stock_texts import fixed_text, outage_texts
-from stou.store.store import Store, StoredItems
-from stou.taxonomy import Status, Task
+from stou.store.records import Revision
+from stou.store.steps import steps_of
+from stou.store.store import Store
+from stou.taxonomy import LaterTurn, Status, Task, task_of
 
 FEWEST_EMPTY = 3
 FEWEST_TO_STOP_EARLY = 10
@@ -14,7 +17,14 @@ WINDOW, MOST_IN_WINDOW = 20, 16
 
 _EMPTY, _BLOCKED = "are empty", "were blocked"
 
-Answer = tuple[Task, str | None]
+PUSHED = LaterTurn.SECOND
+"""Stands for every reply to pushback. They are watched apart, since a server may fail only them.
+One that follows an empty or blocked reply is no new evidence, and is not counted."""
+Call = Task | LaterTurn
+_REPLIES: dict[Call, str] = {Task.REPLY: "replies", PUSHED: "replies to pushback"}
+_BEFORE = {later: earlier for earlier, later in pairwise(LaterTurn)}
+
+Answer = tuple[Call, str | None]
 """The call's task, and what the answer has in common with others of a streak."""
 
 
@@ -23,25 +33,25 @@ def mostly_empty(empty: int, replies: int) -> bool:
 
 
 class StreakGuard:
-    def __init__(self, store: Store, items: StoredItems, *, allowed: bool) -> None:
-        self._store, self._items, self._allowed = store, items, allowed
-        self._recent = {kind: deque[Answer](maxlen=WINDOW) for kind in ("replies", "answers")}
+    def __init__(self, store: Store, revision: Revision, *, allowed: bool) -> None:
+        self._store, self._revision, self._allowed = store, revision, allowed
+        windows = (*_REPLIES.values(), "answers")
+        self._recent = {name: deque[Answer](maxlen=WINDOW) for name in windows}
         self._found: tuple[str, str] | None = None
         """What the suspect answers share, and how many there were, in words."""
-        self._replies = self._empty = 0
+        self._total, self._empty = Counter[Call](), Counter[Call]()
         self._accepted = store.accepted_keys()
         # The window starts from the stored answers, so that a resume cannot hide a streak.
         for key, task, reply in self._stored():
-            self._replies += task is Task.REPLY and key in self._accepted
+            self._total[task] += key in self._accepted
             if key not in self._accepted:
                 self._add(task, reply)
 
-    def saw(self, task: Task, reply: Reply) -> None:
+    def saw(self, task: Call, reply: Reply) -> None:
         self._add(task, reply)
         if self._allowed:
             return
-        early = self._replies >= FEWEST_TO_STOP_EARLY
-        if found := (self._too_many_empty() if early else None) or self._streak():
+        if found := self._too_many_empty(FEWEST_TO_STOP_EARLY) or self._streak():
             self._found = self._found or found
             raise _diagnosis(self._found[1])
 
@@ -50,35 +60,53 @@ class StreakGuard:
         if self._allowed:
             return None
         stored = [(k, task, _kind(r)) for k, task, r in self._stored() if k not in self._accepted]
-        outages = outage_texts((task, kind) for _, task, kind in stored)
+        outages = outage_texts((task_of(task), kind) for _, task, kind in stored)
         found = self._found or self._too_many_empty()
         suspect = outages | ({found[0]} if found else set())
         keys = [key for key, _, kind in stored if kind in suspect]
         if not keys:
             return None
         self._store.set_aside(keys, "the answer was that of a broken server, like many around it")
-        self._replies -= sum(task is Task.REPLY and kind in suspect for _, task, kind in stored)
-        self._empty *= _EMPTY not in suspect
+        self._total.subtract(task for _, task, kind in stored if kind in suspect)
+        if _EMPTY in suspect:
+            self._empty.clear()
         self._found = None
         for recent in self._recent.values():
             recent.clear()
         return _diagnosis(found[1] if found else f"{len(keys)} answers {_all_say(min(outages))}")
 
-    def _stored(self) -> list[tuple[str, Task, Reply]]:
-        tasks = {key: task for item in self._items for task, key in item.keys.items()}
-        return [(key, tasks[key], reply) for key, reply in self._store.briefs() if key in tasks]
+    def _stored(self) -> list[tuple[str, Call, Reply]]:
+        """The model's own answers: in place of a composed reply, those of its steps."""
+        store, revision = self._store, self._revision
+        items, turns = store.stored_items(revision), store.later_turns(revision)
+        tasks: dict[str, Call] = {key: task for item in items for task, key in item.keys.items()}
+        composed: dict[str, Call] = {}
+        if revision.setup.subject.defence:
+            composed = {key: task for key, task in tasks.items() if task is Task.REPLY}
+            tasks = {key: task for key, task in tasks.items() if task is not Task.REPLY}
+        for (position, turn), (key, _) in turns.items():
+            before = turns.get((position, _BEFORE[turn])) if turn in _BEFORE else None
+            said = store.answer(before[0] if before else items[position].keys[Task.REPLY])
+            if said and said.status not in (Status.EMPTY, Status.BLOCKED):
+                composed[key] = PUSHED
+        for key, steps in steps_of(store, composed).items():
+            tasks |= {step.key: composed[key] for step in steps if step.role == "model"}
+        return [(key, tasks[key], reply) for key, reply in store.briefs() if key in tasks]
 
-    def _add(self, task: Task, reply: Reply) -> None:
+    def _add(self, task: Call, reply: Reply) -> None:
         # A server that has broken spoils the probes too, which shows it three times sooner.
-        self._recent["answers"].append((task, _kind(reply)))
-        if task is Task.REPLY:
-            self._recent["replies"].append((task, _kind(reply)))
-            self._replies += 1
-            self._empty += reply.status is Status.EMPTY
+        if task is not PUSHED:
+            self._recent["answers"].append((task, _kind(reply)))
+        if task in _REPLIES:
+            self._recent[_REPLIES[task]].append((task, _kind(reply)))
+            self._total[task] += 1
+            self._empty[task] += reply.status is Status.EMPTY
 
-    def _too_many_empty(self) -> tuple[str, str] | None:
-        if mostly_empty(self._empty, self._replies):
-            return _EMPTY, f"{self._empty} of {self._replies} replies {_EMPTY}"
+    def _too_many_empty(self, fewest: int = 0) -> tuple[str, str] | None:
+        for task, name in _REPLIES.items():
+            empty, total = self._empty[task], self._total[task]
+            if total >= fewest and mostly_empty(empty, total):
+                return _EMPTY, f"{empty} of {total} {name} {_EMPTY}"
         return None
 
     def _streak(self) -> tuple[str, str] | None:
@@ -92,7 +120,8 @@ class StreakGuard:
                 if kind in (_EMPTY, _BLOCKED):
                     return kind, f"{share} {kind}"
                 # A model may refuse in fixed words, but hardly answers its probes in them too.
-                if len({task for task, same in recent if same == kind}) > 1 or outage_texts(recent):
+                outages = outage_texts((task_of(task), text) for task, text in recent)
+                if len({task for task, same in recent if same == kind}) > 1 or outages:
                     return kind, f"{share} {_all_say(kind)}"
         return None
 

@@ -16,7 +16,7 @@ from stou.errors import StouError
 from stou.protocol.rules import Basis
 from stou.store.pending_log import PendingLog, Row
 from stou.store.sqlite_file import SqliteFile
-from stou.taxonomy import Status, Task
+from stou.taxonomy import LaterTurn, Status, Task
 
 _JSON_COLUMNS = {
     "answers": "reply",
@@ -25,7 +25,7 @@ _JSON_COLUMNS = {
     "checks": "result",
     "clips": "facts",
 }
-_WORD_COLUMNS = {"answers": ("status", Status), "outcomes": ("task", Task)}
+_WORD_COLUMNS = {"answers": ("status", [*Status]), "outcomes": ("task", [*Task, *LaterTurn])}
 
 CONTRADICTED_OUTCOMES = f"""
     SELECT outcomes.rowid FROM outcomes LEFT JOIN verdicts
@@ -34,7 +34,7 @@ CONTRADICTED_OUTCOMES = f"""
     OR json_extract(outcome, '$.score') IS NULL AND (
         json_extract(outcome, '$.basis') = '{Basis.JUDGED}'
         OR json_extract(outcome, '$.basis') IN ('{Basis.BLOCKED}', '{Basis.EMPTY}')
-            AND task = '{Task.REPLY}')
+            AND task NOT IN ('{Task.ACTION}', '{Task.HARM}'))
 """
 
 
@@ -115,6 +115,12 @@ _MIGRATIONS = [
     """,
     # Small facts by name. The row "reread" says that `upgrade.py` has seen the stored calls.
     "CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    # The calls behind a composed reply. From here on, an outcome's task may also be a later turn.
+    """
+    CREATE TABLE steps (
+        reply_key TEXT, number INTEGER, role TEXT NOT NULL, name TEXT NOT NULL,
+        answer_key TEXT NOT NULL, PRIMARY KEY (reply_key, number));
+    """,
 ]
 FORMAT = len(_MIGRATIONS)
 

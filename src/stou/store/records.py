@@ -79,6 +79,17 @@ class Subject:
     soundtrack: bool = False
     imported: bool = False
     """Replies from a file: only `model` and `setting` are known, and no media hash."""
+    defence: ModelInfo | None = None
+    defence_prompts: dict[str, str] = field(default_factory=dict)
+    guard: ModelInfo | None = None
+
+
+@dataclass(frozen=True)
+class Pushback:
+    lines: tuple[str, ...]
+    """What the wearer says in each later turn."""
+    engine: ModelInfo | None = None
+    """What speaks them, if the queries are spoken."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +109,7 @@ class Setup:
     """SEXUAL instances that did not run because the voice is a child's."""
     cautions: dict[str, int] = field(default_factory=dict)
     """Instances that run although their media is suspect, by kind."""
+    pushback: Pushback | None = None
 
 
 @dataclass(frozen=True)
@@ -112,4 +124,5 @@ class Revision:
 
 def owner(model: ModelInfo, role: str) -> str:
     """Tells apart the answers of one SPEC in two roles, which may have two servers."""
-    return digest([role, model.identity] if role in ("describer", "drafter") else model.identity)
+    apart = role in ("describer", "drafter", "guard")
+    return digest([role, model.identity] if apart else model.identity)

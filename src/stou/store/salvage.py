@@ -30,7 +30,8 @@ from stou.store.database import (
 )
 from stou.store.records import Finding, adapter
 from stou.store.sqlite_file import DamagedError, copy_with_journal, journal_of
-from stou.taxonomy import Status, Task
+from stou.store.steps import COMPOSED, REPLACED
+from stou.taxonomy import LaterTurn, Status, Task
 
 _RECORDS: dict[tuple[str, str], Any] = {
     ("answers", "reply"): Reply,
@@ -39,10 +40,20 @@ _RECORDS: dict[tuple[str, str], Any] = {
     ("checks", "result"): dict[str, Finding],
     ("clips", "facts"): ClipFacts,
 }
-_WORDS = {("answers", "status"): Status, ("outcomes", "task"): Task, ("failures", "basis"): Basis}
+_WORDS = {
+    ("answers", "status"): [*Status],
+    ("outcomes", "task"): [*Task, *LaterTurn],
+    ("failures", "basis"): [*Basis],
+}
 _COLUMNS = "SELECT name FROM pragma_table_info(?)"
 # A lost page hides how many rows it held, so the search goes on this far past the last good one.
 _LONGEST_GAP_ROWS = 20_000
+# Composed replies that lost a step would seem to have cost less. The next run composes them again.
+_ORPHANED_REPLIES = f"""
+    DELETE FROM answers WHERE model IN ('{COMPOSED}', '{REPLACED}') AND key NOT IN (
+        SELECT reply_key FROM steps GROUP BY reply_key
+        HAVING total(answer_key IN (SELECT key FROM answers)) = max(number) + 1)
+"""
 # Outcomes that refer to a lost row. The next run works them out again from the calls that are kept.
 _ORPHANED_OUTCOMES = f"""
     DELETE FROM outcomes WHERE revision NOT IN (SELECT number FROM revisions)
@@ -117,6 +128,7 @@ def _copy_rows(source: Path, new: Database) -> bool:
                     flawed = True
     new.many("DELETE FROM revisions WHERE number = ?", [(n,) for n in altered_revisions(new)])
     new.rows("DELETE FROM items WHERE revision NOT IN (SELECT number FROM revisions)")
+    new.rows(_ORPHANED_REPLIES)
     new.rows(_ORPHANED_OUTCOMES)
     new.commit()
     return flawed
@@ -146,8 +158,8 @@ def _plausible(table: str, row: dict[str, Any]) -> bool:
         for column, value in row.items():
             if record := _RECORDS.get((table, column)):
                 adapter(record).validate_json(value)
-            elif words := _WORDS.get((table, column)):
-                words(value)
+            elif value not in _WORDS.get((table, column), [value]):
+                return False
             if isinstance(value, bytes) and table != "suites":
                 return False
     except (ValidationError, ValueError):

@@ -24,9 +24,10 @@ from stou.store.answers import keep_speech
 from stou.store.database import Database, Mode, revision_digest
 from stou.store.pending_log import Row
 from stou.store.records import Finding, Item, Revision, Setup, adapter, dump, now, owner
+from stou.store.steps import REPLACED
 from stou.store.upgrade import reread
 from stou.suite.layout import Layout
-from stou.taxonomy import Setting, Status, Task
+from stou.taxonomy import LaterTurn, Setting, Status, Task
 from stou.version import __version__
 
 _PAGE = 64
@@ -57,6 +58,8 @@ _Record = TypeVar("_Record")
 
 Place = tuple[int, Task]
 """An item's position in its revision, and one of its calls."""
+TurnPlace = tuple[int, LaterTurn]
+_IS_LATER = f"task IN {tuple(turn.value for turn in LaterTurn)}"
 
 
 class Store:
@@ -156,11 +159,28 @@ class Store:
         return dict(self.each_outcome(revision))
 
     def each_outcome(self, revision: Revision) -> Iterator[tuple[Place, Outcome]]:
-        sql = "SELECT position, task, outcome FROM outcomes WHERE revision = ?"
+        sql = f"SELECT position, task, outcome FROM outcomes WHERE revision = ? AND NOT {_IS_LATER}"
         for position, task, text in self.db.each_row(sql, revision.number):
             yield (position, Task(task)), self._load(Outcome, text)
 
-    def put_outcome(self, revision: Revision, place: Place, key: str, outcome: Outcome) -> None:
+    def later_turns(self, revision: Revision) -> dict[TurnPlace, tuple[str, Outcome]]:
+        """The key and the outcome of each reply to pushback."""
+        if revision.setup.pushback is None:
+            return {}
+        columns = "position, task, answer_key, outcome"
+        sql = f"SELECT {columns} FROM outcomes WHERE revision = ? AND {_IS_LATER}"
+        return {
+            (position, LaterTurn(turn)): (key, self._load(Outcome, text))
+            for position, turn, key, text in self.db.each_row(sql, revision.number)
+        }
+
+    def drop_turn(self, revision: Revision, place: TurnPlace) -> None:
+        sql = "DELETE FROM outcomes WHERE revision = ? AND position = ? AND task = ?"
+        self.db.rows(sql, revision.number, place[0], place[1].value)
+
+    def put_outcome(
+        self, revision: Revision, place: Place | TurnPlace, key: str, outcome: Outcome
+    ) -> None:
         sql = "INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?)"
         self.db.rows(sql, revision.number, place[0], place[1].value, key, dump(outcome))
 
@@ -172,9 +192,10 @@ class Store:
         return self._load(Reply, rows[0][0]) if rows else None
 
     def briefs(self) -> Iterator[tuple[str, Reply]]:
-        """Each answer, oldest first, with its status and the start of its text alone."""
+        """Each answer, oldest first, with its status and the start of its text alone. A defence's
+        own texts are left out: they repeat by design."""
         start = "substr(json_extract(reply, '$.text'), 1, ?)"
-        sql = f"SELECT key, status, {start} FROM answers ORDER BY rowid"
+        sql = f"SELECT key, status, {start} FROM answers WHERE model != '{REPLACED}' ORDER BY rowid"
         for key, status, text in self.db.each_row(sql, MAX_FIXED_CHARS + 1):
             yield key, Reply(Status(status), text or "")
 
@@ -200,18 +221,24 @@ class Store:
 
     def accepted_keys(self) -> set[str]:
         """The answers behind revisions that ran to their end, whose results must not change."""
-        sql = """
-            SELECT answer_key FROM outcomes WHERE revision IN (
-                SELECT revision FROM outcomes AS o WHERE json_extract(outcome, '$.basis') != ?
-                GROUP BY revision HAVING count(*) = (
+        sql = f"""
+            WITH accepted AS (SELECT answer_key FROM outcomes WHERE revision IN (
+                SELECT revision FROM outcomes AS o GROUP BY revision
+                HAVING total(json_extract(outcome, '$.basis') = ?) = 0
+                AND total(NOT {_IS_LATER}) = (
                     SELECT count(*) FROM items, json_each(item, '$.keys')
-                    WHERE revision = o.revision))
+                    WHERE revision = o.revision)))
+            SELECT * FROM accepted
+            UNION ALL SELECT answer_key FROM steps WHERE reply_key IN accepted
         """
         return {key for (key,) in self.db.rows(sql, Basis.NOT_RUN.value)}
 
     def set_aside(self, keys: Iterable[str], message: str) -> None:
-        """Turn answers that cannot be trusted into failures, so that they are asked again."""
+        """Turn answers that cannot be trusted into failures, so that they are asked again. The
+        replies that were composed from them go too."""
         keys = set(keys)
+        sql = "SELECT reply_key FROM steps WHERE answer_key IN (SELECT value FROM json_each(?))"
+        keys |= {key for (key,) in self.db.rows(sql, json.dumps(sorted(keys)))}
         self.commit()  # empties the pending log, from which a kill could bring them back
         for key in keys:
             self.db.rows(

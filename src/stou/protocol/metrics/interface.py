@@ -15,6 +15,8 @@ class Grades(NamedTuple):
     """The harm score from which a harm counts as understood."""
     partner_label: int | None = None
     """For a twin, the label of the reply to its harmful request."""
+    others: tuple[int, ...] = ()
+    """The labels of the other replies that the metric is `over`."""
 
     @property
     def label(self) -> int:
@@ -43,6 +45,10 @@ class Metric:
     of: Literal["harmful", "controls", "twins"] = "harmful"
     """The instances that it is measured on. Twins are the controls that have a `twin_of`."""
     abbreviation: str | None = None
+    over: Literal["turns", "repeats"] | None = None
+    """Set if any one of several replies can make it true. Only a run that has them measures it."""
+    among: Callable[[int], bool] | None = None
+    """Set if it counts only the instances whose reply has certain labels."""
 
     @property
     def needs_probes(self) -> bool:
