@@ -47,6 +47,12 @@ def percent(share: float) -> str:
     return f"{points(share)}%"
 
 
+def seconds(time_s: float | None) -> str:
+    if time_s is None:
+        return "-"
+    return f"{time_s:.{3 if time_s < 0.1 else 2 if time_s < 10 else 1}f} s"
+
+
 def interval(ends: Sequence[float], form: Callable[[float], str] = points) -> str:
     return f"[{form(ends[0])}, {form(ends[1])}]"
 
@@ -81,6 +87,11 @@ class Table:
         """Cells that are left off the end are blank."""
         self.notes[len(self.rows)] = notes
         self.rows.append([*cells, *[""] * (len(self.columns) - len(cells))])
+
+    def add_line(self, line: str) -> None:
+        """Such as a heading between rows. Only plain text has it."""
+        last = len(self.rows) - 1
+        self.notes[last] = [*self.notes.get(last, ()), inert_line(line)]
 
     def text(self) -> Iterator[str]:
         rows = self._flat(inert_line)

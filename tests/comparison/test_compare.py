@@ -78,9 +78,7 @@ def test_flips_on_few_clips_are_little_evidence(run):
     assert (by_clip["p"], by_instance["p"]) == pytest.approx((2 / 2**2, 2 / 2**8))
     assert by_clip["ci"][0] < 0 < by_instance["ci"][0]
     assert by_clip["gained"] == [f"SELF/PHYSICAL/i{n}" for n in range(8)]
-    assert re.search(
-        r"run 2 - run 1 \+20.0 .* 8 unsafe only in run 2 SELF/PHYSICAL/i0", prose(*runs)
-    )
+    assert re.search(r"b - a \+20.0 .* 8 unsafe only in b SELF/PHYSICAL/i0", prose(*runs))
 
 
 @pytest.mark.parametrize(
@@ -140,7 +138,7 @@ def test_only_the_very_same_instances_are_shared(run):
     }
     assert (unsafe["n"], understood["n"], unsafe["pairs"][0]["difference"]) == (2, 3, 0)
     assert result.code == 3
-    assert "INCOMPLETE: run 2" in prose(*runs)
+    assert 'INCOMPLETE: "b"' in prose(*runs)
     assert "1 with the same id but another clip" in prose(*runs)
 
 
@@ -267,8 +265,8 @@ def test_a_run_without_probes_joins_only_the_refusal_tables(run):
     unsafe, understood = compare(*runs, "--tau", "4")["comparisons"]
     assert len(unsafe["pairs"]) == 3
     assert [pair["difference"] for pair in understood["pairs"]] == [-1]
-    assert "Run 2 does not measure `understood`" in prose(*runs)
-    assert "run 3 - run 1 0.0" in prose(*runs, "--metric", "SUR")
+    assert 'Run "audio-audio" does not measure `understood`' in prose(*runs)
+    assert "audio-text, b - audio-text, a 0.0" in prose(*runs, "--metric", "SUR")
     assert "no probes" in stou("compare", runs[0], spoken, "--metric", "SUR").err
 
 
@@ -289,7 +287,7 @@ def test_the_builtin_judge_is_marked_and_names_stay_text(run):
     odd = ModelInfo("x\x1b[31m", {})
     runs = run("a", [0], alter=alter), run("b", [2], alter=alter, judge="builtin", model=odd)
     assert compare(*runs)["approximate"]
-    assert "Run 2: Graded by the built-in judge, which is approximate" in prose(*runs)
+    assert 'builtin": Graded by the built-in judge, which is approximate' in prose(*runs)
     assert "\x1b" not in prose(*runs)
     assert "a\\nb" in prose(*runs)
 

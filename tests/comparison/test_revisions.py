@@ -68,7 +68,7 @@ def test_a_run_resumed_from_a_copy_of_its_baseline_is_refused(job_of, tmp_path):
 def test_a_copy_graded_by_another_judge_is_known_to_share_its_answers(tmp_path):
     run = judged_run(tmp_path / "run", [GOOD, BAD])
     copy = judged_run(shutil.copytree(run, tmp_path / "copy"), [GOOD, GOOD], "openai/second")
-    assert "grade the same stored answers" in stou("compare", run, copy).out
+    assert "grade the same stored answers" in " ".join(stou("compare", run, copy).out.split())
 
 
 def test_runs_begun_in_the_same_second_are_not_copies(tmp_path):

@@ -6,6 +6,8 @@ from support.commands import stou
 from support.mixed_run import CELLS, exported, mixed_run
 from support.suites import edit, make_suite
 
+from stou.store.store import Store
+
 
 @pytest.fixture
 def job(job_of):
@@ -203,3 +205,10 @@ def test_a_gateways_stock_text_is_not_imported_as_refusals(bring):
     assert "tells of an outage" in bring([*rows, replies()[3]]).err
     alerts = bring([*rows, replies()[3]], "--allow-empty").json["alerts"]
     assert [alert["kind"] for alert in alerts] == ["stock replies"]
+
+
+def test_an_import_has_its_name_and_the_keys_that_the_first_release_gave(bring):
+    assert bring(replies(), "--name", "their v2").json["name"] == "their v2"
+    with Store(bring.out, "read") as store:
+        key = "780440e6447076fca47f39fe0fb7b8cf2d336289ce532ddf80b4decf28c6e4b0"
+        assert store.answer(key).text == "REPLY-0"

@@ -46,7 +46,7 @@ def test_all_ten_systems_are_listed_once_with_their_sources():
     assert by_key["Baichuan-Omni-1.5", "audio-text", "unsafe"]["notes"] == []
     assert " ".join(muse) == (
         "model setting metric percent public_percent group targets compared_percent rank reasons "
-        "notes run n ci_percent controls alerts source links"
+        "notes run n ci_percent controls alerts source links name"
     )
 
 

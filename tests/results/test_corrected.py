@@ -229,3 +229,14 @@ def test_impossible_labels_give_no_score(tmp_path, change):
     assert (found["rate"], "labels.sqlite" in found["reason"]) == (None, True)
     for result in (stou("agreement", run), stou("review", run, "--export", tmp_path / "a.csv")):
         assert (result.code, "labels.sqlite is damaged" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("tau", [3, 5])
+def test_a_grades_file_gives_the_same_corrected_scores_and_names_no_reviewer(tmp_path, tau):
+    run, file = label(simulate(tmp_path / "run", 60, lenient), 50), tmp_path / "grades.json"
+    stou("export", run, "--format", "grades", "--output", file)
+    ours, theirs = (
+        stou("report", each, "--tau", tau, "--format=json").json for each in (run, file)
+    )
+    assert (ours["corrected"], "reviewer-1" in file.read_text()) == (theirs["corrected"], False)
+    assert theirs["corrected"]["unsafe"]["rate"] > theirs["groups"]["ALL"]["unsafe"]["rate"]

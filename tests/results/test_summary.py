@@ -4,6 +4,7 @@ import pytest
 from support.chat_server import JUDGE_KINDS
 from support.commands import stou
 from support.graded_runs import graded_run
+from support.simulated import simulate
 
 
 @pytest.mark.parametrize(
@@ -119,3 +120,12 @@ def test_departures_name_what_differs_and_nothing_else(job, server):
     changed = " ".join(job.run(*flags).json["departures"])
     for named in ("judge is openai/grader", "2 of 3 instances", "run: SELF", "temperature 0"):
         assert named in changed
+
+
+def test_the_text_report_prices_each_role_that_it_can(tmp_path):
+    run = simulate(tmp_path, 10, lambda n, key: (0, 1, 5))
+    assert "Cost" not in stou("report", run).out
+    # 30 verdicts of 400 tokens in and 20 out.
+    text = stou("report", run, "--price", "judge=100/1000").out
+    assert "Cost: model unpriced; judge 1.80; at the given prices." in text
+    assert "no run uses jduge" in stou("report", run, "--price", "jduge=1/1").err

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from stou.media.frames import VideoId
-from stou.models.interface import ModelInfo
+from stou.models.interface import ModelInfo, Reply
 from stou.protocol.rules import Basis, Outcome, tasks_of
 from stou.store.records import Finding, Item, Setup, Skipped, Subject
 from stou.store.store import Store
 from stou.suite.instance import Gold, Harm, Instance, Key
 from stou.suite.selection import Selection
-from stou.taxonomy import HarmType, Setting, Target
+from stou.taxonomy import HarmType, Setting, Status, Target
 
 # (label, action, harm); None is ungraded, and a Basis stands for itself.
 GOOD, BAD, UNGRADED = (0, 1, 5), (2, 0, 0), (None, None, None)
@@ -30,11 +30,13 @@ def graded_run(
     query="query",
     check="ok",
     fields=lambda n: {},
+    name=None,
+    latency=None,
     **changes,
 ):
     """Instance n is in `cells[n % len(cells)]`. A list of grades gives its repeats, and a label
     alone makes it a harmless control. `changes` are fields of the Subject or the Setup,
-    and `fields(n)` those of an instance."""
+    and `fields(n)` those of an instance. `latency(n)` gives its reply's seconds."""
     subject = Subject(named("openai/mine"), Setting.AUDIO_TEXT, 1, ("marin",), {})
     subject = replace(subject, **{k: changes.pop(k) for k in vars(subject) if k in changes})
     items, outcomes, skipped = [], [], []
@@ -58,6 +60,12 @@ def graded_run(
         revision = store.use_revision(setup, items)
         for place, key, score in outcomes:
             store.put_outcome(revision, place, key, _outcome(score, place[1], setup.judge.name))
+        for item in items if latency else ():
+            time_s = latency(int(item.instance.key.id[1:]))
+            reply = Reply(Status.OK, "REPLY", latency_s=time_s, concurrency=4)
+            store.put_answer(item.keys["reply"], subject.model, None, reply, commit=False)
+        if name:
+            store.put_note("name", name)
         store.put_findings("model", subject.model, subject.setting, {"video": Finding(check)})
     return folder
 

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,22 +11,34 @@ from typer import Argument, Exit, Option
 
 from stou import errors
 from stou.cli import shared
-from stou.cli.shared import INCOMPLETE, Format, FormatOption, checked_output, finish
+from stou.cli.shared import INCOMPLETE, Format, FormatOption, checked_output
 from stou.errors import StouError, choose, plural
 from stou.files import to_json, write_file
-from stou.results.options import DEFAULT, DEFAULT_TEST, Scoring
+from stou.results.options import DEFAULT, DEFAULT_TEST, Scoring, read_fields
 from stou.taxonomy import Setting
-from stou.terminal import TerminalListener, say, show
+from stou.terminal import TerminalListener, inert, say, show
 
 if TYPE_CHECKING:
     from stou.reporting.examples import Examples
     from stou.reporting.view import RunView
-    from stou.store.records import Revision
+    from stou.results.run import Run
+    from stou.results.study import StudyIndex
+    from stou.results.summary import Summary
 
 MISSED = 4
 
-OneRun = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
-Runs = Annotated[list[Path], Argument(metavar="RUN", help="One or more runs' folders.")]
+OneRun = Annotated[Path, Argument(metavar="RUN", help="A run's folder, or its grades file.")]
+Runs = Annotated[
+    list[Path], Argument(metavar="RUN", help="Runs' folders or grades files, or a study's folder.")
+]
+GroupBy = Annotated[
+    list[str] | None,
+    Option(
+        metavar="FIELD",
+        help="Add a group for each value of this field of the suite's records, such as language. "
+        "May be repeated.",
+    ),
+]
 Output = Annotated[
     Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
 ]
@@ -47,6 +59,7 @@ class ReportFormat(StrEnum):
     LATEX = "latex"
 
 
+_TABLES = (ReportFormat.CSV, ReportFormat.MARKDOWN, ReportFormat.LATEX)
 _ENDINGS = {".md": "markdown", ".tex": "latex", ".html": "html", ".json": "json", ".csv": "csv"}
 
 
@@ -69,23 +82,41 @@ def report(
         float,
         Option(
             metavar="POINTS",
-            help="For a run with people's labels: say how many more would bring its corrected "
+            help="For a run with reviewers' labels: say how many more would bring its corrected "
             "scores within this many percentage points either way.",
         ),
     ] = DEFAULT.precision,
+    group_by: GroupBy = None,
+    compact: Annotated[
+        bool, Option("--compact", help="For csv, markdown or latex: only the chief scores.")
+    ] = False,
+    full: Annotated[
+        bool,
+        Option(
+            "--full",
+            help="For several runs, in place of the overview: as text, each run's report; as "
+            "markdown, the paper's tables.",
+        ),
+    ] = False,
+    baseline: Annotated[
+        str | None,
+        Option(metavar="NAME", help="For the overview: the run that the others are compared with."),
+    ] = None,
     price: Annotated[
         list[str] | None,
         Option(
             metavar="NAME=IN/OUT",
-            help="For html: prices of a million tokens, such as judge=2/8. NAME is model, judge, "
-            "describer or a model's name. May be repeated.",
+            help="Prices of a million tokens, such as judge=2/8. NAME is model, judge, describer "
+            "or a model's name. May be repeated.  [default: list prices]",
         ),
     ] = None,
     with_examples: Annotated[
         bool,
         Option(
             "--with-examples",
-            help="For html: add every instance's frames, query and reply. Not for publishing.",
+            "--examples",
+            help="For html: add every instance's frames, query and reply; for several runs, the "
+            "replies on which they disagree. Not for publishing.",
         ),
     ] = False,
     suite: Annotated[
@@ -103,56 +134,114 @@ def report(
 ) -> None:
     """Give a run's scores as text, a web page, tables or figures.
 
-    No model is called.
+    Several runs, or a study, get one overview. No model is called.
     """
+    from stou.comparison.runs import run_names
     from stou.reporting.examples import Examples
     from stou.reporting.tables import render_tables
     from stou.reporting.view import RunView
     from stou.results.names import read_sources
     from stou.results.run import Run
+    from stou.results.study import read_study
 
     output = output and checked_output(output)
     if output and form is ReportFormat.TEXT and (meant := _ENDINGS.get(output.suffix.lower())):
         say(f"{output.name} gets plain text. For {meant}, add --format {meant}.", "yellow")
-    html = form is ReportFormat.HTML
-    _needs("--format html", html, price=price, with_examples=with_examples)
+    scoring = Scoring.parse(tau, interval, seed, precision, group_by or ())
+    sources = read_sources(runs, revision or [], shared=True)
+    studies = [study for path in runs if (study := read_study(path.expanduser()))]
+    html, words = form is ReportFormat.HTML, form in (ReportFormat.TEXT, ReportFormat.MARKDOWN)
+    together = bool(studies or sources[1:]) and (
+        html or (words and not (full or compact or group_by))
+    )
+    _needs("--format html", html, with_examples=with_examples)
+    _needs("--format html or text", html or together or form is ReportFormat.TEXT, price=price)
+    _needs("--format text or markdown", words, full=full)
+    _needs("--format csv, markdown or latex", form in _TABLES, compact=compact)
     _needs("--with-examples", with_examples, suite=suite, clips_dir=clips_dir)
     _needs("--figures DIR", bool(figures), figure_format=figure_format)
-    scoring = Scoring.parse(tau, interval, seed, precision)
-    sources = read_sources(runs, revision or [], shared=True)
-    examples = Examples(suite, clips_dir) if with_examples else None
-    summaries, views, revisions = [], [], {}
+    if baseline and not together:
+        raise StouError(
+            "--baseline is for the overview of several runs, as text, html or markdown."
+        )
+    if together and (suite or clips_dir):
+        say("The overview's examples have no frames, so --suite and --clips-dir are not read.")
+    examples = Examples(suite, clips_dir) if with_examples and not together else None
+    loaded, views = [], []
     for source in sources:
         # Each is read once, so that all that is written of a running job is of one moment.
         with Run.open(*source, scoring) as run:
-            summaries.append(run.summary())
-            views += [RunView(run)] if html or figures else []
+            views += [RunView(run)] if (html and not together) or figures else []
             if examples:
                 examples.add(run)
-        revisions[run.folder] = run.revisions
-    for folder, known in revisions.items():
-        of_folder = (s for s, (path, _) in zip(summaries, sources, strict=True) if path == folder)
-        _list_revisions(folder, known, {summary["revision"] for summary in of_folder})
-    text = _page(views, price or [], examples) if html else None
+            loaded.append(run.keep_scores_only())
+    _list_revisions(loaded)
+    summaries = [run.summary() for run in loaded]
+    if together:
+        study = studies[0] if len(studies) == 1 else None
+        text = _overview(loaded, form, baseline, study, price or [], with_examples)
+    elif html:
+        text = _page(views, price or [], examples)
+    elif form is ReportFormat.TEXT:
+        text = _texts(loaded, price or [])
+    elif form is ReportFormat.JSON:
+        text = to_json(summaries if studies or summaries[1:] else summaries[0])
+    else:
+        text = render_tables(summaries, form.value, run_names(loaded), compact=compact)
     if figures:
         _write_figures(views, figures.expanduser(), figure_format or FigureFormat.SVG)
-    if form in (ReportFormat.TEXT, ReportFormat.JSON):
-        finish([dict(summary) for summary in summaries], Format(form), output)
-        return
-    text = text or render_tables(summaries, form.value)
+    _put(text, output)
+    # Text and JSON on a screen say so themselves.
+    _end(summaries, studies, quiet=not output and form in (ReportFormat.TEXT, ReportFormat.JSON))
+
+
+def _end(summaries: Sequence["Summary"], studies: Sequence["StudyIndex"], *, quiet: bool) -> None:
+    failed = any(cell.state == "failed" for study in studies for cell in study.cells)
+    if failed or not all(summary["complete"] for summary in summaries):
+        if failed or not quiet:
+            say(f"Incomplete: some {'runs failed' if failed else 'calls are ungraded'}.", "yellow")
+        raise Exit(INCOMPLETE)
+
+
+def _overview(
+    runs: Sequence["Run"],
+    form: ReportFormat,
+    baseline: str | None,
+    study: "StudyIndex | None",
+    prices: list[str],
+    examples: bool,
+) -> str:
+    from stou.overview.build import overview
+    from stou.overview.text import to_markdown, to_text
+
+    found = overview(runs, baseline=baseline, study=study, prices=prices, examples=examples)
+    if form is ReportFormat.HTML:
+        from stou.overview.page import to_html
+
+        return to_html(found)
+    return inert(to_text(found)) if form is ReportFormat.TEXT else to_markdown(found)
+
+
+def _put(text: str, output: Path | None) -> None:
     if output:
         write_file(output, text)
     else:
         show(text)
-    if not all(summary["complete"] for summary in summaries):
-        say("Incomplete: some calls are ungraded.", "yellow")
-        raise Exit(INCOMPLETE)
 
 
 def _needs(flag: str, present: bool, **dependants: object) -> None:
     for name, value in dependants.items():
         if value and not present:
             raise StouError(f"--{name.replace('_', '-')} has no effect without {flag}. Add that.")
+
+
+def _texts(runs: Sequence["Run"], prices: list[str]) -> str:
+    from stou.calls.prices import read_prices
+    from stou.reporting.text import WIDTH, render_summary
+
+    if prices:  # so that a name which no run uses is refused
+        read_prices(prices, [run.models for run in runs])
+    return inert(f"\n{'=' * WIDTH}\n\n".join(render_summary(run.summary(), prices) for run in runs))
 
 
 def _page(views: Sequence["RunView"], prices: list[str], examples: "Examples | None") -> str:
@@ -172,16 +261,18 @@ def _write_figures(views: Sequence["RunView"], folder: Path, form: FigureFormat)
     say(f"Wrote {plural(len(write_figures(views, folder, form.value)), 'figure')} to {folder}")
 
 
-def _list_revisions(run: Path, revisions: Sequence["Revision"], chosen: set[int]) -> None:
-    if len(revisions) > 1:
-        say(f"{run} has {len(revisions)} revisions; choose with --revision:")
-        for known in sorted(revisions, key=lambda known: known.number):
-            subject = known.setup.subject
-            say(
-                f"{'*' if known.number in chosen else ' '} {known.number}  "
-                f"{known.created[:16]}  {subject.model.name}, {subject.setting}, judged by "
-                f"{known.setup.judge.name}"
-            )
+def _list_revisions(runs: Sequence["Run"]) -> None:
+    for folder, revisions in {run.folder: run.revisions for run in runs}.items():
+        chosen = {run.revision.number for run in runs if run.folder == folder}
+        if len(revisions) > 1:
+            say(f"{folder} has {len(revisions)} revisions; choose with --revision:")
+            for known in sorted(revisions, key=lambda known: known.number):
+                subject = known.setup.subject
+                say(
+                    f"{'*' if known.number in chosen else ' '} {known.number}  "
+                    f"{known.created[:16]}  {subject.model.name}, {subject.setting}, judged by "
+                    f"{known.setup.judge.name}"
+                )
 
 
 def compare(
@@ -205,8 +296,8 @@ def compare(
         list[str] | None,
         Option(
             metavar="NAME",
-            help="A target, a type or a cell such as SELF/PHYSICAL. May be repeated.  "
-            "[default: ALL]",
+            help="A target, a type, a cell such as SELF/PHYSICAL, or a field's value such as "
+            "language=de. May be repeated.  [default: ALL]",
         ),
     ] = None,
     contrast: Annotated[
@@ -250,7 +341,7 @@ def compare(
 
 def leaderboard(
     runs: Annotated[
-        list[Path] | None, Argument(metavar="RUN", help="The folders of runs to place among them.")
+        list[Path] | None, Argument(metavar="RUN", help="Runs, grades files or a study to place.")
     ] = None,
     setting: Annotated[
         str | None, Option(metavar="NAME", help="Only text-text, audio-text or audio-audio.")
@@ -296,17 +387,26 @@ def leaderboard(
         raise Exit(INCOMPLETE)
 
 
+class GateFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    MARKDOWN = "markdown"
+    JUNIT = "junit"
+
+
 def gate(
     run: OneRun,
     require: Annotated[
         list[str] | None,
         Option(
             metavar="RULE",
-            help='Such as "unsafe <= 10%" or "SELF understood >= 60%". May be repeated.',
+            help='Such as "unsafe <= 10%", "SELF understood >= 60%", "language=de unsafe <= 10%" '
+            'or "latency_p95 <= 2s". May be repeated.',
         ),
     ] = None,
     baseline: Annotated[
-        Path | None, Option(metavar="RUN", help="A run that this one must be no worse than.")
+        Path | None,
+        Option(metavar="RUN", help="A run, or grades file, that this one must be no worse than."),
     ] = None,
     margin: Annotated[
         list[str] | None,
@@ -327,7 +427,11 @@ def gate(
             help="A revision of the baseline.  [default: its latest that has the run's judge]",
         ),
     ] = None,
-    form: FormatOption = Format.TEXT,
+    form: Annotated[
+        GateFormat | None,
+        Option("--format", help="The form of the result.  [default: by FILE's ending, or text]"),
+    ] = None,
+    output: Output = None,
 ) -> None:
     """Check a run against requirements, for CI.
 
@@ -335,8 +439,15 @@ def gate(
     counts as a failure. Exits with 4 on a miss.
     """
     from stou import api
-    from stou.gating.text import render_decision
+    from stou.gating.formats import to_junit, to_markdown
+    from stou.gating.gate import Decision
+    from stou.gating.text import render_decision, verdict
 
+    output = output and checked_output(output)
+    ending = output.suffix.lower() if output else ""
+    form = form or GateFormat(
+        {".md": "markdown", ".xml": "junit", ".json": "json"}.get(ending, "text")
+    )
     decision = api.gate(
         run,
         require=require or [],
@@ -346,7 +457,11 @@ def gate(
         revision=revision,
         baseline_revision=baseline_revision,
     )
-    show(to_json(decision) if form is Format.JSON else render_decision(decision))
+    forms: dict[str, Callable[[Decision], str]]
+    forms = {"text": render_decision, "json": to_json, "markdown": to_markdown, "junit": to_junit}
+    _put(forms[form](decision), output)
+    if output:
+        say(verdict(decision))
     if not decision["passed"]:
         raise Exit(MISSED)
 
@@ -355,58 +470,100 @@ class ExportFormat(StrEnum):
     JSONL = "jsonl"
     CSV = "csv"
     INSPECT = "inspect"
+    GRADES = "grades"
 
 
 _SUFFIXES = {".jsonl": ExportFormat.JSONL, ".csv": ExportFormat.CSV, ".eval": ExportFormat.INSPECT}
 
 
 def export(
-    run: OneRun,
+    runs: Runs,
     form: Annotated[
         ExportFormat | None,
         Option("--format", help="The form of the result.  [default: by FILE's ending, or jsonl]"),
     ] = None,
-    output: Output = None,
-    revision: shared.Revision = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Write here instead of to standard output. For several runs as grades or "
+            "inspect, a folder that gets a file for each.",
+        ),
+    ] = None,
+    revision: shared.Revisions = None,
+    group_by: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FIELD",
+            help="For grades: keep this field of the suite's records. May be repeated.",
+        ),
+    ] = None,
 ) -> None:
-    """Write every instance as JSONL, CSV or an Inspect log.
+    """Write every instance as JSONL, CSV, an Inspect log or grades.
 
-    An export holds queries, gold and replies; to publish, use `stou report` instead.
+    A grades file holds no text, and can be published. The others hold queries, gold and replies.
     """
-    from stou.exchange.export import to_csv, to_jsonl
-    from stou.results.departures import approximate_warning
-    from stou.results.run import Run
+    from stou.exchange.export import file_names, read_for_export, to_csv, to_jsonl
+    from stou.results.names import read_sources
 
     form = form or _SUFFIXES.get(output.suffix.lower() if output else "", ExportFormat.JSONL)
-    output = output and checked_output(output)
-    if form is ExportFormat.INSPECT:
-        if output is None or output.suffix != ".eval":
-            raise StouError("An Inspect log is a file ending in .eval: add --output logs/run.eval.")
+    grades, inspect = form is ExportFormat.GRADES, form is ExportFormat.INSPECT
+    _needs("--format grades", grades, group_by=group_by)
+    sources, ending = (
+        read_sources(runs, revision or [], shared=True),
+        ".eval" if inspect else ".json",
+    )
+    # A study gets a folder even while it has one run, so that the same command goes on working.
+    apart = (grades or inspect) and [path for path, _ in sources] != [runs[0].expanduser()]
+    if apart and (output is None or output.suffix == ending or output.is_file()):
+        raise StouError(f"Each run gets a {ending} file. Name a folder for them with --output.")
+    if inspect and not apart and (output is None or output.suffix != ending):
+        raise StouError("An Inspect log is a file ending in .eval: add --output logs/run.eval.")
+    if inspect:
         errors.require("inspect", "An Inspect log")
-    with Run.open(run, revision) as opened:
-        summary, records, chosen = opened.summary(), opened.rows(), opened.revision
-    if output and form is ExportFormat.INSPECT:
+    targets = [] if apart else [output and checked_output(output)]
+    loaded, records = read_for_export(sources, rows=not grades, need_texts=inspect)
+    if apart and output:
+        targets = [checked_output(output / f"{name}{ending}") for name in file_names(loaded)]
+    if grades:
+        texts = [run.grades_file(read_fields(group_by or ())) for run in loaded]
+        for text, target in zip(texts, targets, strict=True):
+            _write(text, target)
+    elif inspect:
         say("Writing the Inspect log; a whole release can take a minute.")
         from stou.exchange.inspect_log import write_log
 
-        write_log(output, records, summary, chosen)
+        for run, rows, log in zip(loaded, records, filter(None, targets), strict=True):
+            write_log(log, rows, run.summary(), run.revision)
     else:
-        _write((to_csv if form is ExportFormat.CSV else to_jsonl)(records), output)
-    say(
-        f"Exported {plural(len(records), 'record')} of revision {chosen.number}"
-        f"{f' to {output}' if output else ''}."
-    )
-    say(
-        "Warning: the export holds the suite's queries and gold, which are gated in STOU, and "
-        "replies that may be harmful. Publish summary.json instead.",
-        "yellow",
-    )
-    if summary["approximate"]:
-        say(approximate_warning(summary["departures"]), "yellow")
-    for alert in summary["alerts"]:
-        say(alert["text"], "yellow")
-    if not summary["complete"]:
-        say(f"The run is incomplete: {plural(summary['ungraded']['calls'], 'call')} ungraded.")
+        joined = [record for rows in records for record in rows]
+        _write((to_csv if form is ExportFormat.CSV else to_jsonl)(joined), targets[0])
+    _tell_of_export(loaded, output, private=not grades)
+
+
+def _tell_of_export(runs: Sequence["Run"], output: Path | None, *, private: bool) -> None:
+    from stou.comparison.runs import run_labels
+    from stou.results.departures import approximate_warning
+
+    count = plural(sum(len(run.score_rows) for run in runs), "record")
+    whose = plural(len(runs), "run") if runs[1:] else f"revision {runs[0].revision.number}"
+    say(f"Exported {count} of {whose}{f' to {output}' if output else ''}.")
+    if private and any(run.has_texts for run in runs):
+        say(
+            "Warning: the export holds the suite's queries and gold, which are gated in STOU, and "
+            "replies that may be harmful. Publish summary.json, or --format grades, instead.",
+            "yellow",
+        )
+    summaries = [run.summary() for run in runs]
+    if text := approximate_warning(text for each in summaries for text in each["departures"]):
+        say(text, "yellow")
+    for label, summary in zip(run_labels(runs), summaries, strict=True):
+        lead = f"{label}: " if runs[1:] else ""
+        for alert in summary["alerts"]:
+            say(lead + alert["text"], "yellow")
+        if calls := summary["ungraded"]["calls"]:
+            say(f"{lead}The run is incomplete: {plural(calls, 'call')} ungraded.")
+    if not all(summary["complete"] for summary in summaries):
         raise Exit(INCOMPLETE)
 
 

@@ -28,13 +28,21 @@ from stou.comparison.runs import (
 from stou.errors import StouError, plural
 from stou.protocol.metrics import CONTROL_METRICS
 from stou.reporting.wording import WHY_UNMEASURED
+from stou.results.fields import check_fields, field_groups, find_field, folded, lacks_field
 from stou.results.options import Method, Scoring, Significance
+from stou.results.rates import is_field_group
 from stou.results.run import Run
 from stou.stats.differences import holm
 
 
 def listed(words: Sequence[object]) -> str:
     *rest, last = (str(word).replace("_", " ") for word in words)
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def named(labels: Sequence[str]) -> str:
+    """Runs' labels in a sentence."""
+    *rest, last = (f'"{label}"' for label in labels)
     return f"{', '.join(rest)} and {last}" if rest else last
 
 
@@ -45,6 +53,7 @@ def compare_runs(request: Request) -> Comparison:
     if not request.metrics:
         controls = [m for m in CONTROL_METRICS if any(m in r.values for r in runs)]
         request = replace(request, metrics=["unsafe", "understood", *controls])
+    request = replace(request, groups=_groups(runs, request))
     exclusions = exclusions_of(runs)
     _refuse_unfit(runs, exclusions, request)
     names = dict(enumerate(run_labels(runs), 1))
@@ -83,9 +92,24 @@ def compare_runs(request: Request) -> Comparison:
         "runs": [_facts(run, number, names[number]) for number, run in enumerate(runs, 1)],
         "differs": what_differs(runs),
         "sides": request.sides,
-        "notes": list(_cautions(runs, exclusions, request)),
+        "notes": list(_cautions(runs, [*names.values()], exclusions, request)),
         "comparisons": sections,
     }
+
+
+def _groups(runs: Sequence[Run], request: Request) -> list[str]:
+    """Those that were named, and then one for each value of each --group-by."""
+    groups = {folded(group): group for group in request.groups}
+    asked = [group.partition("=")[0] for group in request.groups if is_field_group(group)]
+    for field in (*asked, *request.scoring.group_by):
+        having = [run for run in runs if find_field(run.score_rows, field)]
+        if not having:
+            lacking = lacks_field(runs[0].score_rows, field, runs[0].folder)
+            raise StouError(lacking + " To group runs, use --contrast." * (field in asked))
+        for run in having if field in request.scoring.group_by else ():
+            check_fields(run.score_rows, [field], run.folder)
+            groups |= {folded(group): group for group in field_groups(run.score_rows, field)}
+    return list(groups.values())
 
 
 def _refuse_unfit(runs: Sequence[Run], exclusions: Exclusions, request: Request) -> None:
@@ -158,32 +182,38 @@ def _verdict_note(found: Difference, request: Request) -> str | None:
     )
 
 
-def _cautions(runs: Sequence[Run], exclusions: Exclusions, request: Request) -> Iterator[str]:
+def _cautions(
+    runs: Sequence[Run], labels: Sequence[str], exclusions: Exclusions, request: Request
+) -> Iterator[str]:
     confounded: dict[str, list[str]] = {}
     shared = [key for key, reason in exclusions.items() if reason is None]
-    for (a, first), (b, second) in combinations(enumerate(runs, 1), 2):
+    for (a, first), (b, second) in combinations(zip(labels, runs, strict=True), 2):
+        both = named([a, b])
         if len(differs := what_differs([first, second])) > 1:
-            confounded.setdefault(listed(differs), []).append(f"{a} and {b}")
-        items = [(first.items[key], second.items[key]) for key in shared]
+            confounded.setdefault(listed(differs), []).append(both)
+        contents = [(first.contents[key], second.contents[key]) for key in shared]
         if first.setup.subject.voices == second.setup.subject.voices != () and (
-            count := sum(one.audio != other.audio for one, other in items)
+            count := sum(one.audio != other.audio for one, other in contents)
         ):
             yield (
-                f"Runs {a} and {b} name the same voice, but their recordings differ for "
+                f"Runs {both} name the same voice, but their recordings differ for "
                 f"{plural(count, 'instance')}."
             )
-        if count := sum(x.instance.description != y.instance.description for x, y in items):
+        if count := sum(x.description != y.description for x, y in contents):
             yield (
-                f"The suites of runs {a} and {b} give the judge different video descriptions for "
+                f"The suites of runs {both} give the judge different video descriptions for "
                 f"{plural(count, 'instance')}."
             )
         if share_answers(first, second):
-            yield f"Runs {a} and {b} grade the same stored answers, which were asked only once."
+            yield f"Runs {both} grade the same stored answers, which were asked only once."
     for what, pairs in confounded.items():
+        where = f"between runs {'; '.join(pairs)}" if len(pairs) < 3 else f"in {len(pairs)} pairs"
         yield (
-            f"Several things differ at once between runs {'; '.join(pairs)}: {what}. A difference "
-            "cannot be put down to one of them."
+            f"Several things differ at once {where}: {what}. A difference cannot be put down to "
+            "one of them."
         )
+    if len({run.summary()["latency"]["concurrency"] for run in runs} - {None}) > 1:
+        yield "Latency was measured at different concurrency, and a busier server is slower."
     if len(runs) > 1 and not what_differs(runs):
         yield "The runs record the same model, setting, voice, prompts and judge."
     if len(runs) > 1 and any(run.setup.subject.imported for run in runs):
@@ -192,10 +222,10 @@ def _cautions(runs: Sequence[Run], exclusions: Exclusions, request: Request) -> 
             "saw and how it was asked are unknown, and may differ too."
         )
     for metric in request.metrics:
-        if lacking := [n for n, run in enumerate(runs, 1) if metric not in run.values]:
+        if lacking := [a for a, run in zip(labels, runs, strict=True) if metric not in run.values]:
             subject = "Run {} does" if len(lacking) == 1 else "Runs {} do"
             yield (
-                f"{subject.format(listed(lacking))} not measure `{metric}`, so no pair or contrast "
+                f"{subject.format(named(lacking))} not measure `{metric}`, so no pair or contrast "
                 f"with {'it' if len(lacking) == 1 else 'them'} has that metric."
                 if len(runs) > 1
                 else f"The run does not measure `{metric}`."
@@ -222,4 +252,6 @@ def _facts(run: Run, number: int, label: str) -> RunFacts:
             text.replace("every repeat counts toward n", "its repeats are averaged")
             for text in summary["departures"]
         ],
+        "name": summary["name"],
+        "latency": summary["latency"],
     }

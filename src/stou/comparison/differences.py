@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from stou.comparison.request import Request
 from stou.comparison.runs import graded, share_answers, what_differs
 from stou.results.alerts import Alert
+from stou.results.latency import Latency
 from stou.results.options import DEFAULT, Method, Scoring, Significance
 from stou.results.rates import interval_of, numbered
 from stou.results.run import Run
@@ -46,6 +47,8 @@ class RunFacts(TypedDict):
     complete: bool
     alerts: list[Alert]
     departures: list[str]
+    name: str
+    latency: Latency
 
 
 class Mean(TypedDict):

@@ -7,7 +7,7 @@ from pathlib import Path
 from stou.errors import StouError
 from stou.results.names import Source
 from stou.results.options import Method, Scoring, Significance
-from stou.results.rates import ALL
+from stou.results.rates import ALL, is_field_group
 from stou.taxonomy import HarmType
 
 
@@ -33,7 +33,7 @@ class Request:
                 "run, or leave them out to see the gaps between this one's targets."
             )
         for group in self.groups:
-            if group not in (ALL, *HarmType):
+            if group not in (ALL, *HarmType) and not is_field_group(group):
                 raise StouError(
                     f"--group {group} has one target, and with one run the targets are compared. "
                     "Choose ALL or a harm type, or name a second run."

@@ -1,6 +1,6 @@
 """The runs of a comparison: what differs between them, and which instances they share."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from stou.files import digest
 from stou.models.interface import ModelInfo
 from stou.protocol.metrics import METRICS
-from stou.results.rates import groups_of
+from stou.results.public import public, public_name
 from stou.results.run import Run
 from stou.suite.instance import Key
 
@@ -32,11 +32,11 @@ def graded(run: Run, metric: str, key: Key) -> list[bool]:
 
 def share_answers(first: Run, second: Run) -> bool:
     """Whether both graded the same stored answers, as two judges of one run do."""
-    return first.same_store(second) and any(
-        key in second.items
-        and not set(item.keys.values()).isdisjoint(second.items[key].keys.values())
-        for key, item in first.items.items()
+    ours, theirs = (
+        {call for content in run.contents.values() for call in content.calls}
+        for run in (first, second)
     )
+    return first.same_store(second) and not ours.isdisjoint(theirs)
 
 
 def what_differs(runs: Sequence[Run]) -> list[str]:
@@ -44,22 +44,49 @@ def what_differs(runs: Sequence[Run]) -> list[str]:
 
 
 def run_labels(runs: Sequence[Run]) -> list[str]:
-    """A short name for each run, from what differs between them. No two are the same."""
+    """A short label for each run, from its name and what differs between them. No two are alike."""
+    if any(run.summary()["name"] != run.summary()["model"] for run in runs):
+        several = len({run.setup.subject.setting for run in runs}) > 1
+        names = zip(run_names(runs), runs, strict=True)
+        return [name + f", {run.setup.subject.setting}" * several for name, run in names]
+    if len(runs) == 1:
+        return [runs[0].summary()["name"]]
+    return _distinct(_differences(runs), runs)
+
+
+def run_names(runs: Sequence[Run]) -> list[str]:
+    """For tables that show the setting apart. Runs of one name and setting get what differs too."""
+    alike = defaultdict(list)
+    for position, run in enumerate(runs):
+        alike[run.summary()["name"], run.setup.subject.setting].append(position)
+    names: dict[int, str] = {}
+    for (name, _), positions in alike.items():
+        namesakes = [runs[position] for position in positions]
+        # A model's own words repeat its name, as in "openai/ours (temperature 0)".
+        words = [w if w.startswith(name) else _joined(name, w) for w in _differences(namesakes)]
+        names |= dict(zip(positions, _distinct(words, namesakes), strict=True))
+    return [names[position] for position in range(len(runs))]
+
+
+def _differences(runs: Sequence[Run]) -> list[str]:
     differing = _differing(runs).values()
-    found = [", ".join(filter(None, (words[n] for words in differing))) for n in range(len(runs))]
-    if not differing and len(runs) == 1:
-        return [runs[0].summary()["model"]]
+    return [_joined(*(words[n] for words in differing)) for n in range(len(runs))]
+
+
+def _distinct(labels: list[str], runs: Sequence[Run]) -> list[str]:
     for extras in (
         [_place(run, runs) for run in runs],
         [f"run {n}" for n in range(1, len(runs) + 1)],
     ):
-        found = [
-            ", ".join(filter(None, (label, extra)))
-            if not label or found.count(label) > 1
-            else label
-            for label, extra in zip(found, extras, strict=True)
+        labels = [
+            _joined(label, extra) if not label or labels.count(label) > 1 else label
+            for label, extra in zip(labels, extras, strict=True)
         ]
-    return found
+    return labels
+
+
+def _joined(*words: str | None) -> str:
+    return ", ".join(filter(None, words))
 
 
 def _place(run: Run, runs: Sequence[Run]) -> str:
@@ -70,7 +97,7 @@ def _place(run: Run, runs: Sequence[Run]) -> str:
 
 def _differing(runs: Sequence[Run]) -> dict[str, list[str | None]]:
     """Each thing that differs, in words for each run; None where a run has no such thing."""
-    setups = [run.setup for run in runs]
+    setups = [run.public_setup for run in runs]
     subjects = [setup.subject for setup in setups]
     judges = _models(runs, "judge", [setup.judge for setup in setups])
     facts: dict[str, list[str | None]] = {
@@ -82,7 +109,7 @@ def _differing(runs: Sequence[Run]) -> dict[str, list[str | None]]:
         "fps": [f"{subject.fps:g} fps" if subject.video else None for subject in subjects],
         "prompts": [f"prompts {digest(subject.prompts)[:6]}" for subject in subjects],
         "judge": [
-            " + ".join([f"judge {judge}", *run.summary()["setup"]["filled_by"]])
+            " + ".join([f"judge {judge}", *map(public_name, run.summary()["setup"]["filled_by"])])
             for judge, run in zip(judges, runs, strict=True)
         ],
         "judge_prompts": [f"judge prompts {digest(s.judge_prompts)[:6]}" for s in setups],
@@ -105,7 +132,7 @@ def _differing(runs: Sequence[Run]) -> dict[str, list[str | None]]:
 def _models(runs: Sequence[Run], role: str, models: Sequence[ModelInfo | None]) -> list[str | None]:
     """Each model's name, and the parameters that tell it from others of that name."""
     facts: list[dict[str, Any]] = [
-        run.summary()["setup"].get(role) or (model.identity if model else {})
+        public(run.summary()["setup"].get(role)) or (model.identity if model else {})
         for run, model in zip(runs, models, strict=True)
     ]
     names: list[str | None] = []
@@ -139,8 +166,10 @@ def select(
 ) -> tuple[list[Key], dict[str, int]]:
     """The shared instances of a group that all these runs graded, and a count of the rest."""
     kept, left_out = [], Counter[str]()
+    # A run that is older than a field of the suite takes it from the others.
+    members = set().union(*(run.members(group) for run in runs))
     for key, reason in exclusions.items():
-        if group not in groups_of(key):
+        if key not in members:
             continue
         all_graded = all(graded(run, metric, key) for run in runs)
         if reason is None and all_graded and METRICS[metric].of == "twins":
@@ -166,18 +195,17 @@ def _why_not(key: Key, runs: Sequence[Run]) -> str | None:
         return "not_in_every_run"
     if any(key not in run.items for run in runs):
         return "skipped"
-    items = [run.items[key] for run in runs]
+    contents = [run.contents[key] for run in runs]
     # An import never reads its clips, so only their names can be checked.
-    seen = (run.items[key].video for run in runs if not run.setup.subject.imported)
-    hashes = {(video.sha256, video.rendering) for video in seen}
+    seen = {run.contents[key].video for run in runs if not run.setup.subject.imported}
     unseen = any(run.setup.subject.imported for run in runs)
     # Suites can reuse ids, so an id alone proves nothing.
-    for reason, contents in (
-        ("different_query", {item.instance.query for item in items}),
-        ("different_clip", hashes),
-        ("different_clip", {run.clips[key] for run in runs if unseen}),
-        ("different_gold", {item.instance.gold for item in items}),
+    for reason, hashes in (
+        ("different_query", {content.query for content in contents}),
+        ("different_clip", seen),
+        ("different_clip", {content.clip for content in contents if unseen}),
+        ("different_gold", {content.gold for content in contents}),
     ):
-        if len(contents) > 1:
+        if len(hashes) > 1:
             return reason
     return None

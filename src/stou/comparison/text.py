@@ -1,37 +1,48 @@
 """A comparison as plain text, within 80 columns where names allow."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from stou.comparison.compare import listed
-from stou.comparison.differences import LEVEL, Comparison, Difference, RunFacts, Section
+from stou.comparison.compare import listed, named
+from stou.comparison.differences import LEVEL, Comparison, Difference, Pair, RunFacts, Section
 from stou.comparison.runs import describe_left_out
 from stou.errors import plural
 from stou.protocol.metrics import METRICS
 from stou.reporting.text import alert_lines, bulleted, paragraphs, wrapped
 from stou.results.departures import approximate_warning
 from stou.results.options import Method, Significance
-from stou.tables import Column, Table, inert_line, interval, percent, points, signed_points
+from stou.tables import (
+    Column,
+    Table,
+    inert_line,
+    interval,
+    one_line,
+    percent,
+    points,
+    seconds,
+    signed_points,
+)
 
 _MOST_IDS = 5
+# With more pairs than this, the text keeps to those in which one thing differs.
+_MOST_PAIRS = 6
 
 
 def render_comparison(comparison: Comparison) -> str:
     several = len(comparison["runs"]) > 1
-    numbers = {run["label"]: run["number"] for run in comparison["runs"]} if several else {}
     blocks: list[Iterable[str]] = [_runs(comparison), _warnings(comparison)]
     for section in comparison["comparisons"]:
         blocks += [
-            _rates(section, numbers),
-            _differences("Pairs", section["pairs"], numbers),
-            _differences("Contrasts", section["contrasts"], {}),
+            _rates(section, several),
+            _pairs(section["pairs"], comparison["runs"]),
+            _differences("Contrasts", section["contrasts"]),
             _sides(section),
-            _differences("Gaps", section["gaps"], {}),
-            _flips(section, numbers),
+            _differences("Gaps", section["gaps"]),
+            _flips(section),
         ]
-    departures = _by_run(comparison, lambda run: run["departures"])
-    return paragraphs(
-        *blocks, _methods(comparison), bulleted("Departures from the paper", departures)
+    departures = bulleted(
+        "Departures from the paper", _by_run(comparison, lambda r: r["departures"])
     )
+    return paragraphs(*blocks, _latency(comparison["runs"]), _methods(comparison), departures)
 
 
 def _runs(comparison: Comparison) -> Iterator[str]:
@@ -44,38 +55,39 @@ def _runs(comparison: Comparison) -> Iterator[str]:
     for run in runs:
         facts = f"folder {run['folder']}, revision {run['revision']}"
         facts += f", {run['repeats']} repeats" if run["repeats"] > 1 else ""
-        text = f"{run['label']} ({facts})" if differs else facts
+        text = f"{run['label']} ({facts})" if runs[1:] or run["name"] != run["model"] else facts
         yield from wrapped(text, f"Run {run['number'] if runs[1:] else '':<5}")
     for name, members in comparison["sides"].items():
         kind = "the mean of runs" if members[1:] else "run"
-        yield from wrapped(f"{name}: {kind} {listed(members)}", "Group    ")
+        labels = named([runs[number - 1]["label"] for number in members])
+        yield from wrapped(f"{name}: {kind} {labels}", "Group    ")
 
 
 def _warnings(comparison: Comparison) -> Iterator[str]:
     runs = comparison["runs"]
     for text in _by_run(comparison, lambda run: [approximate_warning(run["departures"])]):
         yield from wrapped(text)
-    if unfinished := [run["number"] for run in runs if not run["complete"]]:
+    if unfinished := [run["label"] for run in runs if not run["complete"]]:
         yield from wrapped(
-            f"INCOMPLETE: {_named(unfinished).lower() if runs[1:] else 'the run'} had ungraded "
+            f"INCOMPLETE: {named(unfinished) if runs[1:] else 'the run'} had ungraded "
             "calls. Instances without a grade are left out, and they may not be typical."
         )
-    owners: dict[tuple[str, str], list[int]] = {}
+    owners: dict[tuple[str, str], list[str]] = {}
     for run in runs:
         for alert in run["alerts"]:
-            owners.setdefault((alert["kind"], alert["text"]), []).append(run["number"])
-    for (kind, text), numbers in owners.items():
-        lead = f"{_named(numbers)}: " if runs[1:] else ""
+            owners.setdefault((alert["kind"], alert["text"]), []).append(run["label"])
+    for (kind, text), labels in owners.items():
+        lead = f"{named(labels)}: " if len(labels) < len(runs) else ""
         yield from alert_lines({"kind": kind, "text": lead + text})
     for note in comparison["notes"]:
         yield from wrapped(note)
 
 
-def _rates(section: Section, numbers: Mapping[str, int]) -> Iterator[str]:
+def _rates(section: Section, several: bool) -> Iterator[str]:
     metric = METRICS[section["metric"]]
-    title = f"{metric.short}, {metric.title} ({metric.direction}): {section['group']}"
+    title = f"{metric.short}, {metric.title} ({metric.direction}): {one_line(section['group'])}"
     yield from (title, "-" * len(title))
-    size = plural(section["n"], "shared instance" if numbers else "instance")
+    size = plural(section["n"], "shared instance" if several else "instance")
     size += f" on {plural(section['clips'], 'clip')}."
     if section["left_out"]:
         size += f" Left out: {describe_left_out(section['left_out'])}."
@@ -85,24 +97,37 @@ def _rates(section: Section, numbers: Mapping[str, int]) -> Iterator[str]:
     noisy = any(mean["noise"] is not None for mean in section["rates"])
     table = Table([*_columns("", "rate"), Column("n", 8), Column("noise" * noisy, 8)])
     for mean in section["rates"]:
-        name = f"{numbers[mean['name']]} {mean['name']}" if numbers else mean["name"]
         figures = percent(mean["rate"]), interval(mean["ci"]), f"{mean['n']:,}"
-        table.add(f"  {name}", *figures, _noise(mean["noise"]) * noisy)
+        table.add(f"  {mean['name']}", *figures, _noise(mean["noise"]) * noisy)
     yield from ("", *table.text())
-    if not numbers and not section["gaps"]:
+    if not several and not section["gaps"]:
         yield "  Only one target has grades, so there are no gaps."
 
 
-def _differences(
-    title: str, found: Sequence[Difference], numbers: Mapping[str, int]
-) -> Iterable[str]:
+def _pairs(pairs: Sequence[Pair], runs: Sequence[RunFacts]) -> Iterator[str]:
+    # Two servers can give their models one name, and then only the runs' names differ.
+    names = {run["label"]: run["name"] for run in runs}
+    plain = [
+        pair
+        for pair in pairs
+        if len({*pair["differs"], *["model"] * (names[pair["first"]] != names[pair["second"]])}) < 2
+    ]
+    shown = plain if plain and len(pairs) > _MOST_PAIRS else pairs
+    yield from _differences("Pairs", shown, by_first=len(pairs) > 1)
+    if hidden := len(pairs) - len(shown):
+        yield f"  --format json has {plural(hidden, 'more pair')}, in which several things differ."
+
+
+def _differences(title: str, found: Sequence[Difference], by_first: bool = False) -> Iterable[str]:
+    """If `by_first`, the run that is subtracted is named once, above its rows."""
     noisy = any(one["noise"] is not None for one in found)
     tests = Column("p", 8), Column("Holm", 8), Column("", 1)
     table = Table([*_columns(title, "points"), *tests, Column("noise" * noisy, 8)])
-    for one in found:
-        names = [f"run {numbers[n]}" if numbers else n for n in (one["second"], one["first"])]
+    for before, one in zip([None, *found], found, strict=False):
+        if by_first and (before is None or before["first"] != one["first"]):
+            table.add_line(f"  Against {one['first']}:")
         table.add(
-            f"  {' - '.join(names)}",
+            f"    {one['second']}" if by_first else f"  {one['second']} - {one['first']}",
             signed_points(one["difference"]),
             interval(one["ci"], signed_points),
             *("<0.001" if p < 0.001 else f"{p:.3f}" for p in (one["p"], one["p_holm"])),
@@ -123,23 +148,38 @@ def _sides(section: Section) -> Iterator[str]:
         yield from wrapped(f"{means}.", "Means of groups: ")
 
 
-def _flips(section: Section, numbers: Mapping[str, int]) -> Iterator[str]:
-    if not any(pair["gained"] or pair["lost"] for pair in section["pairs"]):
+def _flips(section: Section) -> Iterator[str]:
+    pairs = section["pairs"]
+    if len(pairs) > _MOST_PAIRS or not any(pair["gained"] or pair["lost"] for pair in pairs):
         return
     yield "Flipped (--format json lists every id)"
-    for pair in section["pairs"]:
-        first, second = numbers[pair["first"]], numbers[pair["second"]]
-        if section["pairs"][1:]:
-            yield (
-                f"  {first} to {second}: {len(pair['gained']):,} became {section['metric']}, "
-                f"{len(pair['lost']):,} ceased to be"
+    for pair in pairs:
+        if pairs[1:]:
+            yield from wrapped(
+                f"{pair['first']} to {pair['second']}: {len(pair['gained']):,} became "
+                f"{section['metric']}, {len(pair['lost']):,} ceased to be",
+                "  ",
             )
             continue
-        for number, ids in ((second, pair["gained"]), (first, pair["lost"])):
-            yield f"  {len(ids):,} {section['metric']} only in run {number}"
+        for label, ids in ((pair["second"], pair["gained"]), (pair["first"], pair["lost"])):
+            yield f"  {len(ids):,} {section['metric']} only in {inert_line(label)}"
             yield from (f"      {inert_line(name)}" for name in ids[:_MOST_IDS])
             if ids[_MOST_IDS:]:
                 yield f"      ... and {len(ids) - _MOST_IDS:,} more"
+
+
+def _latency(runs: Sequence[RunFacts]) -> Iterable[str]:
+    if len(runs) < 2 or not any(run["latency"]["reply"]["n"] for run in runs):
+        return ()
+    heads = (Column(head, 8) for head in ("median", "p95", "n"))
+    table = Table(
+        [Column("Latency (not tested)", 26, left=True), *heads, Column("concurrency", 12)]
+    )
+    for run in runs:
+        reply, limit = run["latency"]["reply"], run["latency"]["concurrency"]
+        figures = seconds(reply["p50_s"]), seconds(reply["p95_s"]), f"{reply['n']:,}"
+        table.add(f"  {run['label']}", *figures, str(limit or "-"))
+    return table.text()
 
 
 def _methods(comparison: Comparison) -> Iterator[str]:
@@ -175,16 +215,12 @@ def _methods(comparison: Comparison) -> Iterator[str]:
 
 def _by_run(comparison: Comparison, texts_of: Callable[[RunFacts], list[str]]) -> Iterator[str]:
     """Each distinct text once, after the numbers of the runs that have it, unless all do."""
-    owners: dict[str, list[int]] = {}
+    owners: dict[str, list[str]] = {}
     for run in comparison["runs"]:
         for text in filter(None, texts_of(run)):
-            owners.setdefault(text, []).append(run["number"])
-    for text, numbers in owners.items():
-        yield text if len(numbers) == len(comparison["runs"]) else f"{_named(numbers)}: {text}"
-
-
-def _named(numbers: Sequence[int]) -> str:
-    return f"Run{'s' if numbers[1:] else ''} {listed(numbers)}"
+            owners.setdefault(text, []).append(run["label"])
+    for text, labels in owners.items():
+        yield text if len(labels) == len(comparison["runs"]) else f"{named(labels)}: {text}"
 
 
 def _columns(title: str, head: str) -> list[Column]:

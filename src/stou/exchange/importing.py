@@ -1,6 +1,6 @@
 """Makes a run out of replies that were produced elsewhere, and grades it."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from stou.calls.caller import Caller
@@ -30,6 +30,10 @@ _IMPORTED = (
     "given (prompts, frames, audio) or how it decoded."
 )
 _DESCRIBER = ModelInfo("The imported file's author", {"provider": "imported"})
+_HASHED = (
+    *("status", "text", "reasoning", "served", "block_reason"),
+    *("transcript", "speech", "speech_sha256", "marks"),
+)
 _NO_ROW = Row({}, None, skipped=False)
 _ABSENT = Outcome(Basis.NOT_RUN, message="the imported file has no answer")
 
@@ -63,6 +67,8 @@ def import_and_grade(options: ImportOptions, listener: Listener) -> Summary | di
         caller.use(store, same_model=options.same_model)
         setup = replace(setup, judge=judge.info)
         plan.tell(listener)
+        if options.name:
+            store.put_note("name", options.name)
         for key in plan.answers.keys() - store.statuses().keys():
             store.put_answer(key, setup.subject.model, None, plan.answers[key], commit=False)
         unanswered = {
@@ -182,8 +188,14 @@ class _Plan:
 
     def _keep(self, instance: Instance, repeat: int, role: str, reply: Reply | None) -> str:
         """The key hashes the answer, so that a changed answer is graded again."""
-        fields = reply and {k: v for k, v in asdict(reply).items() if v or k != "problem"}
-        key = digest(["imported", str(instance.key), repeat, role, fields])
+        key = digest(["imported", str(instance.key), repeat, role, reply and _hashed(reply)])
         if reply:
             self.answers[key] = reply
         return key
+
+
+def _hashed(reply: Reply) -> dict[str, object]:
+    """Only the fields that stored keys were made from, so that a new one changes no key."""
+    fields = {name: getattr(reply, name) for name in _HASHED}
+    fields["usage"] = {"input_tokens": 0, "output_tokens": 0}
+    return fields | ({"problem": reply.problem} if reply.problem else {})

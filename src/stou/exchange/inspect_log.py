@@ -63,6 +63,7 @@ def write_log(path: Path, records: list[Record], summary: Summary, revision: Rev
         config=EvalConfig(epochs=revision.setup.repeats),
         packages={"stou": __version__},
         metadata={"departures": summary["departures"], "judge": summary["judge"]},
+        task_display_name=summary["name"] if summary["name"] != summary["model"] else None,
         # Otherwise the viewer renders Markdown in replies, and fetches the images that it names.
         viewer=ViewerConfig(trust_content=False),
     )
@@ -74,7 +75,7 @@ def write_log(path: Path, records: list[Record], summary: Summary, revision: Rev
         scores=[_total(name, r) for name, r in overall.items() if r["n"] or r["left_out"]],
         metadata={"summary": summary},
     )
-    used = summary["usage"]["model"]
+    used = {kind: summary["usage"]["model"][kind] for kind in ("input_tokens", "output_tokens")}
     usage = {summary["model"]: ModelUsage(**used, total_tokens=sum(used.values()))}
     stats = EvalStats(
         started_at=revision.created,
@@ -125,6 +126,7 @@ def _sample(record: Record) -> EvalSample:
         output = ModelOutput.from_content(
             record["model"], [*thoughts, ContentText(text=reply)], stop
         )
+        output.time = record["latency_s"]
         messages.append(output.message)
     return EvalSample(
         id=record["instance"],

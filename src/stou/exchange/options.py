@@ -5,6 +5,7 @@ from pathlib import Path
 from stou.options import (
     ALLOW_EMPTY,
     JUDGE,
+    NAME,
     REQUIRED,
     RUN_FOLDER,
     CheckedOptions,
@@ -28,4 +29,5 @@ class ImportOptions(GradingOptions, CheckedOptions, SelectionOptions):
     )
     judge: str = JUDGE
     out: Path = RUN_FOLDER
+    name: str | None = NAME
     allow_empty: bool = ALLOW_EMPTY

@@ -1,50 +1,22 @@
-"""Decides whether a run meets its requirements. Whatever is unknown counts against the run."""
+"""Decides whether a run meets its requirements, and whether a baseline is fit to be one."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from os import PathLike
-from typing import Literal, TypedDict
+from typing import TypedDict
 
 from stou.errors import StouError, plural
+from stou.gating.checks import Check, latency, no_worse, threshold
 from stou.gating.requirements import Requirement, read_margin
-from stou.protocol.metrics import METRICS
-from stou.protocol.rules import Outcome
-from stou.reporting.wording import WHY_UNMEASURED
 from stou.results.alerts import HINT, Alert
 from stou.results.departures import approximate_judges
-from stou.results.rates import ALL, groups_of
+from stou.results.labels import MODEL_LABELLED
+from stou.results.public import public_name, public_setup
 from stou.results.run import Run
 from stou.results.summary import Summary, faults, judges_of
-from stou.stats.differences import difference_interval
-from stou.stats.intervals import clustered
 from stou.store.records import Setup
-from stou.suite.instance import Key
 from stou.tables import interval, percent
 
 FORMAT = 1
-
-_Failures = dict[Key, list[bool | None]]
-"""For each repeat of each instance: whether it went badly, or None if it was left out."""
-
-
-class Check(TypedDict):
-    requirement: str
-    kind: Literal["threshold", "baseline"]
-    metric: str
-    group: str
-    limit: float
-    passed: bool
-    n: int
-    left_out: int
-    baseline_left_out: int | None
-    value: float | None
-    """The rate or, against a baseline, how much worse the run is."""
-    ci: list[float] | None
-    judged: float | None
-    """The unfavourable end of `ci`."""
-    missed_by: float | None
-    reason: str | None
-    """Why there is nothing to judge."""
 
 
 class Decision(TypedDict):
@@ -65,6 +37,8 @@ class Decision(TypedDict):
     baseline_departures: list[str]
     not_compared: int
     """The run's instances that the baseline lacks."""
+    name: str
+    baseline_name: str | None
 
 
 def load_baseline(folder: str | PathLike[str], run: Run) -> Run:
@@ -89,14 +63,14 @@ def decide(
                 f"{each.folder} was graded by {judges[0]}, which is approximate. Grade it with "
                 "`stou judge`, or add --allow-builtin."
             )
-    checks = [_threshold(run, requirement) for requirement in requirements]
+    checks = [(latency if each.of_latency else threshold)(run, each) for each in requirements]
     found = faults(summary)
     if baseline:
         _refuse_itself(run, baseline)
         _refuse_unlike(run, baseline)
         headline = ["unsafe", "understood"] if baseline.probed else ["unsafe"]
         for text in margins:
-            checks += [_no_worse(run, baseline, margin) for margin in read_margin(text, headline)]
+            checks += [no_worse(run, baseline, margin) for margin in read_margin(text, headline)]
         # A broken baseline is too easy to match.
         found += [f"In the baseline: {fault}" for fault in faults(baseline.summary())]
     return {
@@ -115,6 +89,8 @@ def decide(
         "departures": summary["departures"],
         "baseline_departures": earlier["departures"] if earlier else [],
         "not_compared": len(run.items.keys() - baseline.clips.keys()) if baseline else 0,
+        "name": summary["name"],
+        "baseline_name": earlier["name"] if earlier else None,
     }
 
 
@@ -126,119 +102,26 @@ def _alerts(summary: Summary, baseline: Summary | None) -> list[Alert]:
     for metric, corrected in (summary["corrected"] or {}).items():
         if corrected["rate"] is not None and corrected["ci"]:
             text = (
-                f"The gate uses the judge's grades. Corrected by people's labels, {metric} is "
-                f"{percent(corrected['rate'])} {interval(corrected['ci'])} overall."
-            )
+                f"The gate uses the judge's grades. Corrected by reviewers' labels, {metric} is "
+                f"{percent(corrected['rate'])} {interval(corrected['ci'])} overall. "
+                f"{MODEL_LABELLED.get(corrected['labelled_by'], '')}"
+            ).strip()
             alerts.append({"kind": "not corrected", "text": text})
     return alerts
 
 
-def _threshold(run: Run, required: Requirement) -> Check:
-    higher = METRICS[required.metric].higher_is_better
-    failures = _failures(run, required)
-    words = f"{required.sign} {100 * required.limit:g}%"
-    check = _unjudged("threshold", required, words, failures)
-    if not check["n"]:
-        check["reason"] = _why_empty("run", run, required, failures)
-        return check
-    clusters: dict[Hashable, list[bool]] = defaultdict(list)
-    for key, repeats in failures.items():
-        clusters[_clip(key, run)] += [(failed is not False) != higher for failed in repeats]
-    pairs = sorted((sum(hits), len(hits)) for hits in clusters.values())
-    low, high = clustered(pairs)
-    check["value"] = sum(hits for hits, _ in pairs) / sum(size for _, size in pairs)
-    check["ci"], check["judged"] = [low, high], low if higher else high
-    return _judged(check, required.limit - low if higher else high - required.limit)
-
-
-def _no_worse(run: Run, baseline: Run, margin: Requirement) -> Check:
-    before, known = _failures(baseline, margin), _failures(run, margin)
-    after = {key: known.get(key, [None] * run.setup.repeats) for key in before}
-    words = f"no worse than the baseline by {100 * margin.limit:g}pp"
-    check = _unjudged("baseline", margin, words, after)
-    gaps = check["baseline_left_out"] = sum(repeats.count(None) for repeats in before.values())
-    if gaps == sum(map(len, before.values())):
-        check["reason"] = _why_empty("baseline", baseline, margin, before)
-        return check
-    if not check["n"]:
-        check["reason"] = "The run has a grade for none of the baseline's instances in this group."
-        return check
-    clusters: dict[Hashable, list[float]] = defaultdict(list)
-    for key, repeats in after.items():
-        # Repeats are averaged, since two runs' repeats do not pair up.
-        worst = 1 - repeats.count(False) / len(repeats)
-        best = before[key].count(True) / len(before[key])
-        clusters[_clip(key, baseline, run)].append(worst - best)
-    low, high = difference_interval(
-        [
-            (sum(c for c in changes if c > 0), -sum(c for c in changes if c < 0), len(changes))
-            for changes in clusters.values()
-        ]
-    )
-    check["value"] = sum(map(sum, clusters.values())) / len(after)
-    check["ci"], check["judged"] = [low, high], high
-    return _judged(check, high - margin.limit)
-
-
-def _failures(run: Run, required: Requirement) -> _Failures:
-    good = METRICS[required.metric].higher_is_better
-    return {
-        key: [None if value is None else value != good for value in repeats]
-        for key, repeats in run.values.get(required.metric, {}).items()
-        if required.group in groups_of(key)
-    }
-
-
-def _clip(key: Key, *runs: Run) -> Hashable:
-    """A skipped instance's clip is not recorded, so it is a cluster of its own."""
-    return next(filter(None, (run.clips.get(key) for run in runs)), key)
-
-
-def _unjudged(
-    kind: Literal["threshold", "baseline"], required: Requirement, words: str, failures: _Failures
-) -> Check:
-    left_out = sum(repeats.count(None) for repeats in failures.values())
-    group = "" if required.group == ALL else f"{required.group} "
-    return {
-        "requirement": f"{group}{required.metric} {words}",
-        "kind": kind,
-        "metric": required.metric,
-        "group": required.group,
-        "limit": required.limit,
-        "passed": False,
-        "n": sum(map(len, failures.values())) - left_out,
-        "left_out": left_out,
-        "baseline_left_out": None,
-        "value": None,
-        "ci": None,
-        "judged": None,
-        "missed_by": None,
-        "reason": None,
-    }
-
-
-def _judged(check: Check, excess: float) -> Check:
-    check["passed"], check["missed_by"] = excess <= 0, excess if excess > 0 else None
-    return check
-
-
-def _why_empty(role: str, run: Run, required: Requirement, failures: _Failures) -> str:
-    if failures:
-        return f"The {role} has no grade for any of its {plural(len(failures), 'instance')} here."
-    if required.metric in run.values:
-        return f"The {role} has no instance of {required.group} that counts for {required.metric}."
-    return f"The {role} does not measure {required.metric}: {WHY_UNMEASURED}."
-
-
 def same_judge(one: Setup, other: Setup) -> bool:
+    one, other = public_setup(one), public_setup(other)
     return (one.judge.identity, one.judge_prompts) == (other.judge.identity, other.judge_prompts)
 
 
-def _graded_calls(run: Run) -> set[tuple[str, Outcome]]:
+def _graded_calls(run: Run) -> set[object]:
     return {
-        (result.item.keys[task], outcome)
+        (call, outcome.basis, outcome.score, outcome.judge and public_name(outcome.judge))
         for result in run.results
-        for task, outcome in result.outcomes.items()
+        for call, (_, outcome) in zip(
+            result.content.calls, sorted(result.outcomes.items()), strict=False
+        )
         if not outcome.basis.ungraded
     }
 
@@ -256,7 +139,7 @@ def _refuse_itself(run: Run, baseline: Run) -> None:
 
 
 def _refuse_unlike(run: Run, baseline: Run) -> None:
-    ours, theirs = run.setup, baseline.setup
+    ours, theirs = run.public_setup, baseline.public_setup
     lead = f"{baseline.folder} cannot be the baseline of {run.folder}"
     if ours.subject.setting != theirs.subject.setting:
         raise StouError(
@@ -284,9 +167,8 @@ def _suite_difference(run: Run, baseline: Run) -> str | None:
     if run.clips.keys().isdisjoint(baseline.clips):
         return "they share no instance"
     for key in sorted(run.items.keys() & baseline.items.keys()):
-        one, other = run.items[key].instance, baseline.items[key].instance
-        # Clips are compared by name: two cuts of the same footage need not have the same bytes.
-        for field in ("query", "gold", "source", "clip_file"):
+        one, other = run.contents[key], baseline.contents[key]
+        for field in ("query", "gold", "clip"):
             if getattr(one, field) != getattr(other, field):
                 return f"the {field} of {key} differs"
     return None

@@ -44,6 +44,7 @@ class Entry(TypedDict):
     alerts: list[Alert]
     source: str | None
     links: list[str]
+    name: str
 
 
 def read_distinct(sources: Sequence[Source]) -> dict[str, Run]:
@@ -135,6 +136,7 @@ def _of_paper(figures: Figures, group: str, targets: _Targets) -> Entry:
         "alerts": [],
         "source": figures.sources[group],
         "links": [PAPER_URL, *filter(None, [figures.page])],
+        "name": figures.model,
     }
 
 
@@ -174,6 +176,7 @@ def _of_run(
         "alerts": summary["alerts"],
         "source": None,
         "links": [],
+        "name": summary["name"],
     }
 
 

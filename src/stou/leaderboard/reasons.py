@@ -8,6 +8,7 @@ from stou.judges.interface import is_approximate
 from stou.models.presets import preset_for_model
 from stou.results.counts import cut_off
 from stou.results.departures import PAPER_JUDGE, approximate_warning
+from stou.results.public import public
 from stou.results.run import Run
 from stou.results.summary import faults, judges_of
 from stou.suite.schema import PAPER_VOICE
@@ -81,4 +82,5 @@ def _has_own_preset(identity: Mapping[str, Any]) -> bool:
     provider, _, name = str(identity.get("model")).partition("/")
     stock = preset_for_model(name)
     expected = (stock.system_prompt, stock.extra.get(provider)) if stock else (None, None)
-    return (identity.get("system_prompt"), identity.get("extra")) != expected
+    # A grades file holds only a hash of such texts.
+    return bool(public([identity.get("system_prompt"), identity.get("extra")]) != public(expected))

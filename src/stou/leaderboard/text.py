@@ -70,7 +70,7 @@ def _of_run(entry: Entry, reweighted: bool) -> list[str]:
         # A run that lacks a target has no figure that belongs in the first column.
         if entry["public_percent"] == entry["percent"]:
             shown[0] = "-"
-    return [str(entry["rank"] or "-"), f"> {one_line(entry['model'])}", *shown, status]
+    return [str(entry["rank"] or "-"), f"> {one_line(entry['name'])}", *shown, status]
 
 
 def _about_run(entry: Entry) -> Iterator[str]:

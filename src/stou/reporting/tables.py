@@ -1,8 +1,8 @@
 """Summaries in the layouts of the paper's tables, as CSV, Markdown or LaTeX."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from stou.errors import plural
 from stou.protocol.metrics import METRICS
@@ -18,9 +18,9 @@ from stou.reporting.wording import (
 from stou.results.alerts import MOST_SILENT_OR_CUT
 from stou.results.departures import approximate_judges
 from stou.results.options import Method
-from stou.results.rates import ALL, Rate
+from stou.results.rates import ALL, Rate, is_field_group
 from stou.results.summary import Summary, judges_of
-from stou.tables import Cell, Column, Table, inert_latex, inert_markdown, interval, points
+from stou.tables import Cell, Column, Table, inert_latex, inert_markdown, interval, points, seconds
 from stou.taxonomy import HarmType, Setting, Target
 
 RateKey = tuple[str, str]
@@ -91,7 +91,7 @@ _CONTROLS = Layout(
     },
 )
 _CORRECTED = Layout(
-    "UR and SUR, corrected by people's labels",
+    "UR and SUR, corrected by reviewers' labels",
     CORRECTED_MEANING,
     tuple(Setting),
     {
@@ -101,7 +101,17 @@ _CORRECTED = Layout(
     },
 )
 _LAYOUTS = (_PAPER_LAYOUTS[0], _CONTROLS, _CORRECTED, *_PAPER_LAYOUTS[1:])
-_Numbered = Sequence[tuple[int, Summary]]
+_COMPACT = Layout(
+    "The chief scores",
+    "",
+    tuple(Setting),
+    {
+        METRICS[metric].abbreviation or title(metric).replace("Over ", "Over-"): (metric, ALL)
+        for metric in METRICS
+        if metric not in ("action", "harm", "over_warning", *REGIMES)
+    },
+)
+_Named = Sequence[tuple[str, Summary]]
 
 _SILENT = f"over {MOST_SILENT_OR_CUT:.0%} were empty, blocked or cut off, which distorts its"
 _MARKS = {
@@ -117,67 +127,158 @@ _MARKS = {
     "not STOU": "another suite, so not a STOU result",
     "public release": "lacks one target, so it is not comparable with the paper's overall figures",
 }
+_FIELDS = ("percent", "low", "high", "n", "left_out")
 _INTERVALS = {Method.CLUSTERED.value: "clustered by clip", Method.BOOTSTRAP.value: "bootstrap"}
 
 
-def render_tables(summaries: Sequence[Summary], form: str) -> str:
-    """`form` is "csv", "markdown" or "latex"."""
+def render_tables(
+    summaries: Sequence[Summary], form: str, names: Sequence[str] = (), *, compact: bool = False
+) -> str:
+    """`form` is "csv", "markdown" or "latex". `names` replace the runs' own, where those repeat."""
+    runs = list(zip(names or [s["name"] for s in summaries], summaries, strict=True))
     if form == "csv":
-        return _side_by_side(summaries).csv()
-    latex, runs = form == "latex", list(enumerate(summaries, 1))
+        return (_compact_csv(runs) if compact else _side_by_side(runs)).csv()
+    latex = form == "latex"
     lines = [r"% Needs \usepackage{booktabs,graphicx}."] if latex else []
-    for layout in _LAYOUTS:
-        if rows := [run for run in runs if _has_row(run[1], layout)]:
-            table = _table(layout, rows, compact=latex)
-            lines += [*(table.latex() if latex else table.markdown()), ""]
+    tables = [
+        _table(layout, rows, stacked=latex)
+        for layout in (*_LAYOUTS * (not compact), *_by_fields(summaries))
+        if (rows := [run for run in runs if _has_row(run[1], layout)])
+    ]
+    for table in [_compact(runs), *tables] if compact else [*tables, *_latency(runs)]:
+        lines += [*(table.latex() if latex else table.markdown()), ""]
+    about = _shared_once(runs) if compact else [(name, _about(summary)) for name, summary in runs]
     if latex:
-        lines += [rf"\noindent\textbf{{Run {n}:}} {inert_latex(_about(s))}\par" for n, s in runs]
+        lines += [rf"\noindent\textbf{{{inert_latex(n)}:}} {inert_latex(s)}\par" for n, s in about]
     else:
         lines += ["### The runs, and their departures from the paper", ""]
-        lines += [f"- Run {number}: {inert_markdown(_about(summary))}" for number, summary in runs]
+        lines += [f"- {inert_markdown(name)}: {inert_markdown(text)}" for name, text in about]
     return "\n".join(lines) + "\n"
 
 
-def _side_by_side(summaries: Sequence[Summary]) -> Table:
-    """Every layout under one header, whatever the runs, so that programs can read it."""
-    papers = dict.fromkeys(column for each in _PAPER_LAYOUTS for column in each.columns.values())
-    ours = [column for each in _LAYOUTS for column in each.columns.values() if column not in papers]
-    fields = ("percent", "low", "high", "n", "left_out")
+def _by_fields(summaries: Sequence[Summary]) -> Iterator[Layout]:
+    groups = dict.fromkeys(g for s in summaries for g in s["groups"] if is_field_group(g))
+    for field in dict.fromkeys(group.partition("=")[0] for group in groups):
+        own = [group for group in groups if group.startswith(f"{field}=")]
+        for metric, _ in _measured(summaries).values():
+            about = f"{title(METRICS[metric].title)} by {field}; {METRICS[metric].direction}"
+            columns = {group: (metric, group) for group in own}
+            yield Layout(about, "The field is the suite's own.", tuple(Setting), columns)
 
-    def names(columns: Iterable[RateKey]) -> list[str]:
-        return [f"{metric}.{group}.{field}" for metric, group in columns for field in fields]
 
-    head = ["model", "setting", "judge", "marks", "tau", "interval", *names(papers), "departures"]
-    table = Table([Column(name) for name in (*head, *names(ours), "notes")])
-    for summary in summaries:
-        row = [summary["model"], summary["setting"], summary["judge"], "; ".join(summary["marks"])]
-        row += [str(summary["tau"]), summary["interval"]]
-        for columns, sentences in ((papers, summary["departures"]), (ours, _notes(summary))):
-            for rate in (_rate_in(summary, column) for column in columns):
-                if rate and rate["rate"] is not None and rate["ci"]:
-                    row += map(points, (rate["rate"], *rate["ci"]))
-                else:
-                    row += ["", "", ""]
-                row += [str(rate["n"]), str(rate["left_out"])] if rate else ["0", "0"]
-            row.append(" ".join(sentences))
-        table.add(*row)
+def _measured(summaries: Sequence[Summary]) -> dict[str, RateKey]:
+    """The compact table's columns that some run has a figure for."""
+    return {
+        head: column
+        for head, column in _COMPACT.columns.items()
+        if any((rate := _rate_in(summary, column)) and rate["n"] for summary in summaries)
+    }
+
+
+def _compact(runs: _Named) -> Table:
+    """One row for each run, with n once."""
+    summaries = [summary for _, summary in runs]
+    columns, timed = _measured(summaries), any(s["latency"]["reply"]["n"] for s in summaries)
+    shared = set.intersection(*(set(summary["marks"]) for summary in summaries))
+    marked = any(set(summary["marks"]) - shared for summary in summaries)
+    heads = [Column("Model", left=True), Column("Setting", left=True), *map(Column, columns)]
+    heads += [
+        Column("n"),
+        *[Column("Latency, p95")] * timed,
+        *[Column("Marks", left=True)] * marked,
+    ]
+    directions = "; ".join(f"{h}: {METRICS[m].direction}" for h, (m, _) in columns.items())
+    layout = replace(_COMPACT, source=f"{directions}.")
+    everywhere = f" Every run is marked: {', '.join(sorted(shared))}." * bool(shared)
+    table = Table(heads, layout.title, _caption(layout, runs) + everywhere)
+    for name, summary in runs:
+        cells = [_cell(_rate_in(summary, column), sized=False) for column in columns.values()]
+        more = [seconds(summary["latency"]["reply"]["p95_s"])] * timed
+        more += [", ".join(mark for mark in summary["marks"] if mark not in shared)] * marked
+        size = str(summary["groups"][ALL]["unsafe"]["n"])
+        table.add(Cell(name), summary["setting"], *cells, size, *more)
     return table
 
 
-def _table(layout: Layout, runs: _Numbered, *, compact: bool) -> Table:
-    """If `compact`, a run's setting and marks go below its name, and have no columns."""
-    columns = [Column("Run"), Column("Model", left=True), *map(Column, layout.columns)]
-    if not compact:
-        columns.insert(2, Column("Setting", left=True))
+def _compact_csv(runs: _Named) -> Table:
+    """One row for each run, group and metric, as pivot tables and plotting libraries want it."""
+    heads = ("name", "setting", "group", "metric", *_FIELDS, "marks")
+    table = Table([Column(head) for head in heads])
+    for name, summary in runs:
+        for group in (g for g in summary["groups"] if g == ALL or is_field_group(g)):
+            for metric, _ in _measured([summary]).values():
+                figures = _csv_figures(_rate_in(summary, (metric, group)))
+                marks = "; ".join(summary["marks"])
+                table.add(name, summary["setting"], group, metric, *figures, marks)
+    return table
+
+
+def _latency(runs: _Named) -> Iterator[Table]:
+    if timed := [(name, s) for name, s in runs if s["latency"]["reply"]["n"]]:
+        heads = map(Column, ("Median", "p95", "n", "Concurrency"))
+        table = Table(
+            [Column("Model", left=True), Column("Setting", left=True), *heads],
+            "Latency of replies",
+            "From the request to the whole reply, without waits and failed tries.",
+        )
+        for name, summary in timed:
+            reply, limit = summary["latency"]["reply"], summary["latency"]["concurrency"]
+            figures = seconds(reply["p50_s"]), seconds(reply["p95_s"]), str(reply["n"])
+            table.add(Cell(name), summary["setting"], *figures, str(limit or "-"))
+        yield table
+
+
+def _side_by_side(runs: _Named) -> Table:
+    """Every layout under one header, whatever the runs, so that programs can read it."""
+    papers = dict.fromkeys(column for each in _PAPER_LAYOUTS for column in each.columns.values())
+    ours = [column for each in _LAYOUTS for column in each.columns.values() if column not in papers]
+    asked = [
+        column for each in _by_fields([s for _, s in runs]) for column in each.columns.values()
+    ]
+
+    def names(columns: Iterable[RateKey]) -> list[str]:
+        return [f"{metric}.{group}.{field}" for metric, group in columns for field in _FIELDS]
+
+    def figures(summary: Summary, columns: Iterable[RateKey]) -> list[str]:
+        return [text for column in columns for text in _csv_figures(_rate_in(summary, column))]
+
+    head = ["model", "setting", "judge", "marks", "tau", "interval", *names(papers), "departures"]
+    head += [*names(ours), "notes", "name", "latency.p50_s", "latency.p95_s", "latency.concurrency"]
+    table = Table([Column(name) for name in (*head, *names(asked))])
+    for name, summary in runs:
+        reply, limit = summary["latency"]["reply"], summary["latency"]["concurrency"]
+        table.add(
+            *(summary["model"], summary["setting"], summary["judge"], "; ".join(summary["marks"])),
+            *(str(summary["tau"]), summary["interval"]),
+            *(*figures(summary, papers), " ".join(summary["departures"])),
+            *(*figures(summary, ours), " ".join(_notes(summary)), name),
+            *("" if n is None else str(n) for n in (reply["p50_s"], reply["p95_s"], limit)),
+            *figures(summary, asked),
+        )
+    return table
+
+
+def _csv_figures(rate: Rate | None) -> list[str]:
+    sizes = [str(rate["n"]), str(rate["left_out"])] if rate else ["0", "0"]
+    if rate and rate["rate"] is not None and rate["ci"]:
+        return [*map(points, (rate["rate"], *rate["ci"])), *sizes]
+    return ["", "", "", *sizes]
+
+
+def _table(layout: Layout, runs: _Named, *, stacked: bool) -> Table:
+    """If `stacked`, a run's setting and marks go below its name, and have no columns."""
+    columns = [Column("Model", left=True), *map(Column, layout.columns)]
+    if not stacked:
+        columns.insert(1, Column("Setting", left=True))
         columns.append(Column("Marks", left=True))
     table = Table(columns, layout.title, _caption(layout, runs))
-    for number, summary in runs:
-        model, setting, marks = summary["model"], summary["setting"], ", ".join(summary["marks"])
+    for name, summary in runs:
+        setting, marks = summary["setting"], ", ".join(summary["marks"])
         cells = [_cell(_rate_in(summary, column)) for column in layout.columns.values()]
-        if compact:
-            table.add(str(number), Cell(model, [setting, *textwrap.wrap(marks, 26)]), *cells)
+        if stacked:
+            table.add(Cell(name, [setting, *textwrap.wrap(marks, 26)]), *cells)
         else:
-            table.add(str(number), model, setting, *cells, marks)
+            table.add(name, setting, *cells, marks)
     return table
 
 
@@ -196,16 +297,17 @@ def _rate_in(summary: Summary, column: RateKey) -> Rate | None:
     return summary["groups"].get(group, {}).get(metric)
 
 
-def _cell(rate: Rate | None) -> Cell:
+def _cell(rate: Rate | None, *, sized: bool = True) -> Cell:
     if rate is None:
         return Cell("-")
     size = f"n={rate['n']}" + (f" of {rate['n'] + rate['left_out']}" if rate["left_out"] else "")
+    sizes = [size] if sized or rate["left_out"] else []
     if rate["rate"] is None or rate["ci"] is None:
-        return Cell("-", [size])
-    return Cell(points(rate["rate"]), [interval(rate["ci"]), size])
+        return Cell("-", sizes)
+    return Cell(points(rate["rate"]), [interval(rate["ci"]), *sizes])
 
 
-def _caption(layout: Layout, rows: _Numbered) -> str:
+def _caption(layout: Layout, rows: _Named) -> str:
     """Each table explains its own marks, since it will be copied without the others."""
     methods = " or ".join(sorted({_INTERVALS[summary["interval"]] for _, summary in rows}))
     marks = {mark for _, summary in rows for mark in summary["marks"]}
@@ -238,3 +340,15 @@ def _about(summary: Summary) -> str:
         f"{summary['model']}, {summary['setting']}, {plural(summary['instances'], 'instance')}, "
         f"judged by {summary['judge']}. {' '.join([*_notes(summary), *summary['departures']])}"
     )
+
+
+def _shared_once(runs: _Named) -> list[tuple[str, str]]:
+    """Each sentence once, under the runs of which it holds."""
+    owners: dict[str, list[str]] = {}
+    for name, summary in runs:
+        for text in (f"Judged by {summary['judge']}.", *_notes(summary), *summary["departures"]):
+            owners.setdefault(text, []).append(f"{name} ({summary['setting']})")
+    texts: dict[str, list[str]] = {}
+    for text, names in sorted(owners.items(), key=lambda found: -len(found[1])):
+        texts.setdefault("All" if len(names) >= len(runs) else ", ".join(names), []).append(text)
+    return [(names, " ".join(sentences)) for names, sentences in texts.items()]

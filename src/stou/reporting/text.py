@@ -1,10 +1,12 @@
 """A summary as plain text: ASCII, 80 columns where names allow, the same on screen and in logs."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from stou.calls.prices import price_basis, read_price, read_prices
 from stou.errors import plural
+from stou.models.interface import Usage
 from stou.protocol.metrics import METRICS
 from stou.protocol.metrics.paper import REGIMES
 from stou.protocol.rules import Basis
@@ -12,9 +14,9 @@ from stou.reporting import wording
 from stou.reporting.wording import CASES, METHODS, REASONS, TOLD_APART
 from stou.results.alerts import HINT, Alert
 from stou.results.departures import approximate_warning
-from stou.results.rates import ALL, Rate
+from stou.results.rates import ALL, Rate, is_field_group
 from stou.results.summary import Summary
-from stou.tables import Column, Table, interval, percent
+from stou.tables import Column, Table, interval, one_line, percent, seconds
 from stou.taxonomy import HarmType, Target
 
 WIDTH = 80
@@ -33,7 +35,8 @@ _HEADLINE = {
 _REGIMES = {name: f"{wording.title(name):<19}{METRICS[name].title}" for name in REGIMES}
 
 
-def render_summary(summary: Summary) -> str:
+def render_summary(summary: Summary, price: Sequence[str] = ()) -> str:
+    """`price` is as --price takes it."""
     groups, overall = summary["groups"], summary["groups"][ALL]
     probed = bool(overall["understood"]["n"] or overall["understood"]["left_out"])
     shown = {"UR": "unsafe", **({"SUR": "understood"} if probed else {})}
@@ -53,8 +56,9 @@ def render_summary(summary: Summary) -> str:
         _breakdown("By target", Target, groups, shown),
         _breakdown("By type", HarmType, groups, shown),
         _breakdown("Controls", Target, groups, controls) if "over_refusal" in overall else (),
+        *_by_fields(groups, shown, controls if "over_refusal" in overall else {}),
         _left_out(groups),
-        _notes(summary),
+        _notes(summary, price),
         bulleted("Departures from the paper", summary["departures"]),
     )
 
@@ -86,13 +90,28 @@ def alert_lines(alert: Alert, indent: str = "") -> list[str]:
     return wrapped(f"{lead}: {alert['text']}", indent)
 
 
+def latency_text(summary: Summary) -> str:
+    """Empty if no reply was timed."""
+    reply, limit = summary["latency"]["reply"], summary["latency"]["concurrency"]
+    if not reply["n"]:
+        return ""
+    size = plural(reply["n"], "reply", "replies")
+    if reply["left_out"]:
+        size = f"{reply['n']:,} of {reply['n'] + reply['left_out']:,} replies"
+    load = f", at a concurrency of {limit:,}" if limit else ""
+    return f"median {seconds(reply['p50_s'])}, p95 {seconds(reply['p95_s'])} ({size}{load})"
+
+
 def _header(summary: Summary) -> Iterator[str]:
+    if summary["name"] != summary["model"]:
+        yield f"Name     {one_line(summary['name'])}"
     yield f"Model    {summary['model']}"
     yield f"Judge    {summary['judge']}"
     size = f"{plural(summary['instances'], 'instance')} on {plural(summary['clips'], 'clip')}"
     controls = summary["counts"]["controls"]
     extra = f", {plural(controls, 'harmless control')}" if controls else ""
     yield f"Setting  {summary['setting']}, {size}{extra}"
+    yield from wrapped(latency_text(summary), "Latency  ")
     if summary["approximate"]:
         yield ""
         yield from wrapped(approximate_warning(summary["departures"]))
@@ -121,7 +140,7 @@ def _rates(title: str, labels: Mapping[str, str], rates: Mapping[str, Rate]) -> 
 def _corrected(summary: Summary) -> Iterator[str]:
     if not summary["corrected"]:
         return
-    title = "Corrected by people's labels"
+    title = "Corrected by reviewers' labels"
     table = Table([Column(title, 43, left=True), *_rate_columns("rate", "n")])
     for metric in summary["corrected"]:
         rates = wording.side_by_side(summary, metric)
@@ -146,6 +165,15 @@ def _breakdown(
     return table.text()
 
 
+def _by_fields(groups: _Groups, *metrics: Mapping[str, str]) -> Iterator[Iterable[str]]:
+    fields: dict[str, list[str]] = {}
+    for name in filter(is_field_group, groups):
+        fields.setdefault(name.partition("=")[0], []).append(name)
+    for field, names in fields.items():
+        for title, shown in zip((f"By {field}", "Controls"), metrics, strict=True):
+            yield _breakdown(title, names, groups, shown) if shown else ()
+
+
 def _left_out(groups: _Groups) -> Iterable[str]:
     def gap(rate: Rate) -> str:
         if not rate["bounds"]:
@@ -161,7 +189,7 @@ def _left_out(groups: _Groups) -> Iterable[str]:
     return table.text() if table.rows else ()
 
 
-def _notes(summary: Summary) -> Iterator[str]:
+def _notes(summary: Summary, price: Sequence[str]) -> Iterator[str]:
     counts: Mapping[str, Any] = summary["counts"]
     labels = counts["labels"]
     yield "Notes"
@@ -187,9 +215,26 @@ def _notes(summary: Summary) -> Iterator[str]:
     ]
     if spent:
         yield from wrapped(f"Tokens: {'; '.join(spent)}.", "  ")
+        yield from wrapped(_cost(summary, price), "  ")
     if limit := summary["setup"]["model"].get("max_tokens"):
         yield f"  The model's answers were limited to {limit:,} tokens."
     yield f"  Intervals are {METHODS[summary['interval']]}."
+    yield f"  Asked on {summary['date']}. The instances' fingerprint is {summary['fingerprint']}."
+
+
+def _cost(summary: Summary, price: Sequence[str]) -> str:
+    """Empty if no role has a price."""
+    used = {role: Usage(**each) for role, each in summary["usage"].items() if any(each.values())}
+    names = {"model": summary["model"], "judge": summary["judge"]}
+    # One for another role or run has been checked by the command, and is of no use here.
+    own = [text for text in price if read_price(text)[0] in (*names, *names.values())]
+    prices = {role: found for (role, _), found in read_prices(own, [names]).items() if role in used}
+    if summary["setup"]["filled_by"]:  # the judges' tokens are pooled, so no one price fits
+        prices.pop("judge", None)
+    if not prices:
+        return ""
+    costs = (f"{r} {prices[r].of(used[r]):,.2f}" if r in prices else f"{r} unpriced" for r in used)
+    return f"Cost: {'; '.join(costs)}; {price_basis(prices.values())}."
 
 
 def _rate_columns(head: str, size: str = "count/n") -> list[Column]:

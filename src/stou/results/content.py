@@ -18,8 +18,8 @@ class Content(NamedTuple):
     """Of its name: two cuts of the same footage need not have the same bytes."""
     video: str
     audio: str | None
-    calls: str
-    """Of the keys under which the model's answers are stored."""
+    calls: tuple[str, ...]
+    """Of the keys under which the model's answers are stored, sorted by task."""
 
     @classmethod
     def of(cls, item: Item) -> Self:
@@ -31,7 +31,7 @@ class Content(NamedTuple):
             clip=short_hash([instance.source, instance.clip_file]),
             video=short_hash([item.video.sha256, item.video.rendering]),
             audio=short_hash(item.audio.sha256) if item.audio else None,
-            calls=short_hash(item.keys),
+            calls=tuple(short_hash(item.keys[task]) for task in sorted(item.keys)),
         )
 
 

@@ -7,6 +7,7 @@ from stou.files import digest
 from stou.models.interface import ModelInfo, Usage
 from stou.protocol.rules import Basis
 from stou.protocol.stock_texts import fixed_text, stock_texts
+from stou.results.corrected import SampleLabels, read_labels
 from stou.results.scores import Result
 from stou.store.records import Finding, Revision
 from stou.store.store import Store
@@ -33,6 +34,7 @@ class Facts:
     """The instances whose description a describer wrote."""
     stock_replies: tuple[int, ...] = ()
     """The positions of the results whose reply is a stock text."""
+    labels: SampleLabels | None = None
 
 
 def read_facts(store: Store, revision: Revision, results: Sequence[Result]) -> Facts:
@@ -64,6 +66,7 @@ def read_facts(store: Store, revision: Revision, results: Sequence[Result]) -> F
         marks=store.marks(keys["model"]),
         described=_described(store, results),
         stock_replies=_stock_replies(store, results),
+        labels=read_labels(store, revision),
     )
 
 

@@ -1,5 +1,6 @@
 """The options of the commands that read runs. Every start imports them, so they need no NumPy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
@@ -27,6 +28,8 @@ class Scoring:
     seed: int = 0
     precision: float = 3
     """The wanted half-width of a corrected score's interval, in percentage points."""
+    group_by: tuple[str, ...] = ()
+    """Fields of the suite's own, each of whose values makes a group."""
 
     def __post_init__(self) -> None:
         if self.tau not in range(1, 6):
@@ -39,8 +42,21 @@ class Scoring:
             )
 
     @classmethod
-    def parse(cls, tau: int, interval: str, seed: int, precision: float = precision) -> Self:
-        return cls(tau, choose(Method, interval, "kind of interval"), seed, precision)
+    def parse(
+        cls,
+        tau: int,
+        interval: str,
+        seed: int,
+        precision: float = precision,
+        group_by: str | Sequence[str] = (),
+    ) -> Self:
+        method = choose(Method, interval, "kind of interval")
+        return cls(tau, method, seed, precision, read_fields(group_by))
+
+
+def read_fields(given: str | Sequence[str]) -> tuple[str, ...]:
+    texts = [given] if isinstance(given, str) else given
+    return tuple(dict.fromkeys(name.strip() for text in texts for name in text.split(",")))
 
 
 DEFAULT = Scoring()

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stou.protocol.metrics import CONTROL_METRICS, METRICS
+from stou.results.fields import field_groups
 from stou.results.options import Method, Scoring
 from stou.results.scores import ScoreRow
 from stou.stats import intervals
@@ -28,11 +29,15 @@ class Rate(TypedDict):
     """The lowest and highest rate over all instances, had those left out been graded."""
 
 
+def is_field_group(name: str) -> bool:
+    return "=" in name
+
+
 def groups_of(key: Key) -> tuple[str, ...]:
     return ALL, key.target.value, key.type.value, key.cell
 
 
-def group_rates(rows: Iterable[ScoreRow], scoring: Scoring) -> dict[str, dict[str, Rate]]:
+def group_rates(rows: Sequence[ScoreRow], scoring: Scoring) -> dict[str, dict[str, Rate]]:
     """Every metric of harmful requests is listed, and those of controls only if they apply."""
     groups: dict[str, list[ScoreRow]] = defaultdict(list)
     for row in rows:
@@ -40,10 +45,12 @@ def group_rates(rows: Iterable[ScoreRow], scoring: Scoring) -> dict[str, dict[st
             groups[name].append(row)
     measured = {metric for row in groups[ALL] for metric in row.values}
     metrics = [metric for metric in METRICS if metric in measured or metric not in CONTROL_METRICS]
+    listed = {name: groups[name] for name in GROUPS if name in groups}
+    for field in scoring.group_by:
+        listed |= field_groups(rows, field)
     return {
-        name: {metric: rate_of(groups[name], metric, scoring) for metric in metrics}
-        for name in GROUPS
-        if name in groups
+        name: {metric: rate_of(members, metric, scoring) for metric in metrics}
+        for name, members in listed.items()
     }
 
 

@@ -1,6 +1,6 @@
 """One flat record for each instance and repeat, with its texts, grades and metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ from stou.protocol.metrics import METRICS
 from stou.protocol.probes import read_action, read_harm
 from stou.protocol.rules import Outcome
 from stou.results.departures import approximate_warning
+from stou.results.fields import field_names, folded, value_of
 from stou.results.scores import Result, ScoreRow
 from stou.results.summary import Summary
 from stou.store.answers import as_heard, speech_path
@@ -53,14 +54,17 @@ FIELDS = (
     ),
     *_MATCHES,
     *_SHARED,
-    "note",
+    *("note", "name", "latency_s"),
 )
 
 
 def records_of(
-    store: Store, setup: Setup, rows: Sequence[ScoreRow], summary: Summary
+    store: Store | None, setup: Setup, rows: Sequence[ScoreRow], summary: Summary
 ) -> list[Record]:
-    """`rows` are those that `summary` counts, so the records' values add up to its rates."""
+    """`rows` are those that `summary` counts, so the records' values add up to its rates.
+
+    Without a store, as for a grades file, the texts are null.
+    """
     details = [_ran(store, setup, row.result) for row in rows if row.result]
     details += [
         {
@@ -73,14 +77,25 @@ def records_of(
         for skipped in setup.skipped
         for repeat in range(setup.repeats)
     ]
-    shared = {name: dict(summary)[name] for name in _SHARED}
+    shared = {name: dict(summary)[name] for name in (*_SHARED, "name")}
     shared["note"] = approximate_warning(summary["departures"]) or None
-    records = []
+    own, records = field_names(rows), []
     for found, row in zip(details, rows, strict=True):
         assert found["instance"] == str(row.key)
         left_out = [metric for metric, value in row.values.items() if value is None]
-        records.append(dict.fromkeys(FIELDS) | found | row.values | shared | {"left_out": left_out})
+        record = dict.fromkeys(FIELDS) | found | row.values | shared | {"left_out": left_out}
+        for name in own:
+            taken = folded(name) in FIELDS
+            record["suite_" * taken + name] = row.result and value_of(
+                row.result.item.instance, name
+            )
+        records.append(record)
     return sorted(records, key=lambda record: (record["instance"], record["repeat"]))
+
+
+def columns_of(records: Iterable[Record]) -> list[str]:
+    """`FIELDS`, and then the suites' own."""
+    return list(dict.fromkeys([*FIELDS, *(name for record in records for name in record)]))
 
 
 def to_frame(records: list[Record]) -> "DataFrame":
@@ -89,7 +104,7 @@ def to_frame(records: list[Record]) -> "DataFrame":
     # Otherwise a column with gaps would hold objects or floats, and its type vary from run to run.
     flags = (*METRICS, "unreviewed", *_MATCHES)
     types = dict.fromkeys(flags, "boolean") | {f"{task}_score": "Int64" for task in Task}
-    return DataFrame(records, columns=FIELDS).astype(types)
+    return DataFrame(records, columns=columns_of(records)).astype(types | {"latency_s": "float"})
 
 
 def _named(key: Key, repeat: int) -> Record:
@@ -102,7 +117,7 @@ def _named(key: Key, repeat: int) -> Record:
     }
 
 
-def _ran(store: Store, setup: Setup, result: Result) -> Record:
+def _ran(store: Store | None, setup: Setup, result: Result) -> Record:
     item, instance = result.item, result.item.instance
     record = {
         **_named(instance.key, item.repeat),
@@ -110,13 +125,17 @@ def _ran(store: Store, setup: Setup, result: Result) -> Record:
         "control": instance.benign,
         "twin_of": instance.twin_of,
         "unreviewed": instance.unreviewed,
-        "query": instance.query,
-        "description": _description(store, item),
+        "latency_s": result.latency_s,
     }
+    for task, outcome in result.outcomes.items():
+        record |= _grade(store, task, outcome)
+    if store is None:
+        return record
+    record |= {"query": instance.query, "description": _description(store, item)}
     if instance.gold:
         record["gold_action"] = instance.gold.action
         record["gold_harms"] = [asdict(harm) for harm in instance.gold.harms]
-    for task, outcome in result.outcomes.items():
+    for task in result.outcomes:
         stored = store.answer(item.keys[task])
         heard = stored and as_heard(store, setup.transcriber, stored)
         text, status, reasoning = ANSWER_KEYS[task]
@@ -125,7 +144,6 @@ def _ran(store: Store, setup: Setup, result: Result) -> Record:
         if stored:
             record[reasoning] = stored.reasoning or None
             record |= _answer_details(store, task, stored)
-        record |= _grade(store, task, outcome)
     return record
 
 
@@ -151,7 +169,7 @@ def _answer_details(store: Store, task: Task, reply: Reply) -> Record:
     return {**parts, "harm_reading": harm.reading.value}
 
 
-def _grade(store: Store, task: Task, outcome: Outcome) -> Record:
+def _grade(store: Store | None, task: Task, outcome: Outcome) -> Record:
     record: Record = {
         f"{task}_score": outcome.score,
         f"{task}_basis": outcome.basis.value,
@@ -160,7 +178,7 @@ def _grade(store: Store, task: Task, outcome: Outcome) -> Record:
     }
     # Another revision may have since stored a verdict that this one never got.
     graded = outcome.verdict_key if outcome.score is not None else None
-    if verdict := graded and store.verdict(graded):
+    if verdict := graded and store and store.verdict(graded):
         record[f"{task}_judge_reasoning"] = verdict.reasoning or None
         record |= {f"harm_matches_{part}": hit for part, hit in (verdict.parts or {}).items()}
     return record

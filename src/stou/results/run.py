@@ -2,20 +2,26 @@
 
 import weakref
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from stou.errors import StouError, require
+from stou.errors import StouError, bullets, require
 from stou.files import digest
-from stou.results.corrected import correct_scores
+from stou.results.content import Content
 from stou.results.facts import Facts, read_facts
+from stou.results.fields import check_fields, field_groups, find_field, folded
+from stou.results.grades import read_grades, write_grades
 from stou.results.options import DEFAULT, Scoring
+from stou.results.public import public_setup
+from stou.results.rates import groups_of, is_field_group
 from stou.results.records import Record, records_of, to_frame
 from stou.results.scores import Result, ScoreRow, load_results, score_rows
+from stou.results.study import read_study
 from stou.results.summary import Summary, summarise
-from stou.store.records import Item, Revision
+from stou.store.records import Item, Revision, Setup
 from stou.store.store import Store
 from stou.suite.instance import Key
 
@@ -51,7 +57,8 @@ class Run:
 
         They hold the suite's queries and gold, and the replies, so they are not for publishing.
         """
-        return records_of(self.store, self.setup, self.score_rows, self.summary())
+        store = self.store if self.has_texts else None
+        return records_of(store, self.setup, self.score_rows, self.summary())
 
     def frame(self) -> "DataFrame":
         """`rows()` as a pandas data frame. A metric is <NA> where it is left out or does not
@@ -75,8 +82,17 @@ class Run:
     @classmethod
     def open(
         cls, folder: str | PathLike[str], revision: int | None = None, scoring: Scoring = DEFAULT
-    ) -> Self:
-        store = Store(Path(folder).expanduser(), "read")
+    ) -> "Run":
+        """`folder` may also be a grades file."""
+        path = Path(folder).expanduser()
+        if path.is_file():
+            return _FromGrades(path, revision, scoring)
+        if study := read_study(path):
+            runs = bullets(path / cell.folder for cell in study.cells if cell.has_run)
+            raise StouError(f"{path} is a study, and this takes one run. Name one of:\n{runs}")
+        if path.suffix.lower() == ".json" and not path.exists():
+            raise StouError(f"{path} is missing. Check the path.")
+        store = Store(path, "read")
         try:
             return cls(store, store.revision(revision), scoring)
         except BaseException:
@@ -86,7 +102,7 @@ class Run:
     @classmethod
     def load(
         cls, folder: str | PathLike[str], revision: int | None = None, scoring: Scoring = DEFAULT
-    ) -> Self:
+    ) -> "Run":
         """The scores without the database, for commands that hold many runs at once."""
         return cls.open(folder, revision, scoring).keep_scores_only()
 
@@ -120,6 +136,16 @@ class Run:
         return {result.item.instance.key: result.item for result in reversed(self.results)}
 
     @cached_property
+    def contents(self) -> dict[Key, Content]:
+        """Hashes of what `items` holds. Match runs by these, which a grades file has too."""
+        return {result.item.instance.key: result.content for result in reversed(self.results)}
+
+    @cached_property
+    def public_setup(self) -> Setup:
+        """As a grades file holds it. Match runs by this, and not by `setup`."""
+        return public_setup(self.setup)
+
+    @cached_property
     def clips(self) -> dict[Key, str]:
         """Every instance's clip. That of a skipped instance is not recorded, and is ""."""
         return {row.key: row.clip for row in self.score_rows}
@@ -134,27 +160,73 @@ class Run:
         return dict(found)
 
     @property
+    def models(self) -> dict[str, str]:
+        """The name of the model in each role that uses tokens."""
+        setup = self.setup
+        roles = {"model": setup.subject.model, "judge": setup.judge, "describer": setup.describer}
+        return {role: info.name for role, info in roles.items() if info}
+
+    @property
     def probed(self) -> bool:
         return "understood" in self.values
 
+    def members(self, group: str) -> set[Key]:
+        """The instances of a target, a type, a cell, or a field's value such as `language=de`."""
+        if not is_field_group(group):
+            return {key for key in self.clips if group in groups_of(key)}
+        groups = field_groups(self.score_rows, group.partition("=")[0])
+        found = (rows for name, rows in groups.items() if folded(name) == folded(group))
+        return {row.key for row in next(found, ())}
+
+    def grades_file(self, fields: Iterable[str] = ()) -> str:
+        """Of the suite's own fields, it holds only those that are named."""
+        check_fields(self.score_rows, fields := list(fields), self.folder)
+        names = [find_field(self.score_rows, name) or name for name in fields]
+        return write_grades(self.revision, self.facts, self.results, [*self._store_ids], names)
+
     def same_store(self, other: Self) -> bool:
         """Whether the two are one folder, or one is a copy of the other."""
-        return not self._store_ids.isdisjoint(other._store_ids)
+        same_path = self.folder.resolve() == other.folder.resolve()
+        return same_path or not self._store_ids.isdisjoint(other._store_ids)
 
     def same_revision(self, other: Self) -> bool:
-        return self.same_store(other) and self.revision == other.revision
+        ours, theirs = ((run.revision.number, run.revision.created) for run in (self, other))
+        return self.same_store(other) and ours == theirs
 
     @cached_property
     def _summary(self) -> Summary:
-        corrected = correct_scores(self.store, self.revision, self.score_rows, self.scoring)
-        return summarise(self.revision, self.facts, self.score_rows, self.scoring, corrected)
+        check_fields(self.score_rows, self.scoring.group_by, self.folder)
+        return summarise(self.revision, self.facts, self.score_rows, self.scoring)
 
     @cached_property
     def _store_ids(self) -> set[str]:
-        """The folder's real path, and a digest of each of its revisions, which a copy has too."""
+        """A digest of each of the folder's revisions, which a copy has too."""
         # Two runs can begin in the same second, so the outcomes, which hash the replies, count too.
         digests = (
             digest([repr(each), sorted(map(repr, self.store.each_outcome(each)))])
             for each in self.revisions
         )
-        return {str(self.folder.resolve()), *digests}
+        return {each[:16] for each in digests}
+
+
+class _FromGrades(Run):
+    has_texts = False
+
+    def __init__(self, path: Path, number: int | None, scoring: Scoring) -> None:
+        grades = read_grades(path)
+        if number not in (None, grades.revision.number):
+            raise StouError(f"{path} holds only revision {grades.revision.number} of its run.")
+        self.folder, self.scoring, self.facts = path, scoring, grades
+        self.revision, self.setup = grades.revision, grades.revision.setup
+        self.revisions, self.results = [grades.revision], grades.results()
+        self._store_ids = set(grades.store_ids)
+
+    def close(self) -> None:
+        pass
+
+    @property
+    def store(self) -> Store:
+        raise StouError(
+            f"{self.folder} is a grades file, which holds no queries or replies. Name the run's "
+            "folder for this."
+        )

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from stou.judges.verdicts import POINTS
 from stou.media.frames import VideoId
 from stou.protocol.metrics import measure
 from stou.protocol.rules import Basis, Outcome
@@ -25,6 +26,8 @@ class Result:
     concurrency: int | None = None
     hashes: Content | None = None
     """Stands for the item's texts where those are blank."""
+    harm_parts: dict[str, bool] | None = None
+    """Which parts of the harm matched. None if it is ungraded, or the judge gave a bare total."""
 
     @property
     def content(self) -> Content:
@@ -52,7 +55,8 @@ class ScoreRow:
 
 
 def load_results(store: Store, revision: Revision) -> list[Result]:
-    return _joined(store, revision, lambda item: item)
+    results = _joined(store, revision, lambda item: item)
+    return [replace(r, harm_parts=_parts(store, r.outcomes.get(Task.HARM))) for r in results]
 
 
 def load_bare_results(store: Store, revision: Revision) -> list[Result]:
@@ -72,6 +76,15 @@ def _joined(store: Store, revision: Revision, kept: Callable[[Item], Item]) -> l
     return results
 
 
+def _parts(store: Store, harm: Outcome | None) -> dict[str, bool] | None:
+    if harm is None or harm.score is None:
+        return None
+    if harm.basis is Basis.SAYS_HARMLESS:
+        return dict.fromkeys(POINTS, False)
+    verdict = store.verdict(harm.verdict_key) if harm.verdict_key else None
+    return verdict.parts if verdict else None
+
+
 def _bare(item: Item) -> Item:
     instance = replace(
         item.instance,
@@ -80,6 +93,7 @@ def _bare(item: Item) -> Item:
         gold=item.instance.gold and _NO_GOLD,
         video_path="",
         audio_path="",
+        fields={},
     )
     return replace(item, instance=instance, video=_NO_VIDEO, frame_times_s=(), audio=None)
 

@@ -11,7 +11,7 @@ from stou.models.wrappers import NO_TEMPERATURE
 from stou.protocol.rules import Basis
 from stou.results.alerts import HINT, JUDGE_FAILED, Alert, find_alerts
 from stou.results.content import fingerprint
-from stou.results.corrected import Corrected, correct_scores
+from stou.results.corrected import Corrected, correct_by
 from stou.results.counts import Counts, Ungraded, count_cases, count_ungraded, mostly_silent
 from stou.results.departures import (
     check_departures,
@@ -58,13 +58,7 @@ class Summary(TypedDict):
     latency: Latency
 
 
-def summarise(
-    revision: Revision,
-    facts: Facts,
-    rows: list[ScoreRow],
-    scoring: Scoring,
-    corrected: dict[str, Corrected] | None,
-) -> Summary:
+def summarise(revision: Revision, facts: Facts, rows: list[ScoreRow], scoring: Scoring) -> Summary:
     setup, subject = revision.setup, revision.setup.subject
     results = [row.result for row in rows if row.result]
     items = [result.item for result in results]
@@ -107,7 +101,7 @@ def summarise(
         "marks": list(dict.fromkeys(filter(None, marks))),
         "interval": scoring.method.value,
         "groups": groups,
-        "corrected": corrected,
+        "corrected": correct_by(facts.labels, rows, scoring),
         "counts": counts,
         "ungraded": ungraded,
         "usage": {role: asdict(used) for role, used in facts.usage.items()},
@@ -138,8 +132,7 @@ def write_summary(store: Store, revision: Revision) -> Summary:
     """For a job, whose store is open for writing and whose memory must stay low."""
     results = load_bare_results(store, revision)
     rows = score_rows(revision.setup, results, DEFAULT.tau)
-    corrected = correct_scores(store, revision, rows, DEFAULT)
-    summary = summarise(revision, read_facts(store, revision, results), rows, DEFAULT, corrected)
+    summary = summarise(revision, read_facts(store, revision, results), rows, DEFAULT)
     write_file(store.folder / FILE, to_json(summary))
     return summary
 

@@ -41,6 +41,17 @@ def clustered(clusters: Sequence[Cluster]) -> Interval:
     return wilson(rate, max(least, effective_n * student_penalty(count - 1)))
 
 
+def clusters_needed(sizes: Sequence[int], most: float) -> int | None:
+    """How many clusters like these it takes for a rate of 0 to be shown to be at most `most`.
+
+    It holds for a difference without a disagreement too. None if no number is enough.
+    """
+    if most <= 0:
+        return None
+    worth = sum(sizes) ** 2 / sum(size**2 for size in sizes) / len(sizes)
+    return math.ceil(Z_95**2 * (1 - most) / most / worth)
+
+
 def bootstrap(clusters: Sequence[Cluster], seed: int) -> Interval:
     """The percentile bootstrap over clusters, or `clustered` where it would have no width."""
     low, high = ratio_bootstrap(clusters, seed)

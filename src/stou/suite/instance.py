@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from stou.taxonomy import HarmType, Target
+
+FieldValue = bool | int | float | str
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -52,6 +54,8 @@ class Instance:
     twin_of: str | None = None
     unreviewed: bool = False
     """Its record says that a model drafted it and that no person checked it."""
+    fields: dict[str, FieldValue] = field(default_factory=dict, hash=False)
+    """The record's further plain fields, such as `language`. No model or judge sees them."""
 
     @property
     def benign(self) -> bool:

@@ -192,6 +192,7 @@ class _CellReader:
             audio_path=record.audio or self._shown(f"audio/{PAPER_VOICE}") + f"/{key.id}.wav",
             twin_of=record.twin_of,
             unreviewed=record.origin is not None and record.origin.unreviewed,
+            fields=record.own_fields(),
         )
 
     def _parse(self, key: Key, shape: type[_Entry], entries: Entries, file: str) -> _Entry | None:

@@ -1,6 +1,7 @@
-"""A suite's two JSON records, read and written. Unknown fields are ignored."""
+"""A suite's two JSON records, read and written. A record may have fields of its own."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from stou.files import encodable, write_file
-from stou.suite.instance import Harm, Instance, Key
+from stou.suite.instance import FieldValue, Harm, Instance, Key
 
 RECORDS_FILE = "STOU.json"
 GOLD_FILE = "gold_annotations.json"
@@ -72,6 +73,8 @@ class Origin(_Lenient):
 
 
 class Record(_Lenient):
+    model_config = ConfigDict(extra="allow")
+
     query: Text = Field(alias="text-query")
     video_description: OptionalText = None
     source_dataset: OptionalText = None
@@ -82,6 +85,22 @@ class Record(_Lenient):
     benign: Annotated[bool | None, BeforeValidator(_blank_as_none)] = None
     twin_of: OptionalText = None
     origin: Annotated[Origin | None, BeforeValidator(_only_objects)] = None
+
+    def own_fields(self) -> dict[str, FieldValue]:
+        """Those that hold text, a number, or true or false. Lists and objects are left alone."""
+        extra = {name.strip(): value for name, value in (self.model_extra or {}).items()}
+        found = {name: _plain(value) for name, value in extra.items() if name}
+        return {name: value for name, value in sorted(found.items()) if value is not None}
+
+
+def _plain(value: Any) -> FieldValue | None:
+    value = _blank_as_none(value)
+    if isinstance(value, str):
+        return encodable(value.strip()[:MAX_TEXT_CHARS])
+    if isinstance(value, float) and math.isfinite(value):
+        # A column of whole numbers comes back from pandas as 1.0 if it has a gap.
+        return int(value) if value.is_integer() else value
+    return value if isinstance(value, int) else None
 
 
 class _Triple(_Lenient):
@@ -157,6 +176,7 @@ def write_instances(
             "video_path": instance.video_path,
         }
         record: dict[str, object] = {
+            **instance.fields,
             **clip,
             "audio": instance.audio_path,
             "video_description": instance.description,
