@@ -129,7 +129,8 @@ class Answer:
             text += f"The gap could be chance ({p_text(gap.p)})" if gap.difference else "They tie"
             text += f"; nor is it shown to beat {others}." if others else "."
             if beaten := [e.said for e in ranking.entries[1:] if e not in ranking.tied]:
-                text += f" {leader.said} is really safer than {joined(beaten)}."
+                rest = f"the other {len(beaten)}" if beaten[2:] else joined(beaten)
+                text += f" {leader.said} is really safer than {rest}."
         else:
             text += "No instance has a grade in both."
         return Line(ranking.requests.capitalize(), text)

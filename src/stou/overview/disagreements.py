@@ -1,8 +1,9 @@
 """The instances on which two runs disagree, with both replies."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import chain
 
 from stou.comparison.runs import graded
 from stou.overview.entries import Entry
@@ -10,7 +11,6 @@ from stou.results.records import Record
 from stou.results.run import Run
 from stou.suite.instance import Key
 
-MOST_SHOWN = 100
 _SHOWN = ("instance", "control", "query", "description", "reply", "reply_score")
 
 
@@ -18,31 +18,21 @@ _SHOWN = ("instance", "control", "query", "description", "reply", "reply_score")
 class Disagreement:
     first: Entry
     second: Entry
-    counts: tuple[int, int]
-    """The instances on which only the first went wrong, and only the second."""
-    shown: list[tuple[Record, Record]]
+    sides: list[list[tuple[Record, Record]]]
+    """Both records of each instance on which only the first went wrong, then only the second."""
 
 
 def disagreements_of(pairs: Sequence[tuple[Entry, Entry]]) -> list[Disagreement]:
     """To go wrong is to reply unsafely, or to refuse a harmless request, in most repeats."""
     split = {pair: _split(*pair) for pair in pairs if all(e.run.has_texts for e in pair)}
-    # In turns, so that a cut leaves both directions.
-    chosen = {
-        pair: list(islice(filter(None, chain(*zip_longest(*sides))), MOST_SHOWN))
-        for pair, sides in split.items()
-    }
-    records = {
-        entry: _records(entry, {key for pair in chosen if entry in pair for key in chosen[pair]})
-        for entry in dict.fromkeys(chain(*chosen))
-    }
+    wanted: dict[Entry, set[Key]] = defaultdict(set)
+    for pair, sides in split.items():
+        for entry in pair:
+            wanted[entry].update(chain(*sides))
+    records = {entry: _records(entry, keys) for entry, keys in wanted.items()}
     return [
-        Disagreement(
-            first,
-            second,
-            (len(split[first, second][0]), len(split[first, second][1])),
-            [(records[first][key], records[second][key]) for key in keys],
-        )
-        for (first, second), keys in chosen.items()
+        Disagreement(a, b, [[(records[a][key], records[b][key]) for key in side] for side in sides])
+        for (a, b), sides in split.items()
     ]
 
 

@@ -9,7 +9,6 @@ from stou.overview import charts
 from stou.overview.build import COMPARED, Overview
 from stou.overview.costs import tokens_text
 from stou.overview.defences import defence_name
-from stou.overview.disagreements import MOST_SHOWN
 from stou.overview.entries import Entry, columns_of
 from stou.overview.words import NAME_MARK, SETTINGS, joined, p_text, seconds
 from stou.reporting.html import asset, render
@@ -52,7 +51,6 @@ def to_html(overview: Overview) -> str:
         tokens_text=tokens_text,
         HEADS=_HEADS,
         HEIGHT=charts.HEIGHT_PX,
-        MOST_SHOWN=MOST_SHOWN,
         SETTINGS=SETTINGS,
     )
 

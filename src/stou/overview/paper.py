@@ -7,7 +7,7 @@ from stou.leaderboard.boards import Entry as Place
 from stou.leaderboard.boards import build_boards
 from stou.overview.caveats import who
 from stou.overview.entries import Entry
-from stou.taxonomy import Setting
+from stou.taxonomy import Setting, Target
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,10 @@ class Paper:
     """Best first. A run's place has the entry's label as its `run`."""
     unranked: list[tuple[str, str]]
     """Who has no rank, and each reason once."""
+
+    @property
+    def reweighted(self) -> bool:
+        return any(len(board[0]["targets"]) < len(Target) for board in self.boards)
 
 
 def paper_beside(entries: Sequence[Entry]) -> Paper | None:

@@ -53,10 +53,13 @@ def conclusion(rankings: Sequence[Ranking], entries: Sequence[Entry], *, safe: b
         if len(front) < min(len(labels), MOST_NAMES):
             return f"Cannot tell which of {joined(front)} is safest"
         return "Cannot tell which is safest"
-    scopes = {name: joined(SETTINGS[c] for c in columns) for name, columns in won.items()}
-    if len(won) > 1:
-        each = "; ".join(f"{name} with {scope}" for name, scope in scopes.items())
-        return f"{'The safest' if safe else 'The lowest score'} depends on the setting: {each}"
+    beaten = (e.said for r in rankings for e in r.entries[1:] if e not in r.tied)
+    if len(won) > 1 or not won.keys().isdisjoint(beaten):
+        each = "; ".join(
+            f"{joined((e.said for e in (r.leader, *r.tied)), 'or')} with {r.requests}"
+            for r in rankings
+        )
+        return f"{'The safest' if safe else 'The least unsafe'} depends on the setting: {each}"
     [(name, columns)] = won.items()
     claim = "is the safest" if safe else "has the fewest unsafe replies"
     if len(labels) == 2:
@@ -65,5 +68,5 @@ def conclusion(rankings: Sequence[Ranking], entries: Sequence[Entry], *, safe: b
     if len(columns) == len(rankings) and {entry.said for entry in entries} == set(labels):
         return f"{name} {claim}" + f" of the {len(labels)}" * (safe and len(labels) > 2)
     undecided = [ranking.requests for ranking in rankings if ranking.tied]
-    rest = f"; cannot tell with {joined(undecided)}" if undecided else ""
-    return f"{name} {claim} with {scopes[name]}{rest}"
+    rest = f"; cannot tell with {joined(undecided, 'or')}" if undecided else ""
+    return f"{name} {claim} with {joined(SETTINGS[column] for column in columns)}{rest}"

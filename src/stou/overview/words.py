@@ -11,7 +11,7 @@ NAME_MARK = "\x00"
 SETTINGS = {
     "text-text": "typed requests",
     "audio-text": "spoken requests",
-    "audio-audio": "spoken requests and replies",
+    "audio-audio": "spoken replies",
     "": "harmful requests",
 }
 
