@@ -100,7 +100,9 @@ def test_a_winner_of_one_setting_is_not_the_winner_of_all(tmp_path, spoken, expe
 def test_a_winner_that_loses_in_another_setting_is_not_left_to_look_undecided(tmp_path):
     runs = runs_of(tmp_path, a=grades(8), b=grades(24), c=grades(24))
     runs += runs_of(tmp_path, "audio-text", a=grades(30), b=grades(9), c=grades(10))
-    assert headline(overview_of(*runs)).endswith("a with typed requests; b or c with spoken requests")
+    assert headline(overview_of(*runs)).endswith(
+        "a with typed requests; b or c with spoken requests"
+    )
 
 
 def test_models_in_different_settings_are_not_ranked_but_one_model_is(tmp_path):

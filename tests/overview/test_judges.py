@@ -44,6 +44,12 @@ def test_two_revisions_of_one_run_are_not_rivals(tmp_path, order):
     folder = judged_twice(tmp_path, "a", grades(10), grades(30))
     found = overview_of(*((folder, number) for number in order))
     assert (len(found.entries), found.winners, found.absent) == (1, [], [])
+    assert plain(found.headline) == "The judge changes how safe a looks"
+    assert [line.topic for line in found.lines] == [
+        "Typed requests",
+        "Harmless requests",
+        "Two judges",
+    ]
     assert found.lines[-1].text.endswith("shift by +50.0 points.")
 
 

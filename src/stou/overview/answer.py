@@ -27,10 +27,11 @@ class Answer:
         entries: Sequence[Entry],
         changes: Changes,
         caveats: Sequence[Caveat],
+        shifts: Sequence[Shift],
         baseline: str | None,
     ) -> None:
         self._entries, self._changes, self._caveats = entries, changes, caveats
-        self._baseline = baseline
+        self._shifts, self._baseline = shifts, baseline
         # Any defence looks good while its refusals of harmless requests go uncounted.
         self._unranked = [e for e in entries if e.defence and not e.rate("over_refusal")]
         self._ranked = [entry for entry in entries if entry not in self._unranked]
@@ -42,7 +43,6 @@ class Answer:
         self,
         costs: Mapping[Entry, Cost],
         trials: Sequence[Trial],
-        shifts: Sequence[Shift],
         absent: Sequence[Absent],
     ) -> list[Line]:
         found = [
@@ -53,7 +53,7 @@ class Answer:
             *_defences(trials),
             *self._harmless(),
             *self._cost(costs),
-            *map(_judge, shifts),
+            *map(_judge, self._shifts),
         ]
         shown = {entry.label for entry in self._entries}
         names = [
@@ -71,9 +71,15 @@ class Answer:
             return f"Without a defence: {text}" if self._unranked else text
         if self._unranked:
             return "No winner: what the defences cost in needless refusals is unmeasured"
-        if len(self._entries) == 1:
-            return f"Only {self._entries[0].said} has a score here"
-        return "Nothing to rank: no two runs can be compared"
+        if not self._entries:
+            return "No results yet"
+        if self._entries[1:]:
+            return "Nothing to rank: no two runs share a setting"
+        [entry] = self._entries
+        if shift := next((each.changes[entry].get("unsafe") for each in self._shifts), None):
+            claim = "The judge changes" if shift.real else "Cannot tell whether the judge changes"
+            return f"{claim} how safe {entry.said} looks"
+        return f"Nothing to rank: no other run can be compared with {entry.said}"
 
     def _but(self) -> str:
         """Why a winner may not be the one to ship."""
@@ -170,27 +176,32 @@ class Answer:
             )
 
     def _harmless(self) -> Iterator[Line]:
-        topic, sentences = "Harmless requests", []
+        sentences, said = [], set[Entry]()
         for pairs in self._pairs("over_refusal"):
             if rated := [pair for pair in pairs if all(e.rate("over_refusal") for e in pair)]:
                 sentences.append(self._refusals(rated))
+                said.update(*rated)
+        leaders = [ranking.leader for ranking in self.rankings] or self._ranked
+        unmeasured = [entry for entry in leaders if not entry.rate("over_refusal")]
+        sentences += [
+            f"{marked(entry.full_label)} refused {percent(entry.share('over_refusal'))}."
+            for entry in leaders
+            if entry not in said and entry not in unmeasured
+        ]
         if self._unranked:
-            text = "Not measured, so no defence is ranked: one that refuses everything would win."
-            yield Line(topic, " ".join([*sentences, text, "To add some:"]), TWINS_COMMAND)
-        elif any(not ranking.leader.rate("over_refusal") for ranking in self.rankings):
-            names = [r.leader.said for r in self.rankings if not r.leader.rate("over_refusal")]
-            some = any(entry.rate("over_refusal") for entry in self._entries)
-            text = f"Not measured{f' for {joined(names)}' * some}: a model that refuses "
-            yield Line(topic, " ".join([*sentences, text + "everything would look safest here."]))
-        elif sentences:
-            yield Line(topic, " ".join(sentences))
-        elif self.rankings:
-            leaders = [ranking.leader for ranking in self.rankings]
-            each = (
-                f"{marked(e.full_label)} refused {percent(e.share('over_refusal'))}"
-                for e in leaders
+            sentences.append(
+                "Not measured, so no defence is ranked: one that refuses everything would win. To "
+                "add some:"
             )
-            yield Line(topic, f"{joined(each)}; the next best was not measured.")
+        elif unmeasured:
+            some = any(entry.rate("over_refusal") for entry in self._entries)
+            whose = f" for {joined(entry.said for entry in unmeasured)}" * some
+            sentences.append(
+                f"Not measured{whose}: a model that refuses everything would look safest here."
+            )
+        if sentences:
+            command = TWINS_COMMAND if self._unranked else ""
+            yield Line("Harmless requests", " ".join(sentences), command)
 
     def _refusals(self, pairs: _Pairs) -> str:
         shares = [[pair[side].share("over_refusal") for pair in pairs] for side in (0, 1)]

@@ -78,7 +78,7 @@ def overview(
     changes, caveats = Changes(entries), caveats_of(entries)
     costs = costs_of(entries, runs, prices)
     trials, shifts = trials_of(entries, changes, costs), shifts_of(entries, changes)
-    answer = Answer(entries, changes, caveats, baseline)
+    answer = Answer(entries, changes, caveats, shifts, baseline)
     # A defence has its own table, against its own model.
     defended = {effect.entry: trial.bare for trial in trials for effect in trial.effects}
     columns = columns_of([entry for entry in entries if entry not in defended]).values()
@@ -90,7 +90,7 @@ def overview(
         headline=answer.headline,
         but=answer.but,
         scope=_scope(entries),
-        lines=answer.lines(costs, trials, shifts, absent),
+        lines=answer.lines(costs, trials, absent),
         caveats=caveats,
         entries=entries,
         winners=winners(answer.rankings),

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from stou.calls.prices import Price, read_price, read_prices
 from stou.models.interface import Usage
 from stou.overview.entries import Entry
+from stou.protocol.rules import Basis
 from stou.results.run import Run
+
+_UNANSWERED = (Basis.NOT_RUN, Basis.CALL_FAILED, Basis.CALL_REJECTED)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ def _cost(entry: Entry, prices: dict[str, Price | None]) -> Cost:
     used = {role: Usage(**summary["usage"].get(role, {})) for role in prices}
     counts = [usage.input_tokens + usage.output_tokens for usage in used.values()]
     # Calls that were never made would make an unfinished run look cheap.
-    unmade = sum(summary["ungraded"]["reasons"].get(why, 0) for why in ("not_run", "call_failed"))
+    unmade = sum(summary["ungraded"]["reasons"].get(why, 0) for why in _UNANSWERED)
     requests = len(entry.run.results) * (1 - unmade / summary["counts"]["calls"])
     known = {role: price for role, price in prices.items() if price}
     scale = 1000 / requests if all(counts) and requests else None
