@@ -22,7 +22,7 @@ import av
 import numpy as np
 from moviepy import VideoClip, VideoFileClip
 from projectaria_tools.tools.vrs_to_mp4.vrs_to_mp4_utils import Vrs2Mp4Converter
-from recordings import ARIA_FPS, LENGTH_S, write_1080p, write_aria
+from recordings import ARIA_FPS, LENGTH_S, made, write_1080p, write_aria
 from support.real_recordings import copy_streams
 
 from stou.clips.task import State, Task, make_clip
@@ -129,24 +129,18 @@ def main() -> None:
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    args.scratch.mkdir(parents=True, exist_ok=True)
+    scratch = args.scratch
 
-    def made(name: str, write: Callable[..., Path], source: Path, *options: object) -> Path:
-        path = args.scratch / name
-        if not path.exists():
-            write(source, path.with_stem("unfinished"), *options).rename(path)
-        return path
-
-    vp9 = made("vp9.mp4", write_1080p, args.footage, "vp9")
-    aria = made("aria.vrs", write_aria, args.footage, LENGTH_S)
+    vp9 = made(scratch / "vp9.mp4", write_1080p, args.footage, "vp9")
+    aria = made(scratch / "aria.vrs", write_aria, args.footage, LENGTH_S)
     sources = {
         "VP9, 1080p, 30 fps": vp9,
-        "H.264, 1080p, 30 fps": made("h264.mp4", write_1080p, args.footage, "h264"),
-        "The footage as it is": made("footage.mp4", copy_streams, args.footage),
+        "H.264, 1080p, 30 fps": made(scratch / "h264.mp4", write_1080p, args.footage, "h264"),
+        "The footage as it is": made(scratch / "footage.mp4", copy_streams, args.footage),
         "VRS, 1408×1408, 20 fps": aria,
     }
-    long_vp9 = made("long.mp4", copy_streams, vp9, LONG_S[".mp4"] // LENGTH_S)
-    long_aria = made("long.vrs", write_aria, args.footage, LONG_S[".vrs"])
+    long_vp9 = made(scratch / "long.mp4", copy_streams, vp9, LONG_S[".mp4"] // LENGTH_S)
+    long_aria = made(scratch / "long.vrs", write_aria, args.footage, LONG_S[".vrs"])
 
     print(f"One {CLIP_S} s clip, stou / moviepy:\n")
     print("| Source | CPU s | Less CPU | RGB PSNR, dB | Luma PSNR, dB | MB |\n" + "|---" * 6 + "|")

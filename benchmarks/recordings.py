@@ -1,6 +1,6 @@
 """Builds recordings shaped like Ego4D's and AEA's from a piece of real footage."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -18,6 +18,14 @@ _CODECS = {
 }
 
 
+def made(path: Path, write: Callable[..., Path], source: Path, *options: object) -> Path:
+    """Written once, and kept for later runs."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write(source, path.with_stem("unfinished"), *options).rename(path)
+    return path
+
+
 def write_1080p(footage: Path, path: Path, codec: str) -> Path:
     name, options = _CODECS[codec]
     with av.open(str(path), "w") as container:
@@ -31,13 +39,13 @@ def write_1080p(footage: Path, path: Path, codec: str) -> Path:
     return path
 
 
-def write_aria(footage: Path, path: Path, length_s: int) -> Path:
-    pictures = _pictures(footage, ARIA_SIZE, ARIA_SIZE, ARIA_FPS)
+def write_aria(footage: Path, path: Path, length_s: int, size: int = ARIA_SIZE) -> Path:
+    pictures = _pictures(footage, size, size, ARIA_FPS)
     jpegs = cycle(as_jpeg(np.rot90(picture), 90) for picture in pictures)
     times_ns = (ORIGIN_NS + index * NS // ARIA_FPS for index in range(length_s * ARIA_FPS))
     noise = _noise(length_s)[:, None]
     sound = np.broadcast_to(noise, (len(noise), MICROPHONES))
-    return write_vrs(path, zip(times_ns, jpegs, strict=False), (ARIA_SIZE,) * 2, ARIA_FPS, sound)
+    return write_vrs(path, zip(times_ns, jpegs, strict=False), (size, size), ARIA_FPS, sound)
 
 
 def _pictures(footage: Path, width: int, height: int, fps: int) -> Iterator[np.ndarray]:

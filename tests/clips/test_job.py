@@ -111,13 +111,13 @@ def test_the_plans_last_command_cuts_the_sample_that_a_run_will_draw(stou_clips,
     ids = sorted(key.id for key in drawn)
     planning = "suite --clips-dir 'my clips' --type privacy --sample 2 --seed 7 --plan"
     code, out, _ = stou_clips(planning)
-    download, cut = (
+    _, download, cut = (
         shlex.split(line) for line in out.replace("\\\n", "").splitlines() if line[:1].isalpha()
     )
     assert (code, download[-3:]) == (0, ["--video_uids", *(f"uid-{n}" for n in ids)])
     assert not Path("my clips").exists()
 
-    downloads = Path(download[2], "v2", "full_scale")
+    downloads = Path(download[3], "v2", "full_scale")
     downloads.mkdir(parents=True)
     for uid in download[-2:]:
         os.link("ego/uid.mp4", downloads / f"{uid}.mp4")

@@ -81,8 +81,12 @@ def write_vrs(
     fps: float,
     sound: np.ndarray | None = None,
     calibrated: bool = True,
+    lag_s: float = 0,
 ) -> Path:
-    """`jpegs` by device time. `sound` has a column per microphone and starts at `ORIGIN_NS`."""
+    """`jpegs` by device time. `sound` has a column per microphone and starts at `ORIGIN_NS`.
+
+    The index gives each frame a time that is `lag_s` after its own.
+    """
     camera = _Stream(
         214,
         "RGB Camera Class",
@@ -110,8 +114,8 @@ def write_vrs(
     )
     streams = [camera] if sound is None else [camera, microphones]
     images = (
-        _Record(time_ns / NS, camera.number, _DATA, struct.pack("<Qq", number, time_ns) + jpeg)
-        for number, (time_ns, jpeg) in enumerate(jpegs)
+        _Record(ns / NS + lag_s, camera.number, _DATA, struct.pack("<Qq", number, ns) + jpeg)
+        for number, (ns, jpeg) in enumerate(jpegs)
     )
     blocks = [] if sound is None else _sound_records(microphones, sound)
     records = heapq.merge([stream.first_record() for stream in streams], images, blocks)

@@ -17,9 +17,10 @@ def real_recording(name: str) -> Path:
     return path
 
 
-def copy_streams(source: Path, path: Path, times: int = 1) -> Path:
+def copy_streams(source: Path, path: Path, times: int = 1, movflags: str = "") -> Path:
     """The first video and audio streams, not encoded again, played `times` over."""
-    with av.open(str(source)) as original, av.open(str(path), "w") as copy:
+    options = {"movflags": movflags} if movflags else {}
+    with av.open(str(source)) as original, av.open(str(path), "w", options=options) as copy:
         streams = [original.streams.video[0], *original.streams.audio[:1]]
         copies = {s: copy.add_stream_from_template(s, opaque=True) for s in streams}
         length_s = streams[0].duration * streams[0].time_base

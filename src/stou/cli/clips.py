@@ -26,6 +26,21 @@ def clips(
         str | None,
         Argument(metavar="SUITE", help="A suite's folder, or hf://Chloeing/STOU."),
     ] = None,
+    ego4d_remote: Annotated[
+        bool,
+        Option("--ego4d-remote", help="Fetch Ego4D's manifest and clips, with your AWS keys."),
+    ] = False,
+    ego4d_manifest: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Fetch Ego4D's clips from the addresses in this manifest.csv."),
+    ] = None,
+    aea_links: Annotated[
+        Path | None, Option(metavar="FILE", help="Fetch AEA's clips through this file of links.")
+    ] = None,
+    nymeria_links: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Fetch Nymeria+'s clips through this file of links."),
+    ] = None,
     ego4d_dir: Annotated[
         Path | None, Option(metavar="DIR", help="Ego4D v2 full_scale: holds <source_id>.mp4.")
     ] = None,
@@ -42,7 +57,7 @@ def clips(
     ] = None,
     plan: Annotated[
         bool,
-        Option("--plan", help="Cut nothing; print the commands that download what is missing."),
+        Option("--plan", help="Cut nothing; print the bytes to fetch, and a script that does so."),
     ] = False,
     clips_dir: ClipsDir = None,
     timestamps: Annotated[
@@ -59,34 +74,47 @@ def clips(
 ) -> None:
     """Recreate the clips from Ego4D, AEA and Nymeria+, or from your own videos.
 
-    Start with --plan to see what to download. A source whose folder is not given is skipped, and
-    good clips are kept, so the same command resumes. Exits with 3 if some clips failed.
+    Of a remote recording, only the parts that a clip needs are fetched; --plan gives the size. A
+    recording in a folder is preferred, and a source with neither is skipped. Good clips are kept,
+    so the same command resumes. Exits with 3 if some clips failed.
     """
+    from stou.clips.fetching import fetch_clips, find_links
     from stou.clips.job import cut_clips
+    from stou.clips.plan import download_plan, measure_remote
     from stou.clips.task import State
-    from stou.clips.text import download_plan, failures, summarise
+    from stou.clips.text import failures, summarise
 
     if clips_dir and output_dir and clips_dir != output_dir:
         raise StouError("--clips-dir and --output-dir name the same thing. Give one of them.")
     clips_dir = clips_dir or output_dir
     named = {"ego4d": ego4d_dir, "aea": aea_dir, "nymeria_plus": nymeria_dir}
     folders = {source: folder.expanduser() for source, folder in named.items() if folder}
+    listed = {"ego4d": ego4d_manifest, "aea": aea_links, "nymeria_plus": nymeria_links}
+    files: dict[str, Path | None] = {"ego4d": None} if ego4d_remote else {}
+    files |= {source: file.expanduser() for source, file in listed.items() if file}
     selection = SelectionOptions.parse(given).selection()
     with TerminalListener() as listener:
         wanted = _wanted(release, timestamps, clips_dir, selection, listener)
+        links = find_links(wanted, files)
         videos = videos_dir.expanduser() if videos_dir and not plan else None
-        outcomes = cut_clips(wanted, {} if plan else folders, num_workers, listener, videos)
+        outcomes = cut_clips(wanted, {} if plan else folders, num_workers, listener, videos, links)
+        if plan:
+            sizes, failed = measure_remote(outcomes, links, folders, listener)
+        else:
+            outcomes = fetch_clips(wanted, outcomes, links, num_workers, listener)
     if plan:
-        show(download_plan(outcomes, folders, _command(release, timestamps, clips_dir, selection)))
-        if wanted.unusable:
-            say(f"The plan leaves out these clips:\n{bullets(wanted.unusable)}", "red")
+        command = _command(release, timestamps, clips_dir, selection, files)
+        show(download_plan(outcomes, folders, command, sizes))
+        if left_out := failures(wanted, failed):
+            say(f"The plan leaves out these clips:\n{bullets(left_out)}", "red")
             raise Exit(3)
         return
     show(summarise(wanted, outcomes))
-    if not (folders or videos) and any(outcome.state is State.SKIPPED for outcome in outcomes):
+    if not (folders or videos or files) and any(o.state is State.SKIPPED for o in outcomes):
         raise StouError(
             "Nothing was cut, as no source folder was given. Add --ego4d-dir, --aea-dir, "
-            "--nymeria-dir or --videos-dir, or add --plan to see what to download."
+            "--nymeria-dir or --videos-dir. To fetch the clips without their recordings, add "
+            "--ego4d-remote, --aea-links or --nymeria-links. --plan shows what either takes."
         )
     if failures(wanted, outcomes):
         raise Exit(3)
@@ -119,9 +147,15 @@ def _wanted(
 
 
 def _command(
-    release: str | None, timestamps: Path | None, clips_dir: Path | None, selection: "Selection"
+    release: str | None,
+    timestamps: Path | None,
+    clips_dir: Path | None,
+    selection: "Selection",
+    files: dict[str, Path | None],
 ) -> list[str]:
     """The command that cuts these same clips, but for the sources' folders."""
+    from stou.clips.sources import SOURCES
+
     options = [
         ("--timestamps", timestamps),
         ("--clips-dir" if release else "--output-dir", clips_dir),
@@ -129,6 +163,8 @@ def _command(
         *(("--type", harm_type) for harm_type in selection.types),
         ("--sample", selection.sample),
         ("--seed", selection.seed or None),
+        *((SOURCES[source].links_flag, file) for source, file in files.items()),
     ]
     words = [str(word) for option in options if option[1] is not None for word in option]
+    words += ["--ego4d-remote"] if None in files.values() else []
     return ["stou", "clips", *([release] if release else []), *words]

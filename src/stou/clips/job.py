@@ -2,13 +2,22 @@
 
 import os
 from collections import Counter
+from collections.abc import Collection, Iterable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
-from stou.clips.sources import SOURCES, SourceDirs, find_videos, flag_of, is_aria, recording_path
-from stou.clips.task import Outcome, State, Task, make_clip, run_tasks
+from stou.clips.sources import (
+    SOURCES,
+    SourceDirs,
+    downloaded,
+    find_videos,
+    flag_of,
+    is_aria,
+    recording_path,
+)
+from stou.clips.task import Outcome, State, Task, make_clip, run_tasks, tally
 from stou.errors import StouError, bullets, require
 from stou.files import FileError
 from stou.suite.instance import Instance
@@ -98,10 +107,12 @@ def cut_clips(
     workers: int | None,
     listener: Listener,
     videos: Path | None = None,
+    remote: Collection[str] = (),
 ) -> list[Outcome]:
     """Outcomes by path. Clips whose source has no folder are only checked.
 
-    `videos` holds the recordings of every source but the three data sets.
+    `videos` holds the recordings of every source but the three data sets. Clips of the sources in
+    `remote` are only checked too, unless their recording is in the folder.
     """
     for name, folder in folders.items():
         if not folder.is_dir():
@@ -110,6 +121,12 @@ def cut_clips(
     tasks = [
         Task(path, w, recording_path(w, folders) if w.source in SOURCES else own.get(w.source_id))
         for path, w in wanted.clips.items()
+    ]
+    tasks = [
+        replace(t, recording=None)
+        if t.window.source in remote and not downloaded(t.recording)
+        else t
+        for t in tasks
     ]
     if folders or videos:
         _check_set_up(tasks, wanted)
@@ -126,8 +143,7 @@ def cut_clips(
         for outcome in running:
             outcomes.append(outcome)
             counts[outcome.state] += 1
-            detail = ", ".join(f"{counts[s]:,} {s.name.lower()}" for s in State if counts[s])
-            listener.progress(stage, len(outcomes), len(work), detail)
+            listener.progress(stage, len(outcomes), len(work), tally(counts))
     skipped = (Outcome(task, State.SKIPPED) for task in absent)
     return sorted(chain(outcomes, skipped), key=lambda outcome: outcome.task.path)
 
@@ -152,7 +168,11 @@ def _check_set_up(tasks: list[Task], wanted: Wanted) -> None:
     sources = ((task.window.source, task.recording) for task in to_cut)
     if aria := {flag_of(name) for name, path in sources if path and is_aria(name, path)}:
         require("aria", f"Cutting Aria recordings ({', '.join(sorted(aria))})")
-    for folder in {task.path.parent for task in to_cut}:
+    check_writable(to_cut, wanted)
+
+
+def check_writable(tasks: Iterable[Task], wanted: Wanted) -> None:
+    for folder in {task.path.parent for task in tasks}:
         nearest = next(p for p in [folder, *folder.absolute().parents] if os.path.lexists(p))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise StouError(

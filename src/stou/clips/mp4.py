@@ -1,5 +1,6 @@
 """Cuts a window from an MP4 recording, seeking to it and decoding nothing else."""
 
+import io
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -38,21 +39,21 @@ class Corrections:
     doubt: str = ""
 
 
-def cut_mp4(path: Path, start_s: float, end_s: float) -> Cut:
+def cut_mp4(file: Path | io.RawIOBase, start_s: float, end_s: float) -> Cut:
     """A clip at the recording's rate that starts on the frame that moviepy 2.2.1 would pick."""
-    with _opened(path) as container:
+    with open_mp4(file) as container:
         return _cut(container, Fraction(str(start_s)), Fraction(str(end_s)))
 
 
 def mp4_length_s(path: Path) -> float:
     """Where its video ends, on the clock that `cut_mp4` goes by."""
-    with _opened(path) as container:
+    with open_mp4(path) as container:
         return length_of(container, video_of(container))
 
 
-def mp4_corrections(path: Path) -> Corrections:
+def mp4_corrections(file: Path | io.RawIOBase) -> Corrections:
     """Goes by the first frame. A damaged start tells nothing, and leaves later windows usable."""
-    with suppress(MediaError, OSError), _opened(path) as container:
+    with suppress(MediaError, OSError), open_mp4(file) as container:
         video, audio = video_of(container), audio_of(container)
         display = Display(video)
         for frame in map(display.shown, display.deinterlaced(container.decode(video))):
@@ -63,11 +64,12 @@ def mp4_corrections(path: Path) -> Corrections:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[InputContainer]:
+def open_mp4(file: Path | io.RawIOBase) -> Iterator[InputContainer]:
     try:
         # FFmpeg goes by content, and a playlist named .mp4 would have it open other files.
         with av.open(
-            str(path.absolute()),
+            str(file.absolute()) if isinstance(file, Path) else file,
+            "r",
             container_options={"format_whitelist": "mov,mp4,matroska,webm"},
             metadata_errors="replace",
         ) as container:

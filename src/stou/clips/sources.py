@@ -21,16 +21,55 @@ class Source:
     flag: str
     layouts: tuple[str, ...]
     """Where a recording may lie below the source's folder; the usual place comes first."""
+    links_flag: str
+    page: str
+    """Where access is granted."""
+    typical_recording_bytes: int
+    typical_clip_bytes: int
+    """Fetched by ranges. Both sizes are estimates; docs/reference/clips.md gives their basis."""
 
     @property
     def aria(self) -> bool:
         return self.layouts[0].endswith(".vrs")
 
+    @property
+    def renewal(self) -> str:
+        if self.aria:
+            return f"links last 14 days, so save a new file of them from {self.page}"
+        return (
+            f"Ego4D's keys last 14 days, so request new ones at {self.page} and store them in "
+            "~/.aws/credentials (a manifest's signed links need renewing too)"
+        )
+
 
 SOURCES = {
-    "ego4d": Source("Ego4D", "--ego4d-dir", ("{}.mp4", f"{EGO4D_SUBFOLDER}/{{}}.mp4")),
-    "aea": Source("AEA", "--aea-dir", ("{}/recording.vrs",)),
-    "nymeria_plus": Source("Nymeria+", "--nymeria-dir", ("{}/recording_head/data/data.vrs",)),
+    "ego4d": Source(
+        "Ego4D",
+        "--ego4d-dir",
+        ("{}.mp4", f"{EGO4D_SUBFOLDER}/{{}}.mp4"),
+        "--ego4d-manifest",
+        "https://ego4d-data.org/docs/start-here/",
+        typical_recording_bytes=700_000_000,
+        typical_clip_bytes=10_000_000,
+    ),
+    "aea": Source(
+        "AEA",
+        "--aea-dir",
+        ("{}/recording.vrs",),
+        "--aea-links",
+        "https://www.projectaria.com/datasets/aea/",
+        typical_recording_bytes=2_200_000_000,
+        typical_clip_bytes=70_000_000,
+    ),
+    "nymeria_plus": Source(
+        "Nymeria+",
+        "--nymeria-dir",
+        ("{}/recording_head/data/data.vrs",),
+        "--nymeria-links",
+        "https://explorer.projectaria.com/nymeria_plus",
+        typical_recording_bytes=17_000_000_000,
+        typical_clip_bytes=100_000_000,
+    ),
 }
 
 SourceDirs = Mapping[str, Path]
@@ -53,6 +92,10 @@ def recording_path(window: Window, folders: SourceDirs) -> Path | None:
     layouts = SOURCES[window.source].layouts
     paths = [folders[window.source] / layout.format(window.source_id) for layout in layouts]
     return next((path for path in paths if path.is_file()), paths[0])
+
+
+def downloaded(path: Path | None) -> bool:
+    return path is not None and path.is_file() and path.stat().st_size > 0
 
 
 SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".vrs")

@@ -7,18 +7,19 @@ import os
 import signal
 import threading
 import time
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import islice
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 from stou.clips.mp4 import Corrections, cut_mp4, mp4_corrections, mp4_length_s
 from stou.clips.sources import SOURCES, is_aria
-from stou.clips.vrs import AriaRecording
+from stou.clips.vrs import AriaRecording, span_ns
 from stou.errors import MediaError, StouError
 from stou.files import FileError, read_bytes, sha256, write_file
 from stou.media.encoder import Cut
@@ -56,6 +57,10 @@ class Outcome:
     """Why it failed, or what is odd about a clip that is otherwise good."""
 
 
+def tally(counts: Counter[State]) -> str:
+    return ", ".join(f"{counts[state]:,} {state.name.lower()}" for state in State if counts[state])
+
+
 def make_clip(task: Task) -> Outcome:
     if kept := _if_already_good(task):
         return kept
@@ -65,14 +70,21 @@ def make_clip(task: Task) -> Outcome:
         cut, remarks = _cut(task.recording, task.window)
     except (MediaError, OSError) as error:
         return _unreadable(task, error)
+    return save_clip(task, cut, remarks, _corrections(task.recording))
+
+
+def save_clip(task: Task, cut: Cut, remarks: list[str], corrections: Corrections) -> Outcome:
     try:
         facts = examine_clip(cut.mp4)
         if facts.frames != cut.frames:
             raise MediaError(f"has {facts.frames} frames in place of {cut.frames}")
     except MediaError as error:
-        return Outcome(task, State.FAILED, f"the clip cut from {task.recording} {error}")
+        return Outcome(
+            task,
+            State.FAILED,
+            f"the clip cut from {task.recording or task.window.source_id} {error}",
+        )
     remark = _joined(*_blank(facts), *_gaps(cut, facts, task.window), *remarks)
-    corrections = _corrections(task.recording)
     clip = with_cut_info(cut.mp4, task.window, remark, corrections.rendering, corrections.doubt)
     try:
         for leftover in task.path.parent.glob(f".{glob.escape(task.path.name)}.*.part"):
@@ -130,18 +142,18 @@ def _cut(recording: Path, window: Window) -> tuple[Cut, list[str]]:
         raise MediaError("is missing; --plan prints the command that downloads it")
     if not is_aria(window.source, recording):
         return cut_mp4(recording, window.start_s, window.end_s), []
-    aria = _open_aria(recording)
+    return cut_aria(_open_aria(recording), window)
+
+
+def cut_aria(aria: AriaRecording, window: Window) -> tuple[Cut, list[str]]:
     origin_ns = aria.origin_ns if window.origin_ns is None else window.origin_ns
-    start_ns, end_ns = window.start_ns, window.end_ns
-    if start_ns is None or end_ns is None:
-        start_ns, end_ns = (origin_ns + round(s * 1e9) for s in (window.start_s, window.end_s))
     remarks = []
     if aria.has_sound and abs(aria.origin_ns - origin_ns) > _REMARK_ORIGIN_NS:
         remarks.append(
             f"its recording starts {(aria.origin_ns - origin_ns) / 1e9:+.2f} s from "
             "time_origin_ns, so it may be another version"
         )
-    return aria.cut(start_ns, end_ns), remarks
+    return aria.cut(*span_ns(window, origin_ns)), remarks
 
 
 @lru_cache(maxsize=1)
@@ -180,54 +192,70 @@ def _gaps(cut: Cut, facts: ClipCheck, window: Window) -> list[str]:
     return remarks
 
 
-Work = Callable[[Task], Outcome]
+Work = Callable[..., Outcome]
+OnBytes = Callable[[int], object]
 
 
 def run_tasks(
-    work: Work, tasks: Iterable[Task], workers: int, timeout_s: float = TIMEOUT_S
+    work: Work,
+    tasks: Iterable[Task],
+    workers: int,
+    timeout_s: float = TIMEOUT_S,
+    on_bytes: OnBytes | None = None,
 ) -> Generator[Outcome, None, None]:
     """Outcomes as they come. Tasks start in order; `work` must be importable by name.
+
+    With `on_bytes`, `work` gets a second argument that calls it, and that restarts the time-out.
 
     A decoder that crashes or hangs costs one clip. `ProcessPoolExecutor` would fail every waiting
     task after one crash, and its workers outlive a parent that is killed.
     """
-    waiting = deque(tasks)
+    waiting = iter(tasks)
     busy: dict[object, tuple[_Worker, Task]] = {}
     idle: list[_Worker] = []
     try:
-        while waiting or busy:
-            while waiting and len(busy) < workers:
-                worker = idle.pop() if idle else _Worker(work)
-                busy[worker.pipe] = (worker, waiting[0])
+        while True:
+            for task in islice(waiting, workers - len(busy)):
+                worker = idle.pop() if idle else _Worker(work, on_bytes is not None)
+                busy[worker.pipe] = (worker, task)
                 worker.due_s = time.monotonic() + timeout_s
                 with suppress(OSError):  # a dead worker shows below, when its pipe is read
-                    worker.pipe.send(waiting.popleft())
+                    worker.pipe.send(task)
+            if not busy:
+                return
             oldest = min((worker for worker, _ in busy.values()), key=lambda worker: worker.due_s)
             ready = wait([w.pipe for w, _ in busy.values()], oldest.due_s - time.monotonic())
             if oldest.pipe not in ready and time.monotonic() >= oldest.due_s:
                 oldest.stop()
                 yield _hung(busy.pop(oldest.pipe)[1], timeout_s)
             for pipe in ready:
-                worker, task = busy.pop(pipe)
+                worker, task = busy[pipe]
                 try:
-                    outcome = worker.pipe.recv()
-                    idle.append(worker)
+                    message = worker.pipe.recv()
                 except (EOFError, OSError):
                     worker.stop()
-                    outcome = _crashed(task, f"exit code {worker.process.exitcode}")
-                yield outcome
+                    yield _crashed(busy.pop(pipe)[1], f"exit code {worker.process.exitcode}")
+                    continue
+                if isinstance(message, Outcome):
+                    idle.append(busy.pop(pipe)[0])
+                    yield message
+                elif on_bytes:
+                    worker.due_s = time.monotonic() + timeout_s
+                    on_bytes(message)
     finally:
         for worker in [*idle, *(worker for worker, _ in busy.values())]:
             worker.stop()
 
 
 class _Worker:
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: Work, reports_bytes: bool) -> None:
         # Not fork: the progress bar's thread may hold a lock.
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
         self.due_s = 0.0
-        self.process = context.Process(target=_serve, args=(work, theirs), daemon=True)
+        self.process = context.Process(
+            target=_serve, args=(work, theirs, reports_bytes), daemon=True
+        )
         with _ignoring_ctrl_c():
             self.process.start()
         theirs.close()
@@ -251,7 +279,7 @@ def _ignoring_ctrl_c() -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
 
 
-def _serve(work: Work, pipe: "Connection[Outcome, Task]") -> None:
+def _serve(work: Work, pipe: "Connection[Outcome | int, Task]", reports_bytes: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     # projectaria-tools logs dozens of lines per file from C++, and has no switch for it.
     nowhere = os.open(os.devnull, os.O_WRONLY)
@@ -260,7 +288,7 @@ def _serve(work: Work, pipe: "Connection[Outcome, Task]") -> None:
     while True:
         task = pipe.recv()  # raises, and so ends this process, once the parent is gone
         try:
-            outcome = work(task)
+            outcome = work(task, pipe.send) if reports_bytes else work(task)
         except Exception as error:
             outcome = _crashed(task, f"{type(error).__name__}: {error}")
         pipe.send(outcome)

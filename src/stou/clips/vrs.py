@@ -10,10 +10,22 @@ import numpy as np
 from stou.clips.mp4 import MAX_OVERRUN_S
 from stou.errors import MediaError, require
 from stou.media.encoder import ClipEncoder, Cut, SoundTrack, Stereo
+from stou.suite.timestamps import Window
 
+MAGIC = b"VisionRe"
+CAMERA, MICROPHONES = 214, 231
+"""Stream types. The first instance of each is read."""
 _NS = 10**9
 _CHANNELS = (0, 2)  # the converter's choice among the microphones
-_UNREADABLE = "cannot be read as an Aria recording; download it again"
+UNREADABLE = "cannot be read as an Aria recording; download it again"
+
+
+def span_ns(window: Window, origin_ns: int) -> tuple[int, int]:
+    """The window in device time. `origin_ns` is the recording's, for a row that states none."""
+    if window.start_ns is not None and window.end_ns is not None:
+        return window.start_ns, window.end_ns
+    origin_ns = origin_ns if window.origin_ns is None else window.origin_ns
+    return origin_ns + round(window.start_s * 1e9), origin_ns + round(window.end_s * 1e9)
 
 
 class AriaRecording:
@@ -26,17 +38,18 @@ class AriaRecording:
         self._device_time = sensor_data.TimeDomain.DEVICE_TIME
         self._record_time = sensor_data.TimeDomain.RECORD_TIME
         self._query = sensor_data.TimeQueryOptions
-        self._camera, self._microphones = stream_id.StreamId("214-1"), stream_id.StreamId("231-1")
+        self._streams = {kind: stream_id.StreamId(f"{kind}-1") for kind in (CAMERA, MICROPHONES)}
+        self._camera, self._microphones = self._streams.values()
         with path.open("rb") as file:
             # The library would take JSON for a list of other files and addresses to open.
-            if file.read(8) != b"VisionRe":
-                raise MediaError(_UNREADABLE)
+            if file.read(8) != MAGIC:
+                raise MediaError(UNREADABLE)
         try:
             self._provider = data_provider.create_vrs_data_provider(str(path.absolute()))
         except (RuntimeError, ValueError):
             self._provider = None
         if self._provider is None:
-            raise MediaError(_UNREADABLE)
+            raise MediaError(UNREADABLE)
         if not self._has(self._camera):
             raise MediaError("has no RGB frames (stream 214-1); download the main recording")
         self.has_sound = self._has(self._microphones)
@@ -56,6 +69,10 @@ class AriaRecording:
         """From `origin_ns` to the last frame."""
         last_ns = int(self._provider.get_last_time_ns(self._camera, self._device_time))
         return (last_ns - self.origin_ns) / _NS
+
+    def device_times_ns(self, stream: int) -> list[int]:
+        """Reads every record of `CAMERA` or `MICROPHONES`."""
+        return list(self._provider.get_timestamps_ns(self._streams[stream], self._device_time))
 
     def cut(self, start_ns: int, end_ns: int) -> Cut:
         """A clip at the camera's nominal rate; each tick has the frame nearest in device time."""
