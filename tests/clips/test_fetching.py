@@ -376,7 +376,7 @@ def test_a_whole_file_is_verified(host, clips, offered, source, message):
     host.fault = change_in_mid_download
     fetched = clips(flags)
     assert message in fetched.out
-    assert not [name for name in fetched.files if not name.startswith(".fetching/")]
+    assert not fetched.files
 
 
 def test_a_whole_file_is_not_begun_without_room(host, clips, offered, monkeypatch):
@@ -476,6 +476,6 @@ def test_workers_fetch_at_once_and_a_killed_job_resumes(host, recordings):
     assert "2 cut, 2 already there" in stou(*command, "out", *flags.split()).out
     assert {answer.name for answer in host.answers} == {"c", "d"}
     assert stou(*command, "local", *local.split()).code == 0
-    assert os.listdir("out") == ["aea"]
+    assert list(Path("out").iterdir()) == [Path("out/aea")]
     for clip in Path("local/aea").iterdir():
         assert Path("out/aea", clip.name).read_bytes() == clip.read_bytes()

@@ -50,7 +50,7 @@ def test_a_file_of_links_is_read_and_its_signatures_are_hidden(tmp_path):
         ("--ego4d-manifest", AEA, 2, "has no column named video_uid"),
         ("--ego4d-manifest", "video_uid,size\nr,1", 2, "canonical_s3_location or s3_path"),
         ("--ego4d-manifest", "video_uid,s3_path\nr,", 3, "address in f, line 2"),
-        ("--ego4d-manifest", "video_uid,s3_path\nr,http://[", 3, "address in f, line 2"),
+        ("--ego4d-manifest", "video_uid,s3_path\nr,http://127.0.0.1:99999/r", 3, "f, line 2"),
         ("--ego4d-manifest", "video_uid,s3_path\nr,s3://a/1\nr,s3://a/2", 3, "second address"),
     ],
 )

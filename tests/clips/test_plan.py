@@ -1,4 +1,3 @@
-import os
 import shlex
 import subprocess
 import sys
@@ -75,7 +74,7 @@ def test_names_stay_text_in_a_shell(tmp_path):
     name = "a b'; touch made $(touch made)"
     script = download_plan([outcome("aea", name)], {"aea": Path("my $disk")}, ["stou", "clips"])
     assert calls(script, tmp_path)[0][-4:] == [name, "-o", "my $disk", "--overwrite"]
-    assert os.listdir(tmp_path) == ["my $disk"]
+    assert list(tmp_path.iterdir()) == [tmp_path / "my $disk"]
 
 
 @pytest.mark.slow

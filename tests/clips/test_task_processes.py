@@ -1,8 +1,9 @@
 import multiprocessing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from support.clip_work import misbehave_by_name
+from support.clip_work import misbehave_by_name, report_bytes
 
 from stou.clips.task import State, Task, run_tasks
 from stou.suite.timestamps import Window
@@ -28,3 +29,12 @@ def test_a_decoder_that_hangs_costs_one_task_and_no_worker_is_left():
     assert (hung.state, after.state) == (State.FAILED, State.CUT)
     assert "hangs did not end within 15 s" in hung.remark
     assert multiprocessing.active_children() == []
+
+
+@pytest.mark.slow
+def test_a_slow_download_is_no_hang_while_bytes_arrive(monkeypatch):
+    counts = []
+    monkeypatch.setattr("stou.clips.task.time", SimpleNamespace(monotonic=lambda: 80 * len(counts)))
+    tasks = [Task(Path("a"), Window("ego4d", "a", "a", 0, 1), None)]
+    (outcome,) = run_tasks(report_bytes, tasks, 1, timeout_s=100, on_bytes=counts.append)
+    assert (outcome.state, counts) == (State.CUT, [1, 2, 3])

@@ -15,3 +15,10 @@ def misbehave_by_name(task: Task) -> Outcome:
     if task.path.name == "raises":
         raise KeyError("surprise")
     return Outcome(task, State.CUT, str(os.getpid()))
+
+
+def report_bytes(task: Task, on_bytes) -> Outcome:
+    for count in (1, 2, 3):
+        on_bytes(count)
+        time.sleep(0.1)
+    return Outcome(task, State.CUT)

@@ -105,7 +105,8 @@ def _link(address: str, place: str, size: int | None = None, sha1: str | None = 
     address = f"{scheme.lower()}://{rest}"
     secrets.remember(rest.partition("?")[2])
     try:
-        if httpx2.URL(address).scheme in ("s3", "http", "https") and urlsplit(address).hostname:
+        parts = urlsplit(str(httpx2.URL(address)))
+        if parts.scheme in ("s3", "http", "https") and parts.hostname and parts.port != 0:
             return Link(address, size, sha1)
     except (httpx2.InvalidURL, ValueError):
         pass

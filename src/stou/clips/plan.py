@@ -149,8 +149,8 @@ def _download_block(name: str, windows: list[Window], folder: Path) -> str:
     by_ranges = "--ego4d-remote" if name == "ego4d" else f"{source.links_flag} FILE"
     lines += [
         f"At typical sizes that is {amount(len(missing) * source.typical_recording_bytes)} as "
-        f"whole files, or {amount(len(absent) * source.typical_clip_bytes)} by ranges",
-        f"(for which, give `stou clips` {by_ranges} in place of this download).",
+        f"whole files, or {amount(len(absent) * source.typical_clip_bytes)} by ranges.",
+        f"To fetch by ranges, skip this download and add {by_ranges} to `stou clips`.",
         *(line.format(page=source.page) for line in _ACCESS[name]),
     ]
     return "\n".join([*(f"# {line}" for line in lines), _download(name, folder, missing)])

@@ -67,23 +67,28 @@ class RemoteFile:
         folder.mkdir(parents=True, exist_ok=True)
         for other in set(folder.iterdir()) - {path}:
             other.unlink()
-        with path.open("ab") as file:
-            free = shutil.disk_usage(folder).free + file.tell()
-            if free < self.size + _SPARE_DISK_BYTES:
-                raise FetchError(
-                    f"needs {amount(self.size + _SPARE_DISK_BYTES)} of room in {folder}, where "
-                    f"{amount(free)} is free; make room, or name another disk with --clips-dir"
-                )
-            _retrying(partial(self._complete, file))
-        if self._link.sha1:
-            with path.open("rb") as written:
-                found = hashlib.file_digest(written, partial(hashlib.sha1, usedforsecurity=False))
-            if found.hexdigest() != self._link.sha1:
-                path.unlink()
-                raise FetchError("does not match its sha1sum; try again, with a new file of links")
-        else:
-            self._check_version(*_retrying(self._probe)[:2])
+        try:
+            with path.open("ab") as file:
+                self._check_room(folder, file.tell())
+                _retrying(partial(self._complete, file))
+            if not self._link.sha1:
+                self._check_version(*_retrying(self._probe)[:2])
+        except (FetchError, OSError):
+            if not (self._link.sha1 and self._ranges):  # or else the next try resumes it
+                path.unlink(missing_ok=True)
+            raise
+        if self._link.sha1 and _sha1(path) != self._link.sha1:
+            path.unlink()
+            raise FetchError("does not match its sha1sum; try again, with a new file of links")
         return path
+
+    def _check_room(self, folder: Path, held_bytes: int) -> None:
+        needed = self.size - held_bytes + _SPARE_DISK_BYTES
+        if (free := shutil.disk_usage(folder).free) < needed:
+            raise FetchError(
+                f"needs {amount(needed)} of room in {folder}, where {amount(free)} is free; "
+                "make room, or name another disk with --clips-dir"
+            )
 
     def _probe(self) -> tuple[int, str, bool]:
         with get(self._link.address, range(1)) as response:
@@ -135,6 +140,11 @@ class RemoteFile:
     def _check_version(self, size: int, validator: str) -> None:
         if (size, validator) != (self.size, self._validator):
             raise FetchError("changed on its server while it was read; run the command again")
+
+
+def _sha1(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, partial(hashlib.sha1, usedforsecurity=False)).hexdigest()
 
 
 def _extent(response: Response) -> tuple[range | None, int]:

@@ -30,6 +30,7 @@ def summarise(wanted: Wanted, outcomes: list[Outcome]) -> str:
     counts = Counter(outcome.state for outcome in outcomes)
     failed = failures(wanted, outcomes)
     flagged = [_line(o, wanted) for o in outcomes if o.remark and o.state is not State.FAILED]
+    failed_count = counts[State.FAILED] + len(wanted.unusable)
     skipped = Counter(o.task.window.source for o in outcomes if o.state is State.SKIPPED)
     sections = {
         "Skipped": [_skipped(name, count) for name, count in sorted(skipped.items())],
@@ -42,7 +43,7 @@ def summarise(wanted: Wanted, outcomes: list[Outcome]) -> str:
             *("\n  - ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines),
             f"{plural(len(outcomes) + len(wanted.unusable), 'clip')} for {wanted.folder}: "
             f"{counts[State.CUT]:,} cut, {counts[State.KEPT]:,} already there, "
-            f"{counts[State.SKIPPED]:,} skipped, {counts[State.FAILED] + len(wanted.unusable):,} failed.",
+            f"{counts[State.SKIPPED]:,} skipped, {failed_count:,} failed.",
         ]
     )
 

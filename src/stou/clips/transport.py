@@ -73,13 +73,16 @@ def _get_http(address: str, headers: dict[str, str]) -> Iterator[Response]:
 @cache
 def _http_client(local: bool) -> httpx2.Client:
     logging.getLogger("httpx2").setLevel(logging.WARNING)  # it logs each address, signature and all
-    return httpx2.Client(
-        headers={"Accept-Encoding": "identity"},  # or ranges would count compressed bytes
-        follow_redirects=True,
-        timeout=TIMEOUT_S,
-        # A client with a transport of its own ignores the proxy variables.
-        transport=httpx2.HTTPTransport() if local else None,
-    )
+    try:
+        return httpx2.Client(
+            headers={"Accept-Encoding": "identity"},  # or ranges would count compressed bytes
+            follow_redirects=True,
+            timeout=TIMEOUT_S,
+            # A client with a transport of its own ignores the proxy variables.
+            transport=httpx2.HTTPTransport() if local else None,
+        )
+    except (ValueError, OSError, httpx2.InvalidURL):
+        raise FetchError("cannot be asked for; check HTTPS_PROXY and SSL_CERT_FILE") from None
 
 
 @contextmanager
