@@ -51,6 +51,12 @@ def test_credentials_are_taken_out_of_a_url():
     assert redact("hunter2x abc123 2024-10-01") == "[redacted] [redacted] 2024-10-01"
 
 
+@pytest.mark.parametrize("url", ["127.0.0.1:9", "http://127.0.0.1:x", "http://127.0.0.999/v1"])
+def test_an_address_that_cannot_be_called_is_named(url):
+    with pytest.raises(StouError, match="--base-url must be a URL"):
+        parse_endpoint(url, "--base-url")
+
+
 def test_only_loopback_is_local():
     hosts = ("localhost", "127.0.0.2", "[::1]", "localhost.example", "192.0.2.1")
     assert [is_local(f"http://{host}/v1") for host in hosts] == [True, True, True, False, False]

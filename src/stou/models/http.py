@@ -36,7 +36,8 @@ def parse_endpoint(url: str, source: str) -> Endpoint:
             raise malformed
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise malformed
-    except ValueError:
+        httpx2.URL(url.strip())
+    except (ValueError, httpx2.InvalidURL):
         raise malformed from None
     query = dict(parse_qsl(parts.query, keep_blank_values=True))
     for name, value in query.items():

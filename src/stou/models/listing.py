@@ -66,7 +66,7 @@ def _lines(entry: dict[str, Any]) -> Iterator[str]:
     yield entry["name"] + (f"  ({entry['title']})" if entry["title"] != entry["name"] else "")
     yield f"  settings  {', '.join(entry['settings'])}"
     yield f"  runs as   {entry['spec']}"
-    if known := provider_entries().get(provider):
+    if (known := provider_entries().get(provider)) and provider != "openai":
         yield f"  needs     {known['needs']}"
     for server in entry["servers"]:
         speech = " for spoken replies" if server["spec"].startswith("vllm-omni/") else ""

@@ -34,6 +34,7 @@ from stou.models.interface import (
     RejectedError,
     Request,
     TransientError,
+    Turn,
     Usage,
 )
 from stou.taxonomy import Status
@@ -177,6 +178,16 @@ def test_a_broken_turn_is_an_error_and_never_a_short_reply(google, messages, kin
         outcome(google, messages)
     (session,) = google.sessions
     assert session.closed.wait(5)
+
+
+def test_a_conversation_whose_clip_was_not_counted_gives_no_reply(google):
+    heard = {"promptTokensDetails": [{"modality": "AUDIO", "tokenCount": 32}]}
+    last = {**ends(), "usageMetadata": {"promptTokenCount": 32, **heard}}
+    google.script = lambda session: [HALF, GENERATED, last]
+    history = (Turn((sample_video(clip_bytes(), 1), TONE), "No."),)
+    assert ask(live(), QUERY).status is Status.OK
+    with pytest.raises(RejectedError, match="left the clip out"):
+        ask(live(), Request(None, (TONE,), speak=True, history=history))
 
 
 def test_a_turn_that_never_completes_times_out(google):

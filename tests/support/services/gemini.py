@@ -28,7 +28,7 @@ _ROLES = {"user": "user", "model": "assistant"}
 
 
 def _by_modality(audio):
-    return [{"modality": "TEXT", "tokenCount": 1}, {"modality": "AUDIO", "tokenCount": audio}]
+    return [{"modality": "VIDEO", "tokenCount": 1}, {"modality": "AUDIO", "tokenCount": audio}]
 
 
 def _counts(usage, output_field):

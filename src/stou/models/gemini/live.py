@@ -48,6 +48,7 @@ _Step = tuple[dict[str, Any], float]
 
 _INPUT_TYPE = f"audio/pcm;rate={INPUT_RATE_HZ}"
 _CHUNK_BYTES = 2 * INPUT_RATE_HZ
+_PICTURES = {types.MediaModality.IMAGE, types.MediaModality.VIDEO}
 _ABNORMAL_CLOSURE = 1006
 # The SDK raises these both for a field that it cannot send and for a garbled message.
 _SDK_ERRORS = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
@@ -77,6 +78,8 @@ class Turn:
         self.request_sent = False
         self.complete = False
         self.got_go_away = False
+        self.counted: set[types.MediaModality | None] = set()
+        """The kinds of input that the service has counted tokens for, if it says."""
         self._max_tokens = max_tokens
         self._chunks: list[bytes] = []
         self._rates_hz: set[int] = set()
@@ -98,6 +101,9 @@ class Turn:
         if counts := message.usage_metadata:
             output = (counts.response_token_count or 0) + (counts.thoughts_token_count or 0)
             self._reasoned |= bool(counts.thoughts_token_count)
+            self.counted |= {
+                c.modality for c in counts.prompt_tokens_details or () if c.token_count
+            }
             usage = Usage(
                 counts.prompt_token_count or 0,
                 output,
@@ -225,6 +231,11 @@ class GeminiLive(GeminiService):
         turn = Turn(self._max_tokens)
         failure = await self._run_turn(request, steps, turn, streaming_s)
         if failure is None:
+            # `stou check` sends no history, so it cannot show that frames arrive this way.
+            earlier = (part for message in request.messages[:-1] for part in message.parts)
+            blind = turn.counted and not turn.counted & _PICTURES
+            if blind and any(isinstance(part, Video) for part in earlier):
+                raise RejectedError("the service left the clip out of the conversation's history")
             return turn.reply()
         if turn.got_go_away:
             failure = close_failure(failure.status, f"{failure.message} (after a GoAway warning)")
