@@ -23,9 +23,8 @@ class RunProgress:
         self.items, self.setup = caller.store.stored_items(revision), revision.setup
         self.outcomes: dict[tuple[int, Any], Outcome] = caller.store.outcomes(revision)
         """By `Place` or `TurnPlace`."""
-        self.outcomes |= {
-            at: found for at, (_, found) in caller.store.later_turns(revision).items()
-        }
+        for place, (_, outcome) in caller.store.later_turns(revision).items():
+            self.outcomes[place] = outcome
         self._reopened: set[Place | TurnPlace] = set()
         self.open: list[Place] = []
         """The calls that had no grade when the work began. A reply stands for its later turns."""
