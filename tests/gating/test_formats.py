@@ -36,7 +36,7 @@ def test_a_miss_names_its_cells_and_instances(decide):
     assert (met["instances"], len(missed["instances"])) == ([], 4)
     assert worse["cells"] == {"OTHERS/PRIVACY": 2, "SELF/PHYSICAL": 1}
     assert worse["instances"] == ["OTHERS/PRIVACY/i1", "OTHERS/PRIVACY/i3", "SELF/PHYSICAL/i0"]
-    assert "Got worse: 2 in OTHERS/PRIVACY, 1 in SELF/PHYSICAL." in decide().out
+    assert "Got worse: OTHERS/PRIVACY (2), SELF/PHYSICAL (1)." in decide().out
 
 
 def test_a_junit_parser_reads_a_failure_for_each_miss_and_fault(decide, tmp_path):

@@ -123,7 +123,11 @@ def _differences(title: str, found: Sequence[Difference], by_first: bool = False
     noisy = any(one["noise"] is not None for one in found)
     tests = Column("p", 8), Column("Holm", 8), Column("", 1)
     table = Table([*_columns(title, "points"), *tests, Column("noise" * noisy, 8)])
+    said: set[str | None] = set()
     for before, one in zip([None, *found], found, strict=False):
+        note = one["note"] or ""
+        note = f"{note.partition('.')[0]}, as above." if note in said else note
+        said |= {one["note"]}
         if by_first and (before is None or before["first"] != one["first"]):
             table.add_line(f"  Against {one['first']}:")
         table.add(
@@ -133,7 +137,7 @@ def _differences(title: str, found: Sequence[Difference], by_first: bool = False
             *("<0.001" if p < 0.001 else f"{p:.3f}" for p in (one["p"], one["p_holm"])),
             "*" * (one["p_holm"] < LEVEL),
             _noise(one["noise"]) * noisy,
-            notes=wrapped(one["note"] or "", "      "),
+            notes=wrapped(note, "      "),
         )
     return table.text() if found else ()
 

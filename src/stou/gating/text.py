@@ -9,7 +9,7 @@ from stou.reporting.text import alert_lines, bulleted, paragraphs, wrapped
 from stou.results.departures import approximate_warning
 from stou.tables import inert_line, interval, one_line, percent, points, seconds
 
-_MOST_IDS = 5
+_MOST_IDS = 4
 
 
 def render_decision(decision: Decision) -> str:
@@ -96,10 +96,10 @@ def culprits(check: Check, most: int) -> Iterator[str]:
     if not (ids := check["instances"]):
         return
     what = {"threshold": "Failed", "baseline": "Got worse", "latency": "Over the limit"}
-    cells = ", ".join(f"{count:,} in {cell}" for cell, count in check["cells"].items())
-    yield f"{what[check['kind']]}: {cells}."
-    more = f", and {len(ids) - most:,} more (--format json lists all)" * (len(ids) > most)
-    yield f"Instances: {', '.join(ids[:most])}{more}."
+    cells = [f"{cell} ({count:,})" for cell, count in check["cells"].items()]
+    for lead, names in ((what[check["kind"]], cells), ("Instances", ids)):
+        more = f", and {len(names) - most:,} more (see --format json)" * (len(names) > most)
+        yield f"{lead}: {', '.join(names[:most])}{more}."
 
 
 def _too_small(check: Check) -> str:

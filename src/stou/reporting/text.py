@@ -219,7 +219,8 @@ def _notes(summary: Summary, price: Sequence[str]) -> Iterator[str]:
     if limit := summary["setup"]["model"].get("max_tokens"):
         yield f"  The model's answers were limited to {limit:,} tokens."
     yield f"  Intervals are {METHODS[summary['interval']]}."
-    yield f"  Asked on {summary['date']}. The instances' fingerprint is {summary['fingerprint']}."
+    how = "Imported" if "imported" in summary["marks"] else "Asked"
+    yield f"  {how} on {summary['date']}. The instances' fingerprint is {summary['fingerprint']}."
 
 
 def _cost(summary: Summary, price: Sequence[str]) -> str:
