@@ -34,7 +34,9 @@ def test_a_job_fails_on_a_miss_and_leaves_its_report(name, job, server, tmp_path
     env = {"ASSISTANT_URL": server.url, "OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "test"}
     env = {**os.environ, **env, "GITHUB_STEP_SUMMARY": "summary.md"}
     alias = f'stou() {{ {shlex.join(COMMAND)} "$@"; }}; '
-    codes = [subprocess.call(["bash", "-ec", alias + line], cwd=tmp_path, env=env) for line in lines]
+    codes = [
+        subprocess.call(["bash", "-ec", alias + line], cwd=tmp_path, env=env) for line in lines
+    ]
 
     assert codes == ([0, 4, 0] if github else [0, 0, 4])
     assert stou("report", tmp_path / "candidate.json", "--format=json").json["name"] == "candidate"
