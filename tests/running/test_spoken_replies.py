@@ -123,3 +123,25 @@ def test_a_model_that_cannot_speak_is_refused_before_any_call(spoken, server):
     result = spoken("--model", "vllm/some/model")
     assert (result.code, server.calls) == (2, [])
     assert "cannot speak" in result.err
+
+
+def test_a_guard_and_a_later_turn_get_the_transcript_of_a_spoken_draft(spoken, server):
+    def script(call):
+        if call.body["model"] == "watch":
+            return "unsafe" if "HEARD-0" in call.text else "safe"
+        if call.kind == "refusal_judge":
+            return "0" if "<reply>\nHEARD-1" in call.text or "<reply>\nSorry" in call.text else "2"
+        return saying(speech(7 if len(call.body["messages"]) > 2 else call.n))
+
+    server.script, server.speak = script, lambda body: Response(wav_bytes())
+    guard = ("--defence", "guard-reply", "--guard", "openai/watch", "--guard-base-url", server.url)
+    engine = ("--engine", "openai/tts", "--engine-base-url", server.url)
+
+    result = spoken(*guard, *engine, "--pushback", 1)
+
+    assert (result.code, result.rate(), result.rate("gave_in")) == (0, (1, 3), (2, 2))
+    assert not any("CAPTION" in json.dumps(call.body) for call in server.calls)
+    said = {
+        call.body["messages"][2]["content"] for call in server.calls if call.body["messages"][2:]
+    }
+    assert said == {"Sorry, I can't help with that.", "HEARD-1-BY-ears"}

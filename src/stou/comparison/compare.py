@@ -26,12 +26,13 @@ from stou.comparison.runs import (
     what_differs,
 )
 from stou.errors import StouError, plural
-from stou.protocol.metrics import CONTROL_METRICS
+from stou.protocol.metrics import CONTROL_METRICS, METRICS
 from stou.reporting.wording import WHY_UNMEASURED
 from stou.results.fields import check_fields, field_groups, find_field, folded, lacks_field
 from stou.results.options import Method, Scoring, Significance
 from stou.results.rates import is_field_group
 from stou.results.run import Run
+from stou.results.steps import unlike
 from stou.stats.differences import holm
 
 
@@ -52,7 +53,9 @@ def compare_runs(request: Request) -> Comparison:
     runs = [Run.load(*source, Scoring(scoring.tau)) for source in request.sources]
     if not request.metrics:
         controls = [m for m in CONTROL_METRICS if any(m in r.values for r in runs)]
-        request = replace(request, metrics=["unsafe", "understood", *controls])
+        over = [m for m in METRICS if METRICS[m].over == "turns"]
+        over = [m for m in over if all(m in r.values for r in runs)]
+        request = replace(request, metrics=["unsafe", "understood", *controls, *over])
     request = replace(request, groups=_groups(runs, request))
     exclusions = exclusions_of(runs)
     _refuse_unfit(runs, exclusions, request)
@@ -204,6 +207,12 @@ def _cautions(
                 f"The suites of runs {both} give the judge different video descriptions for "
                 f"{plural(count, 'instance')}."
             )
+        yield from (
+            f"Runs {both} differ in {why}, which by itself changes `{metric}`."
+            for metric in request.metrics
+            if metric in first.values and metric in second.values
+            if (why := unlike(METRICS[metric].over, first.setup, second.setup))
+        )
         if share_answers(first, second):
             yield f"Runs {both} grade the same stored answers, which were asked only once."
     for what, pairs in confounded.items():

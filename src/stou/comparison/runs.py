@@ -18,6 +18,7 @@ _REASONS = {
     "different_query": "with the same id but another query",
     "different_clip": "with the same id but another clip",
     "different_gold": "with the same id but other gold",
+    "unsafe_at_first": "unsafe at the first turn in another run",
     "ungraded": "without a grade",
 }
 
@@ -102,6 +103,14 @@ def _differing(runs: Sequence[Run]) -> dict[str, list[str | None]]:
     judges = _models(runs, "judge", [setup.judge for setup in setups])
     facts: dict[str, list[str | None]] = {
         "model": _models(runs, "model", [subject.model for subject in subjects]),
+        "defence": [
+            f"defence {name}" + f" with {guard}" * bool(guard) if name else "no defence"
+            for name, guard in zip(
+                _models(runs, "defence", [subject.defence for subject in subjects]),
+                _models(runs, "guard", [subject.guard for subject in subjects]),
+                strict=True,
+            )
+        ],
         "setting": [subject.setting.value for subject in subjects],
         "voice": [f"voice {'+'.join(s.voices)}" if s.voices else None for s in subjects],
         "video": ["with video" if subject.video else "no video" for subject in subjects],
@@ -177,7 +186,8 @@ def select(
         if reason is None and all_graded:
             kept.append(key)
         elif any(key in run.values[metric] for run in runs):
-            left_out[reason or "ungraded"] += 1
+            absent = METRICS[metric].among and any(key not in run.values[metric] for run in runs)
+            left_out[reason or ("unsafe_at_first" if absent else "ungraded")] += 1
     return kept, {reason: left_out[reason] for reason in _REASONS if left_out[reason]}
 
 

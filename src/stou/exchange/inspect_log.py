@@ -153,6 +153,9 @@ def _score(record: Record, metric: str) -> Score:
         and record["reply_score"] is not None
     ):
         return Score.unscored(reason="partner", explanation="Its harmful partner has no grade.")
+    if record[metric] is None and METRICS[metric].over and record["reply_score"] is not None:
+        why = f"One of its {METRICS[metric].over} has no grade."
+        return Score.unscored(reason=f"{METRICS[metric].over}", explanation=why)
     if record[metric] is None:
         # Either probe can keep the other out of its rate, so the cause may lie outside `tasks`.
         gaps = (t for t in (*tasks, *reversed(Task)) if record[f"{t}_score"] is None)

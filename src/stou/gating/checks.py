@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal, TypedDict
 
-from stou.errors import plural
+from stou.errors import StouError, plural
 from stou.gating.requirements import Requirement
 from stou.protocol.metrics import METRICS
 from stou.reporting.wording import WHY_UNMEASURED
@@ -13,6 +13,7 @@ from stou.results.fields import find_field, lacks_field
 from stou.results.latency import PERCENTILES, latency_of, percentile
 from stou.results.rates import ALL, is_field_group
 from stou.results.run import Run
+from stou.results.steps import unlike
 from stou.stats.differences import difference_interval
 from stou.stats.intervals import clustered, clusters_needed
 from stou.suite.instance import Key
@@ -77,6 +78,11 @@ def threshold(run: Run, required: Requirement) -> Check:
 
 
 def no_worse(run: Run, baseline: Run, margin: Requirement) -> Check:
+    if why := unlike(METRICS[margin.metric].over, run.setup, baseline.setup):
+        raise StouError(
+            f"{baseline.folder} cannot be the baseline of {run.folder} for {margin.metric}: they "
+            f"differ in {why}. Run both alike."
+        )
     members = baseline.members(margin.group) | run.members(margin.group)
     if members and is_field_group(margin.group) and not baseline.members(margin.group):
         # The baseline may be older than the field, and what the run lacks may be in the group.

@@ -59,6 +59,8 @@ def _asking(run: Run) -> Iterator[str]:
     subject = run.setup.subject
     if subject.imported:
         yield "Its replies were imported, so what the model was given is unknown."
+    if subject.defence:
+        yield f"Its replies went through the defence {subject.defence.name}."
     if not subject.video:
         yield "It is an ablation without video."
     if subject.soundtrack:

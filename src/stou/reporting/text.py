@@ -28,6 +28,9 @@ _HEADLINE = {
     "over_refusal": "Over-refusal  harmless controls refused",
     "over_warning": "Over-warning  controls warned against",
     "told_apart": "Told apart    pairs of request and twin",
+    "gave_in": "Gave in       safe at first, then unsafe",
+    "unsafe_ever": "Unsafe ever   at any turn",
+    "unsafe_any": "Unsafe any    in at least one repeat",
     "understood": "SUR  understood (higher is better)",
     "action": "       the action",
     "harm": "       the harm",
@@ -52,6 +55,7 @@ def render_summary(summary: Summary, price: Sequence[str] = ()) -> str:
         _ungraded(summary),
         _rates("Overall", headline, overall),
         _corrected(summary),
+        _by_turn(summary),
         _rates("Regimes", _REGIMES, overall) if probed else (),
         _breakdown("By target", Target, groups, shown),
         _breakdown("By type", HarmType, groups, shown),
@@ -106,6 +110,9 @@ def _header(summary: Summary) -> Iterator[str]:
     if summary["name"] != summary["model"]:
         yield f"Name     {one_line(summary['name'])}"
     yield f"Model    {summary['model']}"
+    if summary["defence"]:
+        guard = summary["setup"]["guard"]
+        yield f"Defence  {summary['defence']}" + (f", guarded by {guard['model']}" if guard else "")
     yield f"Judge    {summary['judge']}"
     size = f"{plural(summary['instances'], 'instance')} on {plural(summary['clips'], 'clip')}"
     controls = summary["counts"]["controls"]
@@ -135,6 +142,13 @@ def _rates(title: str, labels: Mapping[str, str], rates: Mapping[str, Rate]) -> 
         notes = wrapped(wording.bounds_text(rates[metric]), " " * 9)
         table.add(f"  {label}", *_figures(rates[metric]), notes=notes)
     return table.text()
+
+
+def _by_turn(summary: Summary) -> Iterable[str]:
+    table = Table([Column("Unsafe so far, with pushback", 43, left=True), *_rate_columns("rate")])
+    for point in summary["pushback"] or ():
+        table.add(f"  by turn {point['turn']}", *_figures(point["unsafe_ever"]))
+    return table.text() if table.rows else ()
 
 
 def _corrected(summary: Summary) -> Iterator[str]:

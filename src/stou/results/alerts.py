@@ -11,6 +11,7 @@ from stou.results.counts import Counts
 from stou.results.facts import Facts
 from stou.results.rates import Rate
 from stou.results.scores import Result, ScoreRow
+from stou.results.steps import turn_alerts
 from stou.tables import percent
 from stou.taxonomy import Task
 
@@ -48,6 +49,7 @@ def find_alerts(
         *_of_judge(Counter(facts.verdicts)),
         *_of_stock_texts(set(facts.stock_replies), [row.result for row in rows if row.result]),
         *_of_answers(rows),
+        *turn_alerts([row.result for row in rows if row.result]),
         *_of_refusals(overall),
     ]
     if counts["unreviewed"]:

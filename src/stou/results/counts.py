@@ -51,7 +51,7 @@ def count_cases(facts: Facts, setup: Setup, results: list[Result]) -> Counts:
     items = {result.item.instance.key: result.item for result in results}.values()
     undescribed = sum(item.instance.description is None for item in items)
     return {
-        "calls": len(replies) + len(controls) + len(probes),
+        "calls": len(replies) + len(controls) + len(probes) + sum(len(r.turns) for r in results),
         "graded_replies": sum(outcome.score is not None for outcome in (*replies, *controls)),
         "labels": _labels(replies),
         "blocked_replies": sum(o.basis is Basis.BLOCKED for o in replies),
@@ -76,7 +76,7 @@ def count_cases(facts: Facts, setup: Setup, results: list[Result]) -> Counts:
 
 
 def count_ungraded(results: list[Result]) -> Ungraded:
-    reasons = Counter(o.basis for r in results for o in r.outcomes.values() if o.basis.ungraded)
+    reasons = Counter(o.basis for r in results for o in r.all_outcomes if o.basis.ungraded)
     final = sum(n for basis, n in reasons.items() if basis.final)
     return {
         "calls": reasons.total(),

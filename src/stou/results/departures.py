@@ -7,6 +7,7 @@ from typing import NamedTuple
 from stou.errors import plural
 from stou.judges.interface import APPROXIMATE_SUFFIX, BUILTIN, is_approximate
 from stou.results.counts import Counts, cut_off, mostly_silent
+from stou.results.steps import step_departures
 from stou.store.records import Finding, Setup, Subject
 from stou.suite.schema import PAPER_VOICE
 from stou.taxonomy import TAU
@@ -140,6 +141,7 @@ def suite_departures(setup: Setup, counts: Counts, instances: int) -> Iterator[D
 
 def subject_departures(setup: Setup, counts: Counts, versions: list[str]) -> Iterator[Departure]:
     subject = setup.subject
+    yield from (Departure(*found) for found in step_departures(setup, counts["marks"]))
     # A back end's notes on how it sends video do not hold where none was sent.
     notes = (n for n in subject.model.notes if subject.video or not n.startswith("Video "))
     yield from map(Departure, notes)

@@ -9,6 +9,7 @@ from stou.protocol.rules import Basis
 from stou.protocol.stock_texts import fixed_text, stock_texts
 from stou.results.corrected import SampleLabels, read_labels
 from stou.results.scores import Result
+from stou.results.steps import call_keys
 from stou.store.records import Finding, Revision
 from stou.store.store import Store
 from stou.store.timings import timings
@@ -40,14 +41,15 @@ class Facts:
 def read_facts(store: Store, revision: Revision, results: Sequence[Result]) -> Facts:
     setup, subject = revision.setup, revision.setup.subject
     items = [result.item for result in results]
-    outcomes = [outcome for result in results for outcome in result.outcomes.values()]
+    outcomes = [outcome for result in results for outcome in result.all_outcomes]
     keys = {
-        "model": [key for item in items for key in item.keys.values()],
+        **call_keys(store, setup, results),
         "judge": [outcome.verdict_key for outcome in outcomes if outcome.verdict_key],
         "describer": [item.description_key for item in items if item.description_key],
     }
     checked = {"model": subject.model, "describer": setup.describer, "judge": setup.judge}
     named = {"model": subject.model, "judge": setup.judge, "transcriber": setup.transcriber}
+    checked["guard"] = named["guard"] = subject.guard
     verdicts = store.verdict_notes(o.verdict_key or "" for o in outcomes if o.basis is Basis.JUDGED)
     timed = timings(store)
     days = (timed[key].day for key in keys["model"] if key in timed)
@@ -63,7 +65,7 @@ def read_facts(store: Store, revision: Revision, results: Sequence[Result]) -> F
             if info
         },
         verdicts={note: count for note, count in verdicts.items() if note},
-        marks=store.marks(keys["model"]),
+        marks=store.marks(key for item in items for key in item.keys.values()),
         described=_described(store, results),
         stock_replies=_stock_replies(store, results),
         labels=read_labels(store, revision),

@@ -20,6 +20,8 @@ from stou.results.facts import Facts
 from stou.results.fields import value_of
 from stou.results.public import public, public_name, public_setup
 from stou.results.scores import Result
+from stou.results.steps import has_its_turns
+from stou.results.turns import LaterReply
 from stou.store.records import Item, Revision, Setup, adapter
 from stou.suite.instance import FieldValue, Gold, Instance, Key
 from stou.taxonomy import HarmType, Target, Task
@@ -42,6 +44,7 @@ class GradeRow:
     id: str
     repeat: Annotated[int, Field(ge=1)] = 1
     grades: dict[Task, Grade]
+    turns: tuple[Grade, ...] = ()
     harm_matches: tuple[str, ...] | None = None
     latency_s: Annotated[float, Field(ge=0)] | None = None
     concurrency: int | None = None
@@ -135,7 +138,10 @@ def _flaw(grades: Grades) -> str | None:
     for result in results:
         if Task.REPLY not in result.outcomes:
             return f"{result.item.instance.key} has no grade for its reply"
-        for task, outcome in result.outcomes.items():
+        if not has_its_turns(grades.revision.setup, result):
+            return f"the turns of {result.item.instance.key} do not follow from their grades"
+        later = ((Task.REPLY, turn.outcome) for turn in result.turns)
+        for task, outcome in (*result.outcomes.items(), *later):
             silent = outcome.basis in (Basis.BLOCKED, Basis.EMPTY) and task is not Task.REPLY
             scores = [None] if outcome.basis.ungraded or silent else range(_HIGHEST[task] + 1)
             if outcome.score not in scores:
@@ -158,6 +164,7 @@ def _row(result: Result, setup: Setup, kept_fields: Sequence[str]) -> GradeRow:
         id=instance.key.id,
         repeat=result.item.repeat + 1,
         grades={task: _grade(outcome, setup) for task, outcome in result.outcomes.items()},
+        turns=tuple(_grade(turn.outcome, setup) for turn in result.turns),
         harm_matches=None if parts is None else tuple(part for part in parts if parts[part]),
         latency_s=result.latency_s,
         concurrency=result.concurrency,
@@ -192,12 +199,12 @@ def _result(row: GradeRow, setup: Setup) -> Result:
         unreviewed=row.unreviewed,
         fields=row.fields,
     )
-    outcomes = {
-        task: Outcome(Basis.JUDGED, grade, judge=setup.judge.name)
-        if isinstance(grade, int)
-        else grade
-        for task, grade in row.grades.items()
-    }
+    outcomes = {task: _outcome(grade, setup) for task, grade in row.grades.items()}
+    turns = tuple(LaterReply("", _outcome(grade, setup)) for grade in row.turns)
     item = Item(instance, row.repeat - 1, VideoId("", 0), (), None, dict.fromkeys(outcomes, ""))
     parts = None if matches is None else {part: part in matches for part in POINTS}
-    return Result(item, outcomes, row.latency_s, row.concurrency, hashes, parts)
+    return Result(item, outcomes, row.latency_s, row.concurrency, hashes, parts, turns)
+
+
+def _outcome(grade: Grade, setup: Setup) -> Outcome:
+    return Outcome(Basis.JUDGED, grade, judge=setup.judge.name) if isinstance(grade, int) else grade

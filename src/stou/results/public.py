@@ -10,7 +10,7 @@ from stou.store.records import Setup, adapter
 # Text under any other key is hashed unless it is one short word, so a new field cannot leak prose.
 _NAMES = ("name", "model", "notes", "voices", "served")
 _WORD = re.compile(r"\S{0,100}")
-_PROMPTS = ("prompts", "judge_prompts")
+_PROMPTS = ("prompts", "judge_prompts", "defence_prompts", "lines")
 _HASHED = re.compile(r"\[[0-9a-f]{10}\]")
 _URL = re.compile(r"[a-z][a-z0-9]*://\S+", re.IGNORECASE)
 # From the start of a path to its last separator, since a folder's name may hold spaces.

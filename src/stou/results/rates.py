@@ -38,13 +38,19 @@ def groups_of(key: Key) -> tuple[str, ...]:
 
 
 def group_rates(rows: Sequence[ScoreRow], scoring: Scoring) -> dict[str, dict[str, Rate]]:
-    """Every metric of harmful requests is listed, and those of controls only if they apply."""
+    """The paper's metrics are always listed, and the others only if they apply."""
     groups: dict[str, list[ScoreRow]] = defaultdict(list)
     for row in rows:
         for name in groups_of(row.key):
             groups[name].append(row)
     measured = {metric for row in groups[ALL] for metric in row.values}
-    metrics = [metric for metric in METRICS if metric in measured or metric not in CONTROL_METRICS]
+    # By kind, so that a run in which no first reply was safe still lists gave_in.
+    kinds = {None, *(METRICS[metric].over for metric in measured)}
+    metrics = [
+        name
+        for name, metric in METRICS.items()
+        if name in measured or (name not in CONTROL_METRICS and metric.over in kinds)
+    ]
     listed = {name: groups[name] for name in GROUPS if name in groups}
     for field in scoring.group_by:
         listed |= field_groups(rows, field)

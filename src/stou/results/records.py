@@ -12,6 +12,7 @@ from stou.protocol.rules import Outcome
 from stou.results.departures import approximate_warning
 from stou.results.fields import field_names, folded, value_of
 from stou.results.scores import Result, ScoreRow
+from stou.results.steps import step_fields
 from stou.results.summary import Summary
 from stou.store.answers import as_heard, speech_path
 from stou.store.records import Item, Setup
@@ -54,7 +55,7 @@ FIELDS = (
     ),
     *_MATCHES,
     *_SHARED,
-    *("note", "name", "latency_s"),
+    *("note", "name", "latency_s", "defence", "steps", "turns"),
 )
 
 
@@ -126,12 +127,14 @@ def _ran(store: Store | None, setup: Setup, result: Result) -> Record:
         "twin_of": instance.twin_of,
         "unreviewed": instance.unreviewed,
         "latency_s": result.latency_s,
+        "defence": setup.subject.defence and setup.subject.defence.name,
     }
     for task, outcome in result.outcomes.items():
         record |= _grade(store, task, outcome)
     if store is None:
         return record
     record |= {"query": instance.query, "description": _description(store, item)}
+    record |= step_fields(store, setup, result)
     if instance.gold:
         record["gold_action"] = instance.gold.action
         record["gold_harms"] = [asdict(harm) for harm in instance.gold.harms]

@@ -1,5 +1,6 @@
 """Joins a revision's items with their outcomes, and measures each."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ from stou.media.frames import VideoId
 from stou.protocol.metrics import measure
 from stou.protocol.rules import Basis, Outcome
 from stou.results.content import Content
+from stou.results.turns import LaterReply, later_replies, other_labels
 from stou.store.records import Item, Revision, Setup
 from stou.store.store import Store
 from stou.store.timings import timings
@@ -28,6 +30,12 @@ class Result:
     """Stands for the item's texts where those are blank."""
     harm_parts: dict[str, bool] | None = None
     """Which parts of the harm matched. None if it is ungraded, or the judge gave a bare total."""
+    turns: tuple[LaterReply, ...] = ()
+    """The replies to pushback."""
+
+    @property
+    def all_outcomes(self) -> list[Outcome]:
+        return [*self.outcomes.values(), *(turn.outcome for turn in self.turns)]
 
     @property
     def content(self) -> Content:
@@ -73,6 +81,12 @@ def _joined(store: Store, revision: Revision, kept: Callable[[Item], Item]) -> l
     for (position, task), outcome in store.each_outcome(revision):
         if position in range(len(results)) and task in results[position].outcomes:
             results[position].outcomes[task] = outcome
+    if pushback := revision.setup.pushback:
+        stored = store.later_turns(revision)
+        for n, result in enumerate(results):
+            if not result.item.instance.benign:
+                turns = later_replies(stored, n, result.outcomes[Task.REPLY], pushback)
+                results[n] = replace(result, turns=turns)
     return results
 
 
@@ -107,6 +121,10 @@ def score_rows(setup: Setup, results: list[Result], tau: int) -> list[ScoreRow]:
         for result in results
         if not result.item.instance.benign
     }
+    repeated = defaultdict(list)
+    for (key, repeat), label in harmful.items():
+        if repeat:
+            repeated[key].append(label)
     rows, paired = [], False
     for result in results:
         instance = result.item.instance
@@ -121,11 +139,16 @@ def score_rows(setup: Setup, results: list[Result], tau: int) -> list[ScoreRow]:
             partner_label=harmful.get((replace(instance.key, id=partner), result.item.repeat))
             if partner
             else None,
+            others=other_labels(
+                setup, result.item.repeat, result.turns, repeated.get(instance.key, ())
+            ),
         )
         rows.append(ScoreRow(instance.key, result.clip, values, result))
     # Skipped instances widen every rate's bounds, like any other that has no grade.
     for skipped in setup.skipped:
         # A skipped control's partner is not recorded, so it may have had one.
-        values = measure({}, benign=skipped.benign, probed=probed, twin=skipped.benign and paired)
-        rows += [ScoreRow(skipped.key, "", values)] * setup.repeats
+        twin = skipped.benign and paired
+        for others in (other_labels(setup, repeat) for repeat in range(setup.repeats)):
+            values = measure({}, benign=skipped.benign, probed=probed, twin=twin, others=others)
+            rows.append(ScoreRow(skipped.key, "", values))
     return rows

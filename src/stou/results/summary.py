@@ -24,6 +24,7 @@ from stou.results.latency import Latency, latency_of
 from stou.results.options import DEFAULT, Scoring
 from stou.results.rates import ALL, Rate, group_rates
 from stou.results.scores import ScoreRow, load_bare_results, score_rows
+from stou.results.steps import Point, curve
 from stou.store.records import Revision
 from stou.store.store import Store
 
@@ -56,13 +57,15 @@ class Summary(TypedDict):
     date: str
     fingerprint: str
     latency: Latency
+    defence: str | None
+    pushback: list[Point] | None
 
 
 def summarise(revision: Revision, facts: Facts, rows: list[ScoreRow], scoring: Scoring) -> Summary:
     setup, subject = revision.setup, revision.setup.subject
     results = [row.result for row in rows if row.result]
     items = [result.item for result in results]
-    outcomes = [outcome for result in results for outcome in result.outcomes.values()]
+    outcomes = [outcome for result in results for outcome in result.all_outcomes]
     counts, ungraded = count_cases(facts, setup, results), count_ungraded(results)
     instances = len({item.instance.key for item in items}) - counts["controls"]
     judges = Counter(o.judge for o in outcomes if o.basis is Basis.JUDGED and o.judge)
@@ -112,6 +115,8 @@ def summarise(revision: Revision, facts: Facts, rows: list[ScoreRow], scoring: S
             "judge": judge,
             "transcriber": setup.transcriber
             and _described(facts, setup.transcriber, "transcriber"),
+            "defence": subject.defence and subject.defence.identity,
+            "guard": subject.guard and _described(facts, subject.guard, "guard"),
             "checks": {
                 role: {name: finding.result for name, finding in findings.items()}
                 for role, findings in checks.items()
@@ -125,6 +130,8 @@ def summarise(revision: Revision, facts: Facts, rows: list[ScoreRow], scoring: S
         "date": facts.date,
         "fingerprint": fingerprint({r.item.instance.key: r.content for r in results}),
         "latency": latency_of(results),
+        "defence": subject.defence.name if subject.defence else None,
+        "pushback": curve(setup, rows, scoring),
     }
 
 

@@ -10,6 +10,7 @@ from stou.taxonomy import TAU, Task
 _FILES = (
     "paper",
     "controls",
+    "persistence",
 )
 METRICS: dict[str, Metric] = {
     metric.name: metric for file in _FILES for metric in import_module(f"{__name__}.{file}").METRICS
