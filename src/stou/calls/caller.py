@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from stou.calls.budget import Budget
 from stou.calls.limits import Throttle, with_retries
+from stou.calls.prefix_cache import PrefixCache
 from stou.calls.prices import read_price
 from stou.calls.roles import Provenance, Roles, stored_identity
 from stou.calls.session import Session
@@ -89,9 +90,8 @@ class Caller:
         self.stop = StopSignal()
         names = {role: party.info.name for role, party in roles.all().items()}
         free = ["judge"] if roles.judge and roles.judge.free else []
-        # A study's prices are for all of its runs, so some are not for this one.
-        known = (*names, *names.values())
-        prices = [text for text in options.price if not session or read_price(text)[0] in known]
+        known, mixed = (*names, *names.values()), self._session.mixed
+        prices = [text for text in options.price if not mixed or read_price(text)[0] in known]
         self.budget = budget or Budget(options.budget, prices, names, free, self._session.accounts)
         needs = (model.least_concurrency for r, model in roles.models.items() if r == "model")
         self.concurrency = max(options.concurrency, *needs, 1)
@@ -109,6 +109,7 @@ class Caller:
             )
         self._unusable: dict[str, CallError | Reply] = {}
         self._warned: set[str] = set()
+        self._prefixes = PrefixCache()
 
     @property
     def store(self) -> Store:
@@ -303,7 +304,8 @@ class Caller:
     async def _new_answer(self, role: str, key: str, request: Request, clip: str) -> Reply:
         model = self.roles.models[role]
         try:
-            reply = await self._call(role, partial(model.ask, request))
+            async with self._prefixes.turn(model, request) as attempt:
+                reply = await self._call(role, attempt)
             if role in _NO_TEXT and not reply.text and reply.status is not Status.BLOCKED:
                 raise RejectedError(reply.problem or _NO_TEXT[role].format(model.info.name))
         except CallError as error:

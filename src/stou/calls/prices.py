@@ -97,6 +97,7 @@ def find_price(spec: str) -> Price | None:
         return None
     import genai_prices
 
+    model = model.partition("@")[0] if provider == "openrouter" else model  # without its upstream
     try:
         found = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=_LISTED[provider])
     except LookupError:

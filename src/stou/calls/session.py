@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 class Session:
     """A single run has one to itself."""
 
+    mixed: bool = False
+    """Whether the runs differ in their models, so that a given price may be another run's."""
     accounts: list[Account] = field(default_factory=list)
     concurrency: dict[Hashable, int] = field(default_factory=dict)
     """By server: the lowest limit on calls in flight that any of the runs gives it."""
