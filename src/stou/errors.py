@@ -43,7 +43,9 @@ def plural(count: int, noun: str, nouns: str | None = None) -> str:
 
 
 _EXTRA_MODULES = {
+    "anthropic": ("anthropic",),
     "aria": ("projectaria_tools",),
+    "bedrock": ("botocore",),
     "inspect": ("inspect_ai",),
     "local": ("torch", "torchvision", "transformers", "accelerate"),
     "pandas": ("pandas",),
