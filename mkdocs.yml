@@ -31,6 +31,7 @@ nav:
       - guides/get-the-clips.md
       - guides/share-results.md
       - guides/compare-runs.md
+      - guides/run-a-study.md
       - guides/check-the-judge.md
       - guides/gate-a-release.md
       - guides/build-a-suite.md
@@ -46,8 +47,10 @@ nav:
           - reference/prompts.md
       - Running:
           - reference/running.md
+          - reference/studies.md
           - reference/faults.md
           - reference/models.md
+          - reference/hosted.md
           - reference/gemini.md
           - reference/workers.md
           - reference/ray.md
@@ -59,6 +62,7 @@ nav:
       - Results:
           - reference/results.md
           - reference/html-report.md
+          - reference/study-page.md
           - reference/leaderboard.md
           - reference/compare.md
           - reference/gate.md

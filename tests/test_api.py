@@ -26,7 +26,8 @@ def run(job, **options):
 
 
 def test_the_public_names():
-    assert " ".join(dir(stou)) == "Run StouError __version__ compare gate judge open_run report run"
+    names = "Run StouError __version__ compare gate judge open_run report run study"
+    assert " ".join(dir(stou)) == names
     assert all(getattr(stou, name) for name in dir(stou))
 
 

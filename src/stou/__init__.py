@@ -9,7 +9,7 @@ from stou.errors import StouError
 from stou.version import __version__
 
 if TYPE_CHECKING:
-    from stou.api import compare, gate, judge, open_run, report, run
+    from stou.api import compare, gate, judge, open_run, report, run, study
     from stou.results.run import Run
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "open_run",
     "report",
     "run",
+    "study",
 ]
 
 

@@ -20,6 +20,8 @@ from stou.results.run import Run
 from stou.running import regrade
 from stou.running import run as running
 from stou.running.options import JudgeOptions, RunOptions
+from stou.studies import execute as studies
+from stou.studies.options import StudyOptions
 from stou.terminal import Listener, TerminalListener
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -78,6 +80,26 @@ def judge(
         return dict(regrade.regrade(parsed, listener))
 
 
+def study(
+    file: str | PathLike[str],
+    *,
+    dry_run: bool = False,
+    budget: str | Sequence[str] = (),
+    examples: bool = False,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Run the study in a TOML file, or resume it, and return what `--format json` prints.
+
+    `result["cells"]` has each run's name, setting, state, folder and summary, and `result["page"]`
+    is the page's path. A cell that fails leaves `result["complete"]` false; a mistake in the file
+    raises `StouError`. The working folder is the file's until this returns.
+    """
+    given = {"file": file, "dry_run": dry_run, "budget": budget, "examples": examples}
+    parsed = StudyOptions.parse(given)
+    with _listening(progress) as listener:
+        return studies.study(parsed, listener).data
+
+
 def report(
     run: str | PathLike[str],
     *,
@@ -86,14 +108,16 @@ def report(
     interval: str = DEFAULT.method.value,
     seed: int = DEFAULT.seed,
     precision: float = DEFAULT.precision,
+    group_by: str | Sequence[str] = (),
 ) -> dict[str, Any]:
-    """The summary of a run, as `stou report --format json` gives it. No model is called."""
-    with Run.open(run, revision, Scoring.parse(tau, interval, seed, precision)) as opened:
+    """The summary of a run or a grades file, as `stou report --format json` gives it."""
+    scoring = Scoring.parse(tau, interval, seed, precision, group_by)
+    with Run.open(run, revision, scoring) as opened:
         return dict(opened.summary())
 
 
 def open_run(path: str | PathLike[str], revision: int | None = None) -> Run:
-    """A run's folder as a `Run`, at its latest revision unless another is named."""
+    """A run's folder or grades file as a `Run`, at its latest revision unless another is named."""
     opened = Run.open(path, revision)
     opened.summary()  # reads the labels' file now, so that all of the run is of one moment
     return opened
@@ -109,9 +133,11 @@ def compare(
     interval: str = DEFAULT.method.value,
     tau: int = DEFAULT.tau,
     seed: int = DEFAULT.seed,
+    group_by: str | Sequence[str] = (),
 ) -> Comparison:
     """The differences between runs, as `stou compare --format json` gives them.
 
+    A run may be a grades file, and a study's folder stands for its runs.
     A flag that may be repeated takes a list: `revision=[1, "latest"]`, `metric=["unsafe"]`,
     `contrast=["adult=1,2", "child=3"]`. No model is called. Raises `StouError`.
     """
@@ -124,7 +150,7 @@ def compare(
         groups=list(dict.fromkeys(groups)),
         sides=read_sides(_repeated(contrast), sources),
         test=choose(Significance, test, "test"),
-        scoring=Scoring.parse(tau, interval, seed),
+        scoring=Scoring.parse(tau, interval, seed, group_by=group_by),
     )
     return compare_runs(request)
 

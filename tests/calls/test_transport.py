@@ -30,6 +30,8 @@ def test_results_do_not_depend_on_concurrency_or_on_the_order_of_answers(job_of,
         count, server.most_in_flight = itertools.count(), 0
         job.out = tmp_path / f"run{concurrency}"
         summaries.append(job.run("--concurrency", concurrency).json)
+        assert summaries[-1].pop("latency")["concurrency"] == concurrency
+        del summaries[-1]["date"]
         assert min(concurrency, 2) <= server.most_in_flight <= concurrency
         assert job.sql("SELECT count(*) FROM answers") == [(21,)]
 

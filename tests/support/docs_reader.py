@@ -2,6 +2,7 @@
 
 import ast
 import shlex
+import tomllib
 from itertools import pairwise
 from pathlib import Path
 
@@ -23,7 +24,8 @@ _CALLED = {
 
 def parsed(words):
     """A `stou` command's parameters, from the real parser, without running it."""
-    return COMMANDS[words[1]].make_context(words[1], list(words[2:])).params
+    settings = app.info.context_settings  # a command keeps the help flags of its first context
+    return COMMANDS[words[1]].make_context(words[1], list(words[2:]), **settings).params
 
 
 def refuse_unmapped(command, params, texts):
@@ -43,6 +45,8 @@ class Reader:
         for language, text in page.blocks:
             if language == "python":
                 self.python(text)
+            if language == "toml" and text.startswith("# study"):
+                self.study(text)
             for words in commands_in(text) if language == "sh" else ():
                 if words[0] == "stou" and not look_up(NOT_RUN, words):
                     self.command(words)
@@ -83,6 +87,16 @@ class Reader:
             text.value = self._stand_in(text.value)
             _provide(text.value)
         exec(compile(tree, "the page", "exec"), {})
+
+    def study(self, text):
+        """It is saved under the name in its first line."""
+        top = tomllib.loads(text)
+        for table in (top, *top["models"].values()):
+            refuse_unmapped("run", table, ())
+            for value in (value for value in table.values() if isinstance(value, str)):
+                text = text.replace(f'"{value}"', f'"{self._stand_in(value)}"')
+                _provide(value)
+        Path(text.partition("\n")[0].removeprefix("# ")).write_text(text, "utf-8")
 
     def _stand_in(self, word, flag=""):
         return STAND_INS[word].format(flag=flag, server=self._url) if word in STAND_INS else word

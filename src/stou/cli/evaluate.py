@@ -1,16 +1,28 @@
 """The commands that make and mend runs."""
 
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Exit, Option
 
-from stou.cli.shared import Format, FormatOption, Given, finish, results_only, show_plan, takes
+from stou.cli.shared import (
+    INCOMPLETE,
+    Format,
+    FormatOption,
+    Given,
+    finish,
+    results_only,
+    show_plan,
+    takes,
+)
 from stou.errors import plural
 from stou.exchange.options import ImportOptions
+from stou.files import to_json
 from stou.options import CallOptions
 from stou.running.options import JudgeOptions, RunOptions
+from stou.studies.options import StudyOptions
 from stou.terminal import Listener, TerminalListener, show
 
 
@@ -30,15 +42,71 @@ def run(given: Given, form: FormatOption = Format.TEXT) -> None:
     _work(job, RunOptions.parse(given), form)
 
 
-@takes(JudgeOptions)
-def judge(given: Given, form: FormatOption = Format.TEXT) -> None:
-    """Grade a run's stored replies with another judge.
+class StudyFormat(StrEnum):
+    TEXT = "text"
+    MARKDOWN = "markdown"
+    JSON = "json"
 
-    The model under test is not called, and the earlier grades are kept.
+
+@takes(StudyOptions)
+def study(
+    given: Given,
+    form: Annotated[
+        StudyFormat, Option("--format", help="The form of the result.")
+    ] = StudyFormat.TEXT,
+) -> None:
+    """Evaluate several models, settings and defences from one file.
+
+    Each combination is a cell: an ordinary run, in a folder under `out`. The same command resumes,
+    and writes OUT/study.html. Exits with 3 if a cell failed or is incomplete. For example:
+
+    \b
+      suite = "suite"
+      out = "runs"
+      judge = "openai/JUDGE"
+      settings = ["text-text", "audio-text"]
+      baseline = "current"
+      [models.current]
+      model = "openai/NAME"
+      base_url = "http://127.0.0.1:8000/v1"
+
+    Any flag of `stou run` is a key, with underscores; at the top it holds for every model.
     """
-    from stou.running.regrade import regrade
+    from stou.studies.execute import study as job
 
-    _work(regrade, JudgeOptions.parse(given), form)
+    with results_only(), TerminalListener() as listener:
+        result = job(StudyOptions.parse(given), listener)
+    show({"text": result.text, "markdown": result.markdown, "json": to_json(result.data)}[form])
+    if not result.data["complete"]:
+        raise Exit(INCOMPLETE)
+
+
+@takes(JudgeOptions)
+def judge(
+    given: Given,
+    more: Annotated[list[Path] | None, Argument(metavar="MORE", help="Further runs.")] = None,
+    form: FormatOption = Format.TEXT,
+) -> None:
+    """Grade the stored replies of runs, or of a study, with another judge.
+
+    The model under test is not called, and the earlier grades are kept. A budget is for all of the
+    runs together.
+    """
+    from stou.results.study import expand
+    from stou.running.regrade import regrade
+    from stou.studies.regrade import regrade_all
+
+    options = JudgeOptions.parse(given)
+    if (folders := expand([options.run, *(more or ())])) == [options.run]:
+        _work(regrade, options, form)
+        return
+    with results_only(), TerminalListener() as listener:
+        result = regrade_all(folders, given, listener)
+    if options.dry_run:
+        show_plan(result.data, form)
+    show(to_json(result.data["runs"]) if form is Format.JSON else result.text)
+    if not result.data["complete"]:
+        raise Exit(INCOMPLETE)
 
 
 @takes(ImportOptions)
@@ -59,7 +127,7 @@ def _work(job: Callable[[Any, Listener], Any], options: CallOptions, form: Forma
         result = job(options, listener)
     if options.dry_run:
         show_plan(result, form)
-    finish([result], form)
+    finish([result], form, price=options.price)
 
 
 def salvage(run: Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]) -> None:

@@ -16,7 +16,7 @@ Row = tuple[str, str]
 
 _COMMANDS = {
     "Prepare": ("demo", "clips", "validate", "models", "check"),
-    "Evaluate": ("run", "judge", "import", "salvage"),
+    "Evaluate": ("run", "study", "judge", "import", "salvage"),
     "Read the results": ("report", "compare", "leaderboard", "gate", "export"),
     "Check the judge": ("review", "agreement"),
     "Extend the benchmark": ("build", "voices", "prompts"),

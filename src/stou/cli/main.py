@@ -30,7 +30,7 @@ app = typer.Typer(
 )
 for command in (
     *(prepare.demo, clips.clips, prepare.validate, prepare.models, prepare.check),
-    *(evaluate.run, evaluate.judge, evaluate.import_replies, evaluate.salvage),
+    *(evaluate.run, evaluate.study, evaluate.judge, evaluate.import_replies, evaluate.salvage),
     *(read.report, read.compare, read.leaderboard, read.gate, read.export),
     *(extend.review, extend.agreement, extend.build, extend.voices, extend.prompts),
 ):

@@ -116,14 +116,16 @@ def results_only() -> AbstractContextManager[object]:
     return redirect_stdout(sys.stderr)
 
 
-def finish(summaries: Sequence[dict[str, Any]], form: Format, output: Path | None = None) -> None:
+def finish(
+    summaries: Sequence[dict[str, Any]], form: Format, output: Path | None = None, price: Texts = ()
+) -> None:
     from stou.reporting.text import WIDTH, render_summary
     from stou.results.summary import Summary
 
     if form is Format.JSON:
         text = to_json(summaries[0] if len(summaries) == 1 else summaries)
     else:
-        pages = (render_summary(cast(Summary, summary)) for summary in summaries)
+        pages = (render_summary(cast(Summary, summary), price) for summary in summaries)
         text = inert(f"\n{'=' * WIDTH}\n\n".join(pages))
     if output:
         write_file(output, text)
