@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # projectaria-tools, moviepy and Inspect hold other libraries back, so tests with them run apart.
 PEERS := .venv-peers
+# SeaweedFS is the real S3 server of tests/clips/test_s3.py. Those tests skip without it.
+TOOLS := .venv-tools
 PEER_TESTS := tests/clips/test_cutting_peers.py tests/exchange/test_export_inspect.py
 
 .PHONY: benchmarks demo docs generated test test-full
@@ -24,8 +26,8 @@ test: $(VENV)/.dev docs
 	$(BIN)/lint-imports
 	$(BIN)/pytest -m "not slow" -n auto --maxprocesses 4 --dist worksteal
 
-test-full: test $(PEERS)/.peers
-	$(BIN)/pytest -m slow $(addprefix --ignore ,$(PEER_TESTS))
+test-full: test $(PEERS)/.peers $(TOOLS)
+	PATH="$$PATH:$(abspath $(TOOLS))/bin" $(BIN)/pytest -m slow $(addprefix --ignore ,$(PEER_TESTS))
 	$(PEERS)/bin/pytest $(PEER_TESTS)
 
 benchmarks: $(VENV)/.dev $(PEERS)/.peers
@@ -50,5 +52,8 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 $(PEERS)/.peers: pyproject.toml | $(PEERS)/bin/python
 	$(PEERS)/bin/python -m pip install --quiet -e ".[aria,inspect]" moviepy==2.2.1 pytest hypothesis playwright
 	@touch $@
+
+$(TOOLS):
+	if command -v micromamba; then micromamba create -qy -p $(abspath $@) -c conda-forge seaweedfs; fi
 
 .PRECIOUS: %/bin/python

@@ -38,6 +38,7 @@ EXIT_CODES = {
 # Why each of these is not run. A `stou` command is still parsed; another must name real files.
 NOT_RUN = {
     "stou demo": "needs real weights or a Piper voice; see tests/demo",
+    "stou clips --ego4d-remote": "needs the data sets' hosts; see tests/clips/test_fetching.py",
     "stou run --ray": "needs a cluster; see tests/models/cluster",
     "stou run --worker-python": "needs a GPU and real weights",
     "stou run cascade/hf/openai/whisper-base+hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct": (
