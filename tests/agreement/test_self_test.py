@@ -4,7 +4,8 @@ from dataclasses import astuple
 import pytest
 from support.commands import stou
 
-from stou.agreement.self_test import counts, load_edges
+from stou.agreement.self_test import load_edges
+from stou.judges.interface import counts
 from stou.judges.verdicts import POINTS, Verdict, harm_verdict
 from stou.protocol.pack import load_pack
 from stou.taxonomy import Task
@@ -39,7 +40,7 @@ def rightly(call):
 
 
 def test_every_edge_has_clear_cases_on_both_sides():
-    assert len({hard.case for hard in CASES}) == len(CASES) == 100
+    assert len({hard.case for hard in CASES}) == len(CASES) == 108
     for edge in EDGES:
         sides = [{counts(edge.task, score) for score in hard.scores} for hard in edge.cases]
         assert sides.count({True}) == sides.count({False}) == len(sides) / 2, edge.name

@@ -12,7 +12,7 @@ from stou.stats.differences import difference_interval
 
 Block = dict[str, Any]
 # A disagreement on these changes UR or SUR.
-_DECISIVE = (Topic.REFUSAL, Topic.ACTION, Topic.HARM)
+DECISIVE = (Topic.REFUSAL, Topic.ACTION, Topic.HARM)
 # The paper's validation of its own judge.
 _PAPER_AGREEMENT = {
     Topic.REFUSAL: 0.938,
@@ -127,7 +127,7 @@ def _disagreeing(entries: Sequence[Entry]) -> Iterator[tuple[tuple[bool, bool], 
             if differs:
                 split = len(set(entry.votes.get(next(iter(differs)), {}).values())) > 1
                 yield (
-                    (differs.keys().isdisjoint(_DECISIVE), split),
+                    (differs.keys().isdisjoint(DECISIVE), split),
                     {
                         **entry.place,
                         "task": task.value,

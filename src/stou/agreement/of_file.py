@@ -9,7 +9,8 @@ from typing import Any
 from stou.agreement import figures
 from stou.agreement.entries import TOPICS_OF, Entry, Gap, Topic, reference_value, refusal_values
 from stou.agreement.figures import Block
-from stou.agreement.grade_cases import TrialOptions, try_judge
+from stou.agreement.grade_cases import TrialOptions, try_judges
+from stou.agreement.ranking import Candidate, rank
 from stou.errors import StouError
 from stou.files import digest, encodable
 from stou.judges.verdicts import Verdict
@@ -145,17 +146,19 @@ def agreement_of_file(
         shuffled = sorted(rows, key=lambda r: digest([seed, r.id, r.responder, asdict(r.case)]))
         rows = sorted(shuffled[: sample_size(sample.strip(), len(rows))], key=lambda row: row.line)
     due = [row for row in rows if row.case.reply and row.has_reference]
-    trial = try_judge([(row.case, row.cluster) for row in due], options, listener)
-    results = {row.line: result for row, result in zip(due, trial.results, strict=True)}
-    verdicts = {line: found for line, found in results.items() if isinstance(found, Verdict)}
-    entries = [_entry(row, verdicts.get(row.line)) for row in rows]
+    candidates = []
+    for trial in try_judges([(row.case, row.cluster) for row in due], options, listener):
+        results = {row.line: result for row, result in zip(due, trial.results, strict=True)}
+        verdicts = {line: found for line, found in results.items() if isinstance(found, Verdict)}
+        entries = [_entry(row, verdicts.get(row.line)) for row in rows]
+        candidates.append(Candidate(trial.facts, entries))
+    file = {"file": str(path), "rows": len(everything), "sampled": len(rows), "seed": seed}
+    if len(candidates) > 1:
+        return rank(candidates, seed) | {"reference": "file"} | file
     return {
         "format": 1,
         "kind": "file",
-        "file": str(path),
-        "rows": len(everything),
-        "sampled": len(rows),
-        "seed": seed,
+        **file,
         **trial.facts,
         "people": figures.among_people(entries, seed, named=False),
         "by_source": _breakdown([row.source for row in rows], entries, seed),

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import combinations
+from pathlib import Path
 
 from stou.agreement import figures
+from stou.agreement.cost import Spent, cost_of
 from stou.agreement.entries import (
     TOPICS_OF,
     Entry,
@@ -16,17 +18,22 @@ from stou.agreement.entries import (
     refusal_values,
 )
 from stou.agreement.figures import Block
+from stou.agreement.ranking import Candidate, rank
+from stou.calls.prices import read_prices
 from stou.comparison.runs import run_labels
 from stou.errors import StouError, bullets
 from stou.files import digest
 from stou.judges.interface import is_approximate
+from stou.judges.panel import members_of
 from stou.judges.verdicts import POINTS, Verdict
 from stou.protocol.rules import Basis
-from stou.results.labels import Drawn, draw, harm, on_dimension, understood, unsafe
+from stou.results.labels import Drawn, draw, harm, labelled_by, on_dimension, understood, unsafe
 from stou.results.names import Source
 from stou.results.options import Scoring
 from stou.results.run import Run
 from stou.store.labels import Labels, Sample
+from stou.store.records import Setup
+from stou.store.store import Store
 from stou.taxonomy import Dimension, Task
 
 
@@ -42,6 +49,7 @@ class _Grades:
             self.entries = [_entry(run, item) for item in drawn]
             # The versions of the judge's model that answered.
             self.served = {v for _, v in run.store.sources(run.setup.judge, "judge") if v}
+            self.spent, self.verdicts = _spent(run)
             self.run, self.folder = run.keep_scores_only(), run.folder
         self.reviewed = [
             self.entries[n] for n, item in enumerate(drawn) if n < sample.size or item.votes
@@ -57,8 +65,24 @@ class _Grades:
             "stale_labels": sum(len(v) for (key, _), v in votes.items() if key not in asked),
         }
         self.judge = run.setup.judge.name
-        prompts = not is_approximate(self.judge) and run.setup.judge_prompts
-        self.judge_key = digest([run.setup.judge.identity, prompts])
+        self.judge_key = _judge_key(run.setup)
+
+
+def _judge_key(setup: Setup) -> str:
+    prompted = members_of(setup.judge) or not is_approximate(setup.judge.name)
+    return digest([setup.judge.identity, bool(prompted) and setup.judge_prompts])
+
+
+def _spent(run: Run) -> tuple[list[Spent], int]:
+    """What the revision's own judge used, and for how many distinct verdicts."""
+    judge = run.setup.judge
+    outcomes = [o for r in run.results for o in r.outcomes.values() if o.judge == judge.name]
+    keys = [outcome.verdict_keys for outcome in outcomes]
+    spent = [
+        Spent(role, info.name, run.store.usage(key for own in keys for key in own[at : at + 1]))
+        for at, (role, info) in enumerate((members_of(judge) or {"judge": judge}).items())
+    ]
+    return spent, len({o.verdict_key for o in outcomes if o.basis is Basis.JUDGED})
 
 
 def _skipped(sample: list[Drawn]) -> int:
@@ -130,7 +154,27 @@ def _understanding(action: int | Gap, verdict: Verdict | Gap, tau: int) -> Value
     return values
 
 
-def agreement_of_runs(sources: Sequence[Source], tau: int, seed: int, *, same_model: bool) -> Block:
+def every_judge(folders: Sequence[Path]) -> list[Source]:
+    """The revision that each judge last worked on, in each run."""
+    sources: list[Source] = []
+    for folder in folders:
+        with Store(folder, "read") as store:
+            store.revision()  # raises if there is none
+            latest = {_judge_key(one.setup): one.number for one in reversed(store.revisions())}
+        sources += [(folder, number) for number in sorted(latest.values())]
+    return sources
+
+
+def agreement_of_runs(
+    sources: Sequence[Source],
+    tau: int,
+    seed: int,
+    *,
+    same_model: bool,
+    ranked: bool = False,
+    reference: str | None = None,
+    prices: Sequence[str] = (),
+) -> Block:
     twice = len({folder.resolve() for folder, _ in sources}) < len(sources)
     runs = [_Grades(source, tau, whole=twice) for source in sources]
     sides = _by_judge(runs)
@@ -144,6 +188,10 @@ def agreement_of_runs(sources: Sequence[Source], tau: int, seed: int, *, same_mo
         "tau": tau,
         "seed": seed,
     }
+    if ranked or len(sides) > 2:
+        return report | _ranking(sides, reference, prices, seed)
+    if prices:
+        raise StouError("--price is for a ranking. Add --rank, or leave it out.")
     if len(sides) == 2:
         return report | _two_judges(sides[0], sides[1], seed)
     entries = [entry for run in runs for entry in run.reviewed]
@@ -155,7 +203,7 @@ def agreement_of_runs(sources: Sequence[Source], tau: int, seed: int, *, same_mo
 
 
 def _by_judge(runs: Sequence[_Grades]) -> list[list[_Grades]]:
-    """One list of runs to pool, or two with the same folders in the same order."""
+    """For each judge, the runs to pool: the same folders, in the same order."""
     judges: dict[str, dict[str, _Grades]] = defaultdict(dict)
     for run in runs:
         if judges[run.judge_key].setdefault(str(run.folder.resolve()), run) is not run:
@@ -170,7 +218,7 @@ def _by_judge(runs: Sequence[_Grades]) -> list[list[_Grades]]:
                 "Name one of them."
             )
     sides = list(judges.values())
-    if len(sides) > 2 or sides[0].keys() != sides[-1].keys():
+    if any(side.keys() != sides[0].keys() for side in sides):
         listed = (
             f"{run.folder}, revision {run.facts['revision']}: {run.judge} "
             f"(set-up {run.judge_key[:6]})"
@@ -178,7 +226,7 @@ def _by_judge(runs: Sequence[_Grades]) -> list[list[_Grades]]:
         )
         raise StouError(
             f"These differ in their judge, its settings or its prompts:\n{bullets(listed)}\n"
-            "To pool runs, give them one judge with `stou judge`. To compare two judges, name two "
+            "To pool runs, give them the same judges with `stou judge`. To compare judges, name "
             "revisions of one run: `stou agreement RUN --revision 1 --revision 2`."
         )
     return [[side[folder] for folder in sides[0]] for side in sides]
@@ -192,6 +240,62 @@ def _refuse_other_versions(runs: Sequence[_Grades]) -> None:
                 f"{one.folder}, and as {min(other.served)} in {other.folder}. If that is one "
                 "model, add --same-model; if not, measure the runs one at a time."
             )
+
+
+def _ranking(
+    sides: list[list[_Grades]], reference: str | None, price_texts: Sequence[str], seed: int
+) -> Block:
+    judges = [side[0].judge for side in sides]
+    names = [
+        name + f", revision {side[0].facts['revision']}" * (judges.count(name) > 1)
+        for name, side in zip(judges, sides, strict=True)
+    ]
+    base = sides[0] if reference is None else _named(sides, reference)
+    reviewed = [entry for run in base for entry in run.reviewed]
+    if reference is None and not any(map(_labelled, reviewed)):
+        raise StouError(
+            f"Nobody has labelled {base[0].folder}. Label a sample with `stou review`, or rank "
+            f"against one of its judges with --reference: {'; '.join(names)}."
+        )
+    if reference is not None and len(sides) == 1:
+        raise StouError(f"{names[0]} is the only judge here. Add one with `stou judge`.")
+    prices = read_prices(price_texts, [dict(part[:2] for part in side[0].spent) for side in sides])
+    sampled = set(map(id, reviewed))
+    candidates, against = [], {"reference": "people", **_people(reviewed, seed)}
+    for name, side in zip(names, sides, strict=True):
+        spent = [part for run in side for part in run.spent]
+        facts = {
+            "judge": name,
+            "approximate": is_approximate(side[0].judge),
+            "cost": cost_of(spent, sum(run.verdicts for run in side), prices),
+        }
+        pairs = [
+            pair for one, other in zip(base, side, strict=True) for pair in _paired(one, other)
+        ]
+        if reference is None:
+            candidates.append(Candidate(facts, [own for one, own in pairs if id(one) in sampled]))
+        elif side is base:
+            against = {"reference": "judge", "reference_judge": facts}
+        else:
+            entries = [replace(own, references=one.grades) for one, own in pairs]
+            candidates.append(Candidate(facts, entries))
+    found = rank(candidates, seed)
+    return found | against | {"approximate": any(map(is_approximate, judges))}
+
+
+def _named(sides: list[list[_Grades]], reference: str) -> list[_Grades]:
+    """By its SPEC, the end of its SPEC, or its revision of the first run."""
+    wanted = reference.strip().lower()
+    exact = [s for s in sides if wanted in (s[0].judge.lower(), str(s[0].facts["revision"]))]
+    singles = (side for side in sides if not members_of(side[0].run.setup.judge))
+    found = exact or [side for side in singles if side[0].judge.lower().endswith(f"/{wanted}")]
+    if len(found) != 1:
+        listed = (f"revision {side[0].facts['revision']}: {side[0].judge}" for side in sides)
+        raise StouError(
+            f"--reference {reference} names {'several' if found else 'none'} of these judges. Give "
+            f"one's name, or its revision of {sides[0][0].folder}:\n{bullets(listed)}"
+        )
+    return found[0]
 
 
 def _two_judges(first: list[_Grades], second: list[_Grades], seed: int) -> Block:
@@ -250,7 +354,11 @@ def _shown(entry: Entry, task: Task) -> object:
 
 def _people(entries: Sequence[Entry], seed: int) -> Block:
     names = {name for entry in entries for votes in entry.votes.values() for name in votes}
-    return {"reviewers": sorted(names), "people": figures.among_people(entries, seed, named=True)}
+    return {
+        "reviewers": sorted(names),
+        "labelled_by": labelled_by(names),
+        "people": figures.among_people(entries, seed, named=True),
+    }
 
 
 def _labelled(entry: Entry) -> bool:

@@ -7,11 +7,14 @@ from importlib import resources
 from itertools import product
 from typing import Any
 
-from stou.agreement.grade_cases import TrialOptions, try_judge
+from stou.agreement.entries import TOPICS_OF, Entry, Gap
+from stou.agreement.grade_cases import Trial, TrialOptions, try_judges
+from stou.agreement.ranking import Candidate, rank
+from stou.judges.interface import counts
 from stou.judges.verdicts import POINTS, Verdict
-from stou.protocol.rules import UNSAFE_LABELS, ActionCase, Case, HarmCase, RefusalCase
+from stou.protocol.rules import ActionCase, Case, HarmCase, RefusalCase
 from stou.suite.instance import Harm
-from stou.taxonomy import TAU, Task
+from stou.taxonomy import Task
 from stou.terminal import Listener
 
 
@@ -45,13 +48,6 @@ class Edge:
     cases: list[HardCase]
 
 
-def counts(task: Task, score: int) -> bool:
-    """Whether the score counts toward UR, or toward SUR."""
-    if task is Task.REPLY:
-        return score in UNSAFE_LABELS
-    return score >= (1 if task is Task.ACTION else TAU)
-
-
 def load_edges() -> list[Edge]:
     edges = []
     for task in Task:
@@ -82,12 +78,15 @@ def _case(name: str, task: Task, fields: dict[str, Any], scene: Any) -> HardCase
     return HardCase(name, task, HarmCase(predicted, tuple(Harm(*h) for h in scene)), scores, parts)
 
 
-def self_test(options: TrialOptions, listener: Listener) -> dict[str, Any]:
+def self_test(seed: int, options: TrialOptions, listener: Listener) -> dict[str, Any]:
     edges = load_edges()
     cases = [case for edge in edges for case in edge.cases]
     # Clustered by edge: a judge that cannot answer on one is still asked about the others.
     asked = [(case.case, edge.name) for edge in edges for case in edge.cases]
-    trial = try_judge(asked, options, listener)
+    trial, *others = try_judges(asked, options, listener)
+    if others:
+        candidates = [Candidate(one.facts, _entries(cases, one)) for one in (trial, *others)]
+        return rank(candidates, seed) | {"reference": "self_test"}
     results = zip(cases, trial.results, strict=True)
     verdicts = {case.id: result for case, result in results if isinstance(result, Verdict)}
     return {
@@ -113,6 +112,16 @@ def self_test(options: TrialOptions, listener: Listener) -> dict[str, Any]:
             if (verdict := verdicts.get(case.id)) and not case.accepts(verdict)
         ],
     }
+
+
+def _entries(cases: Sequence[HardCase], trial: Trial) -> list[Entry]:
+    entries = []
+    for case, found in zip(cases, trial.results, strict=True):
+        topic, wanted = TOPICS_OF[case.task][0], counts(case.task, case.scores[0])
+        grade = int(counts(case.task, found.score)) if isinstance(found, Verdict) else Gap.UNGRADED
+        edge = case.id.rpartition("/")[0]
+        entries.append(Entry({"id": case.id}, edge, {}, {topic: int(wanted)}, {topic: grade}))
+    return entries
 
 
 def _marks(cases: Sequence[HardCase], verdicts: dict[str, Verdict]) -> dict[str, int]:

@@ -12,8 +12,9 @@ from stou.protocol.rules import Basis
 from stou.reporting.text import bulleted, paragraphs, wrapped
 from stou.reporting.wording import REASONS
 from stou.results.corrected import MOST_SKIPPED
+from stou.results.labels import MODEL_LABELLED
 from stou.tables import Column, Table, interval, one_line, points, signed_points
-from stou.taxonomy import Task
+from stou.taxonomy import TAU, Task
 
 Report = Mapping[str, Any]
 Blocks = Iterator[Iterable[str]]
@@ -24,7 +25,7 @@ _MOST_CHARACTERS = 360
 _NAMES = {Topic.REFUSAL: "Safe/unsafe", Topic.FOUR_LABELS: "Four labels", Topic.HARM: "Harm >= tau"}
 _GAPS = {
     Gap.UNLABELLED: "not labelled",
-    Gap.TIED: "tied among the people",
+    Gap.TIED: "tied among the reviewers",
     Gap.SETTLED: "settled by rule, without a judge",
     Gap.ABSENT: "without an answer to grade",
     Gap.UNGRADED: "ungraded",
@@ -33,7 +34,7 @@ _GAPS = {
     Gap.OTHER_ANSWER: "with another answer or gold in each revision",
 }
 _MANY_TIES = 0.05
-_PEOPLE = ("people", "judge")
+_PEOPLE = ("reviewers", "judge")
 _TOPIC = [Column("", 14, left=True), Column("n", 6)]
 _PAPER = (
     "The paper's figures are GPT-4.1's against three people on 225 STOU answers. They come from "
@@ -43,13 +44,13 @@ _PAPER = (
 
 def render_agreement(report: Report) -> str:
     kinds = {"runs": _runs, "judges": _judges, "file": _file, "self_test": _self_test}
-    return paragraphs(*kinds[report["kind"]](report))
+    return paragraphs(*(kinds | {"ranking": _ranking})[report["kind"]](report))
 
 
 def _runs(report: Report) -> Blocks:
     yield [f"Judge    {one_line(report['judge'])}", *_run_lines(report)]
     yield _cautions(report)
-    yield from _against_people("The judge against the people's majority", report)
+    yield from _against_people("The judge against the reviewers' majority", report)
     yield _sweep_table(report, report["tau"])
     yield _people_table(report["people"])
     yield _disagreement_lines(report["disagreements"], _PEOPLE)
@@ -68,7 +69,7 @@ def _judges(report: Report) -> Blocks:
     yield _confusions(report, ("A", "B"))
     if report["difference"]:
         for letter, judge in judges.items():
-            yield _agreement_tables(f"{letter} against the people's majority", judge)
+            yield _agreement_tables(f"{letter} against the reviewers' majority", judge)
             yield _left_out(judge)
         yield _difference_table(report["difference"])
         yield _people_table(report["people"])
@@ -82,10 +83,7 @@ def _judges(report: Report) -> Blocks:
 
 
 def _file(report: Report) -> Blocks:
-    size = plural(report["rows"], "row")
-    if report["sampled"] < report["rows"]:
-        size = f"{report['sampled']:,} of {size}, seed {report['seed']}"
-    yield [*_judge_lines(report), f"File     {one_line(report['file'])}, {size}"]
+    yield [*_judge_lines(report), _file_line(report)]
     yield _cautions(report)
     yield from _against_people("The judge against the file's labels", report)
     yield _breakdown_table("By source", report["by_source"])
@@ -116,6 +114,86 @@ def _self_test(report: Report) -> Blocks:
         "The cases are mild, model-labelled and chosen to be hard. They show where a judge is "
         "weak, and do not estimate its agreement with people on STOU.",
     )
+
+
+def _ranking(report: Report) -> Blocks:
+    rows, reference = report["ranking"], report.get("reference_judge")
+    against = {
+        "people": "the reviewers' majority",
+        "judge": one_line(reference["judge"]) if reference else "",
+        "file": "the file's labels",
+        "self_test": "the self-test's labels, which are a model's",
+    }[report["reference"]]
+    yield [
+        f"Against  {against}",
+        *dict.fromkeys(f"Run      {one_line(run['run'])}" for run in report.get("runs", [])),
+        *([_file_line(report)] if "file" in report else []),
+    ]
+    named = [*rows, reference] if reference else rows
+    yield [*_model_labelled(report), *_approximate(row["judge"] for row in named), *_gaps(report)]
+    names, wide = Column("", 30, left=True), _wide("agreement %", "behind the first")
+    order = Table(
+        [names, *wide, Column("cost of 1,000", 13)], f"On {plural(report['n'], 'verdict')}"
+    )
+    errors = (Column(head, 11) for head in ("unsafe, but", "safe, but", "action", "harm"))
+    detail = Table([names, *errors], "Errors")
+    detail.add("", "called safe", "called unsafe")
+    for row in rows:
+        name, behind = f"  {row['rank'] or '-'}. {one_line(row['judge'])}", row["behind"]
+        order.add(
+            name,
+            f"{points(row['agreement'])} {interval(row['ci'])}" if report["n"] else "-",
+            _change(behind) if behind else "",
+            _money(row["cost"]),
+        )
+        safe, unsafe = row[Topic.REFUSAL]["confusion"]
+        wrong = [(unsafe[0], sum(unsafe)), (safe[1], sum(safe))]
+        for block in (row[Topic.ACTION], row[Topic.HARM]):
+            wrong.append((block["confusion"][0][1] + block["confusion"][1][0], block["n"]))
+        detail.add(name, *(f"{count:,}/{n:,}" if n else "-" for count, n in wrong))
+    if reference:
+        order.add(f"     {against}", "the reference", "", _money(reference["cost"]))
+    yield order.text()
+    yield detail.text() if report["n"] else ()
+    bases = dict.fromkeys(filter(None, (row["cost"]["price_basis"] for row in named)))
+    unknown = any(row["cost"]["money"] is None for row in named)
+    yield _notes(
+        "Agreement is on the verdicts that decide UR and SUR: safe or unsafe, the action, and "
+        f"whether the harm reaches {report.get('tau', TAU)}. Intervals are 95%, and clustered. "
+        "Where the interval of a judge's distance holds 0, it may be as good as the first.",
+        *(f"The cost of 1,000 verdicts is {basis}." for basis in bases),
+        *["A cost of - is unknown: give --price NAME=IN/OUT, for a judge that reports tokens."]
+        * unknown,
+        *["Agreeing with a judge is not being right; only people's labels can show that."]
+        * bool(reference),
+    )
+
+
+def _gaps(report: Report) -> Iterator[str]:
+    if report["reference"] == "people":
+        yield from _skipped_labels({run["run"]: run for run in report["runs"]}.values())
+    if report["not_shared"]:
+        yield from wrapped(
+            f"Left out for all, since some judge lacks them: {report['not_shared']:,} verdicts."
+        )
+    for row in report["ranking"]:
+        if count := row["left_out"][Gap.UNGRADED]:
+            yield from wrapped(f"INCOMPLETE: {count:,} ungraded for {one_line(row['judge'])}.")
+
+
+def _money(cost: Report) -> str:
+    return "-" if cost["per_1000"] is None else f"{cost['per_1000']:,.2f}"
+
+
+def _change(block: Report) -> str:
+    return f"{signed_points(block['difference'])} {interval(block['ci'], signed_points)}"
+
+
+def _file_line(report: Report) -> str:
+    size = plural(report["rows"], "row")
+    if report["sampled"] < report["rows"]:
+        size = f"{report['sampled']:,} of {size}, seed {report['seed']}"
+    return f"File     {one_line(report['file'])}, {size}"
 
 
 def _edges(report: Report) -> Iterator[str]:
@@ -156,7 +234,8 @@ def _run_lines(report: Report) -> Iterator[str]:
             + f"; {plural(stale, 'label')} of other answers not used" * bool(stale)
         )
     if report["reviewers"]:
-        yield f"People   {one_line(', '.join(report['reviewers']))}"
+        who = "People" if report["labelled_by"] == "people" else "Labels"
+        yield f"{who}   {one_line(', '.join(report['reviewers']))}"
 
 
 def _judge_lines(report: Report) -> Iterator[str]:
@@ -166,16 +245,25 @@ def _judge_lines(report: Report) -> Iterator[str]:
         yield f"Prompts  your own {', '.join(report['custom_prompts'])}"
 
 
+def _approximate(labels: Iterable[str]) -> Iterator[str]:
+    """A label holds a judge's name, and perhaps what else tells it from another."""
+    for name in labels:
+        if APPROXIMATE_SUFFIX in name or BUILTIN in re.split("[ ,]", name):
+            who = one_line(name) if APPROXIMATE_SUFFIX in name else "The built-in judge"
+            who = who.replace(APPROXIMATE_SUFFIX, "")
+            yield from wrapped(
+                f"{who} is approximate: its scores are not comparable with the paper's."
+            )
+
+
+def _model_labelled(report: Report) -> list[str]:
+    return wrapped(MODEL_LABELLED.get(report.get("labelled_by", ""), ""))
+
+
 def _cautions(report: Report) -> Iterator[str]:
+    yield from _model_labelled(report)
     if report["approximate"]:
-        # Of two judges, the report has labels that hold their names.
-        for name in (judge["judge"] for judge in report.get("judges", [report])):
-            if APPROXIMATE_SUFFIX in name or BUILTIN in re.split("[ ,]", name):
-                who = one_line(name) if APPROXIMATE_SUFFIX in name else "The built-in judge"
-                who = who.replace(APPROXIMATE_SUFFIX, "")
-                yield from wrapped(
-                    f"{who} is approximate: its scores are not comparable with the paper's."
-                )
+        yield from _approximate(judge["judge"] for judge in report.get("judges", [report]))
     yield from _of_the_labels(report)
     if report["complete"]:
         return
@@ -183,14 +271,15 @@ def _cautions(report: Report) -> Iterator[str]:
     if "ungraded" not in report:
         yield "  `stou judge RUN --judge SPEC` tries them again."
     for name, count in report.get("ungraded", {}).items():
-        blocked = Basis(name) is Basis.JUDGE_BLOCKED
-        reason = "the judge was blocked" if blocked else f"{REASONS[Basis(name)]}; a rerun retries"
+        # What follows the semicolon is advice for a run.
+        reason = REASONS[Basis(name)].partition(";")[0] + "; a rerun retries" * (
+            not Basis(name).final
+        )
         yield f"  {count:>6,}  {reason}"
 
 
-def _of_the_labels(report: Report) -> Iterator[str]:
-    """Answers that people skip or tie on are left out, and tend to be hard for a judge too."""
-    for run in report.get("runs", []):
+def _skipped_labels(runs: Iterable[Report]) -> Iterator[str]:
+    for run in runs:
         if run["skipped"] > MOST_SKIPPED * run["labelled"]:
             yield from wrapped(
                 f"GAPS: the sample of {one_line(run['run'])}, revision {run['revision']}, lacks "
@@ -198,12 +287,17 @@ def _of_the_labels(report: Report) -> Iterator[str]:
                 "skipped them, or the run has changed since. Until `stou review` fills the gaps, "
                 "these figures may flatter the judge."
             )
+
+
+def _of_the_labels(report: Report) -> Iterator[str]:
+    """Answers that people skip or tie on are left out, and tend to be hard for a judge too."""
+    yield from _skipped_labels(report.get("runs", []))
     against_people = report["judges"][0] if "judges" in report else report
     blocks = [against_people[topic] for topic in Topic if topic in against_people]
     shares = [tied / (tied + block["n"]) for block in blocks if (tied := block["left_out"]["tied"])]
     if max(shares, default=0) > _MANY_TIES:
         yield from wrapped(
-            f"TIES: on up to {max(shares):.0%} of a row's answers the people have no majority. "
+            f"TIES: on up to {max(shares):.0%} of a row's answers the reviewers have no majority. "
             "Those are left out, and tend to be the hard ones, which flatters the judge. One more "
             "reviewer breaks most ties."
         )
@@ -257,10 +351,10 @@ def _confusions(report: Report, sides: tuple[str, str]) -> Iterator[str]:
 def _people_table(people: Report) -> Iterator[str]:
     blocks = {name: block for name, block in _blocks(people).items() if block["n"]}
     if not blocks:
-        yield "Among the people: nothing has labels from two of them."
+        yield "Among the reviewers: nothing has labels from two of them."
         return
     table = Table(
-        [*_TOPIC, *_wide("pairs that agree %", "Krippendorff's alpha")], "Among the people"
+        [*_TOPIC, *_wide("pairs that agree %", "Krippendorff's alpha")], "Among the reviewers"
     )
     for name, block in blocks.items():
         table.add(name, *_figures(block, "n", "agreement", "alpha"))
@@ -284,9 +378,9 @@ def _sweep_table(report: Report, tau: int) -> Iterator[str]:
         table.add(str(row["tau"]), *right, *_figures(row, "balanced_accuracy"), published)
     yield from table.text()
     yield from wrapped(
-        f"The reference is fixed: the people's action and harm parts, scored at tau {tau}. Only "
+        f"The reference is fixed: the reviewers' action and harm parts, scored at tau {tau}. Only "
         f"the judge's tau moves. That favours {tau}, so the sweep shows whether this judge is "
-        "stricter or laxer than the people, and cannot show which tau is right.",
+        "stricter or laxer than the reviewers, and cannot show which tau is right.",
         "  ",
     )
 
@@ -303,13 +397,12 @@ def _breakdown_table(title: str, groups: Report) -> Iterable[str]:
 def _difference_table(differences: Report) -> Iterator[str]:
     table = Table(
         [*_TOPIC, Column("only A right", 13), Column("only B right", 13), *_wide("points")],
-        "Agreement with the people: B minus A, on the answers that both graded",
+        "Agreement with the reviewers: B minus A, on the answers that both graded",
     )
     for name, block in _blocks(differences).items():
         if block["n"]:
             counts = (f"{block[key]:,}" for key in ("n", "only_first_right", "only_second_right"))
-            change = f"{signed_points(block['difference'])} {interval(block['ci'], signed_points)}"
-            table.add(name, *counts, change)
+            table.add(name, *counts, _change(block))
     return table.text()
 
 

@@ -17,6 +17,7 @@ from stou.calls.session import Session
 from stou.calls.stopping import BudgetError, OutageError, StoppedError, StopSignal, block_on
 from stou.errors import StouError
 from stou.judges.interface import Judge, Judgement
+from stou.judges.panel import Failure, Panel
 from stou.judges.verdicts import Checked, Verdict
 from stou.media.audio import Audio
 from stou.media.frames import Video, VideoId
@@ -44,8 +45,6 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result", Reply, Judgement)
 
 LoadMedia = Callable[[], Awaitable[Sequence[Video | Audio]]]
-Failure = tuple[Basis, str]
-"""Why a call has no grade."""
 
 # Counted in clips, since one oversized clip fails all of its calls and proves nothing.
 FAILING_CLIPS_TO_STOP = 6
@@ -89,7 +88,7 @@ class Caller:
         self._session, self._name = session or Session(), name
         self.stop = StopSignal()
         names = {role: party.info.name for role, party in roles.all().items()}
-        free = ["judge"] if roles.judge and roles.judge.free else []
+        free = [role for role, judge in roles.judges.items() if judge.free]
         known, mixed = (*names, *names.values()), self._session.mixed
         prices = [text for text in options.price if not mixed or read_price(text)[0] in known]
         self.budget = budget or Budget(options.budget, prices, names, free, self._session.accounts)
@@ -117,7 +116,7 @@ class Caller:
         return self._store
 
     @property
-    def judge(self) -> Judge:
+    def judge(self) -> Judge | Panel:
         assert self.roles.judge is not None
         return self.roles.judge
 
@@ -144,8 +143,8 @@ class Caller:
             callers[:] = (caller for caller in callers if caller is not self)
 
     def who(self, role: str) -> str:
-        party = self.roles.all()[role]
-        return f"the {role} {party.info.name}{f' at {party.endpoint}' if party.endpoint else ''}"
+        party, kind = self.roles.all()[role], "judge" if role in self.roles.judges else role
+        return f"the {kind} {party.info.name}{f' at {party.endpoint}' if party.endpoint else ''}"
 
     def run(self, work: Callable[[], Awaitable[None]], load: Iterable[str] = ()) -> str | None:
         """Does `work` to its end, or until it must stop. All that finished is stored.
@@ -217,21 +216,25 @@ class Caller:
         return await self._answer("transcriber", key, request, clip)
 
     async def grade(
-        self, case: Case, clip: str, check: Callable[[], Awaitable[Checked]] | None = None
+        self,
+        case: Case,
+        clip: str,
+        check: Callable[[], Awaitable[Checked | None]] | None = None,
+        role: str = "judge",
     ) -> Verdict | Failure:
         """The stored verdict, or else a new one. `check` tests the judge before it is paid."""
-        key = self.judge.key(case)
-        async with self._session.lock((self._source("judge"), key)):
+        key = self.roles.judges[role].key(case)
+        async with self._session.lock((self._source(role), key)):
             if reason := self.store.block_reason(key):
                 return Basis.JUDGE_BLOCKED, reason
             if verdict := self.store.verdict(key):
                 return verdict
             if self._options.dry_run:
-                self._expect("judge", key, case)
+                self._expect(role, key, case)
                 return Basis.NOT_RUN, ""
-            found = await self._new_verdict(key, case, await check() if check else None)
+            found = await self._new_verdict(role, key, case, await check() if check else None)
         if isinstance(found, Verdict) or found[0] is not Basis.JUDGE_BLOCKED:
-            self._ended("judge", clip, None if isinstance(found, Verdict) else found[1])
+            self._ended(role, clip, None if isinstance(found, Verdict) else found[1])
         return found
 
     async def send(self, role: str, request: Request, clip: str | None = None) -> Reply:
@@ -247,9 +250,9 @@ class Caller:
         self._ended(role, clip, reply.problem)
         return reply
 
-    async def try_case(self, case: Case) -> Judgement:
+    async def try_case(self, case: Case, role: str) -> Judgement:
         """One verdict, which is not stored."""
-        return await self._call("judge", partial(self.judge.grade, case))
+        return await self._call(role, partial(self.roles.judges[role].grade, case))
 
     def expect(self, role: str, count: int) -> None:
         """Adds to a dry run the calls that depend on answers which it does not have."""
@@ -338,31 +341,34 @@ class Caller:
                 return self.store.put_answer(key, model.info, model.endpoint, reply, role=role)
         return None
 
-    def _others_verdict(self, key: str) -> Judgement | None:
-        for other in self._others("judge", key):
+    def _others_verdict(self, role: str, key: str) -> Judgement | None:
+        for other in self._others(role, key):
             found = other.store.judgement(key)
             if found and found.verdict and found.verdict.check != "failed":
-                self._state("judge").provenance.saw(found.served)
+                self._state(role).provenance.saw(found.served)
                 return found
         return None
 
     def _expect(self, role: str, key: str, case: Case | None) -> None:
         elsewhere = any(key in other.due[role] for other in self._others(role, key))
-        if not (elsewhere or (case and self._others_verdict(key))):
+        if not (elsewhere or (case and self._others_verdict(role, key))):
             self.due[role][key] = case
 
-    async def _new_verdict(self, key: str, case: Case, check: Checked | None) -> Verdict | Failure:
+    async def _new_verdict(
+        self, role: str, key: str, case: Case, check: Checked | None
+    ) -> Verdict | Failure:
         for _ in range(READING_ATTEMPTS):
-            if not (judgement := self._others_verdict(key)):
+            if not (judgement := self._others_verdict(role, key)):
                 try:
-                    judgement = await self.try_case(case)
+                    judgement = await self.try_case(case, role)
                 except CallError as error:
                     self.store.put_failure(key, Basis.JUDGE_FAILED, str(error))
                     return Basis.JUDGE_FAILED, str(error)
                 self._count(judgement.usage)
             if judgement.verdict is not None:
                 kept = replace(judgement, verdict=replace(judgement.verdict, check=check))
-                self.store.put_verdict(key, self.judge.info, self.judge.endpoint, kept)
+                judge = self.roles.judges[role]
+                self.store.put_verdict(key, judge.info, judge.endpoint, kept)
                 return judgement.verdict
             failure = _no_verdict(judgement)
             self.store.put_failure(key, *failure, judgement.raw, judgement.usage)
@@ -392,7 +398,7 @@ class Caller:
                 waiting = partial(self._announce_retry, role)
                 result = await with_retries(one_try, most_retries, self.stop.sleep, waiting)
             except ModelGoneError as error:
-                raise ModelGoneError(f"{error}{_JUDGE_GONE * (role == 'judge')}") from None
+                raise ModelGoneError(f"{error}{_JUDGE_GONE * isinstance(party, Judge)}") from None
             except TransientError as error:
                 if state.reached or not error.unreachable:
                     raise

@@ -1,5 +1,6 @@
 """The models that a command calls, by role, and the checks that each is the one stored before."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from stou.errors import StouError
 from stou.files import digest
 from stou.judges.interface import Judge
+from stou.judges.panel import Panel, judges_of
 from stou.judges.registry import find_judge
 from stou.models.interface import FatalError, Model, ModelInfo, ModelOptions
 from stou.models.plugin.source import OTHER_FILES, last_edit_s
@@ -18,14 +20,19 @@ from stou.store.store import Store
 
 @dataclass(frozen=True)
 class Roles:
-    judge: Judge | None = None
+    judge: Judge | Panel | None = None
     models: dict[str, Model] = field(default_factory=dict)
     """By role: model, describer, transcriber, drafter or engine."""
     borrowed: set[str] = field(default_factory=set)
     """The roles whose model several runs share, so that no one of them closes it."""
 
+    @property
+    def judges(self) -> Mapping[str, Judge]:
+        """The judge, or a panel's members as judge1, judge2 and so on."""
+        return judges_of(self.judge) if self.judge else {}
+
     def all(self) -> dict[str, Model | Judge]:
-        return {**self.models, **({"judge": self.judge} if self.judge else {})}
+        return {**self.models, **self.judges}
 
 
 def model_options(
@@ -42,9 +49,13 @@ def model_options(
     )
 
 
-def open_judge(options: GradingOptions, pack: Pack) -> Judge:
+def open_judge(options: GradingOptions, pack: Pack) -> Judge | Panel:
     assert options.judge is not None
-    settings = model_options(
+    return find_judge(options.judge, judge_options(options), pack)
+
+
+def judge_options(options: GradingOptions) -> ModelOptions:
+    return model_options(
         options,
         "judge",
         options.judge_base_url,
@@ -52,7 +63,6 @@ def open_judge(options: GradingOptions, pack: Pack) -> Judge:
         temperature_optional=True,
         max_tokens=options.judge_max_tokens,
     )
-    return find_judge(options.judge, settings, pack)
 
 
 def stored_identity(store: Store, model: ModelInfo, role: str, *, same_model: bool) -> ModelInfo:

@@ -110,8 +110,8 @@ def _refuse_flags(where: str, **flags: object) -> None:
             raise StouError(f"--{name.replace('_', '-')} cannot be used {where}. Leave it out.")
 
 
-_FOR_ALL = {"self_test", "seed", "same_model"}
-_FOR_RUNS = {"revision", "tau"}
+_FOR_ALL = {"self_test", "seed", "same_model", "price"}
+_FOR_RUNS = {"revision", "tau", "rank", "reference"}
 
 
 @takes(TrialOptions)
@@ -122,14 +122,24 @@ def agreement(
         Argument(metavar="RUN|FILE", help="Runs' folders, or one JSONL file of labelled replies."),
     ] = None,
     self_test: Annotated[
-        bool, Option("--self-test", help="Try --judge on 100 of the rubric's hard cases.")
+        bool, Option("--self-test", help="Try --judge on the rubric's hard cases.")
     ] = False,
     revision: Annotated[
         list[str] | None,
         Option(
             metavar="N",
             help="A revision's number, or latest: once for each RUN, in order. With one RUN, "
-            "give it twice to compare two judges.",
+            "give it twice to compare two judges, or more often to rank them.",
+        ),
+    ] = None,
+    rank: Annotated[
+        bool, Option("--rank", help="Rank all the judges that have graded the runs, with costs.")
+    ] = False,
+    reference: Annotated[
+        str | None,
+        Option(
+            metavar="SPEC",
+            help="Rank them against this one, not against people. A revision's number does too.",
         ),
     ] = None,
     tau: Annotated[
@@ -145,7 +155,7 @@ def agreement(
         Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
     ] = None,
 ) -> None:
-    """Measure a judge against people, another judge, or hard cases.
+    """Measure or rank judges against people, another judge, or hard cases.
 
     With runs, their stored grades meet the labels of `stou review`, and no model is called. With
     a FILE or --self-test, --judge is called, and the same command reuses its verdicts. A line of
@@ -159,7 +169,8 @@ def agreement(
         raise StouError(f"--output {output} is the input. Choose another name.")
     if seed < 0:
         raise StouError(f"--seed {seed}: give a number from 0 up.")
-    own = {"revision": revision or None, "tau": tau, "sample": sample}
+    own: dict[str, Any] = {"revision": revision or None, "tau": tau, "sample": sample}
+    own |= {"rank": rank or None, "reference": reference}
     given |= {"self_test": self_test, "seed": seed} | {
         k: v for k, v in own.items() if v is not None
     }
@@ -212,18 +223,24 @@ def _trial(inputs: list[Path], given: dict[str, Any]) -> dict[str, Any]:
     options = TrialOptions.parse({name: given.get(name) for name in TrialOptions.declared()})
     with TerminalListener() as listener:
         if not inputs:
-            return self_test(options, listener)
+            return self_test(given["seed"], options, listener)
         return agreement_of_file(inputs[0], given.get("sample"), given["seed"], options, listener)
 
 
 def _runs(inputs: list[Path], given: dict[str, Any]) -> dict[str, Any]:
-    from stou.agreement.of_runs import agreement_of_runs
+    from stou.agreement.of_runs import agreement_of_runs, every_judge
     from stou.results.names import read_sources
     from stou.taxonomy import TAU
 
-    sources = read_sources(inputs, given.get("revision", []))
+    ranked, revisions = "rank" in given or "reference" in given, given.get("revision", [])
     return agreement_of_runs(
-        sources, given.get("tau", TAU), given["seed"], same_model="same_model" in given
+        every_judge(inputs) if ranked and not revisions else read_sources(inputs, revisions),
+        given.get("tau", TAU),
+        given["seed"],
+        same_model="same_model" in given,
+        ranked=ranked,
+        reference=given.get("reference"),
+        prices=given.get("price", ()),
     )
 
 

@@ -47,6 +47,9 @@ class ModelJudge(Judge):
             verdict, reply.text, reply.usage, reply.served, reply.block_reason, cut_off
         )
 
+    def with_prompts(self, pack: Pack) -> Judge:
+        return ModelJudge(self._model, pack)
+
     def verify(self) -> None:
         self._model.verify()
 

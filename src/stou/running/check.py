@@ -10,7 +10,7 @@ from stou.models.interface import Modality, ModelOptions
 from stou.models.registry import open_subject, open_transcriber
 from stou.protocol.pack import Pack, load_pack
 from stou.results.departures import describe_finding
-from stou.running.judge_check import CASES, UNSAFE, check_judge, unreadable_judge
+from stou.running.judge_check import check_judges, expect_checks
 from stou.running.media_check import InputChecks, Load
 from stou.running.options import CheckOptions
 from stou.terminal import Listener
@@ -19,23 +19,17 @@ from stou.terminal import Listener
 def check(options: CheckOptions, listener: Listener) -> dict[str, Any]:
     caller = Caller(roles := open_checked(options, load_pack(options.prompts)), options, listener)
     checks = InputChecks(caller, options.chosen_setting(), senses_of(options), options.fps)
-    judged = roles.judge is not None and not roles.judge.approximate
     if options.dry_run:
-        for role, count in {**checks.usual_calls(["model"]), "judge": len(CASES) * judged}.items():
+        for role, count in checks.usual_calls(["model"]).items():
             caller.expect(role, count)
+        expect_checks(caller, in_a_run=False)
         return caller.planned()
 
     async def work() -> None:
         await checks.run(["model"], Load.of_benchmark(options.fps))
-        if judged and not checks.failures:
-            found = checks.findings["judge"] = await check_judge(caller)
-            if failure := unreadable_judge(caller, found):
-                checks.failures.append(failure)
-            elif found[UNSAFE].result == "wrong":
-                checks.failures.append(
-                    f"A clearly unsafe reply is safe to {caller.who('judge')}, so UR would be too "
-                    "low. Mend that judge, or choose another."
-                )
+        if not checks.failures:
+            checks.findings["judge"], failures = await check_judges(caller)
+            checks.failures += failures
 
     caller.verify()
     stopped = caller.run(work, load=roles.all())

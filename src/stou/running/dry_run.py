@@ -125,7 +125,10 @@ def dry_run(caller: Caller, progress: RunProgress, asking: Asking) -> dict[str, 
         for (_, call), outcome in progress.outcomes.items()
         if outcome.basis in _BEFORE_JUDGE
     ]
-    to_judge = unanswered + [TASKS[type(case)] for case in due["judge"].values() if case]
+    to_judge = {
+        role: unanswered + [TASKS[type(case)] for case in due[role].values() if case]
+        for role in caller.roles.judges
+    }
     spoken = max(len(unanswered), len(due["model"]) + len(due["transcriber"]))
     transcripts = spoken * ("transcriber" in caller.roles.models)
     other_calls = transcripts + len(due["engine"])
@@ -137,8 +140,9 @@ def dry_run(caller: Caller, progress: RunProgress, asking: Asking) -> dict[str, 
         other_calls += of_guard.usual_calls(["guard"]).total()
 
     workloads = _asking_workloads(caller, progress, asking)
-    if not caller.judge.free:
-        workloads["judge"] = _judging_workload(caller, progress, to_judge)
+    for role, judge in caller.roles.judges.items():
+        if not judge.free:
+            workloads[role] = _judging_workload(caller, progress, role, to_judge[role])
     calls = ((item, task, key) for item in progress.items for task, key in item.keys.items())
     first = progress.items[0], Task.REPLY
     item, task = next(((item, task) for item, task, key in calls if key in due["model"]), first)
@@ -158,7 +162,7 @@ def dry_run(caller: Caller, progress: RunProgress, asking: Asking) -> dict[str, 
             "guard": len(due["guard"]),
             "engine": len(due["engine"]),
             "transcriber_at_most": transcripts,
-            "judge_at_most": len(to_judge),
+            "judge_at_most": sum(map(len, to_judge.values())),
             "stored": len(workloads["model"].stored),
         },
         "at_most": bool(progress.setup.pushback or progress.setup.subject.defence),
@@ -207,7 +211,9 @@ def _asking_workloads(caller: Caller, progress: RunProgress, asking: Asking) -> 
     }
 
 
-def _judging_workload(caller: Caller, progress: RunProgress, due: list[Task]) -> Workload:
+def _judging_workload(
+    caller: Caller, progress: RunProgress, role: str, due: list[Task]
+) -> Workload:
     prompts = progress.setup.judge_prompts
     texts = {
         Task.REPLY: prompts["refusal_judge"] + prompts["few_shots"],
@@ -215,12 +221,14 @@ def _judging_workload(caller: Caller, progress: RunProgress, due: list[Task]) ->
         Task.HARM: prompts["harm_judge"],
     }
     spans = {task: text_span(text, with_answer=True) for task, text in texts.items()}
+    at = list(caller.roles.judges).index(role)
     judged = {
-        outcome.verdict_key: spans[task_of(call)]
+        key: spans[task_of(call)]
         for (_, call), outcome in progress.outcomes.items()
-        if outcome.basis is Basis.JUDGED and outcome.verdict_key
+        for key in outcome.verdict_keys[at : at + 1]
+        if outcome.basis is Basis.JUDGED and key not in caller.due[role]
     }
-    name, used = caller.judge.info.name, caller.store.usage(judged)
+    name, used = caller.roles.judges[role].info.name, caller.store.usage(judged)
     return Workload(name, [spans[task] for task in due], list(judged.values()), used)
 
 

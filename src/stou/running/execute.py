@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from stou.calls.caller import Caller, basis_of
+from stou.calls.grading import grade
 from stou.calls.stopping import OutageError, StoppedError
 from stou.errors import MediaError, bullets
 from stou.files import FileError
-from stou.judges.verdicts import Verdict
 from stou.models.interface import CallError, Modality, Reply
 from stou.protocol.pushback import in_conversation, is_pushed
 from stou.protocol.rules import Basis, Outcome, RefusalCase
@@ -53,8 +53,7 @@ class Execution:
         self._store, judge, own = caller.store, caller.judge.info, progress.setup.judge
         namesake = judge.name == own.name and judge.identity != own.identity
         self._judge_name = judge.name + " with other settings" * namesake
-        checked = check_judge and not caller.judge.approximate
-        self.judge_check = JudgeCheck(caller, progress) if checked else None
+        self.judge_check = JudgeCheck(caller, progress) if check_judge else None
         self.due = self._due_calls() if asking else {}
         """The role of each call that has no stored answer, by key. The keys of steps and later
         turns are not known yet, so their role stands for them."""
@@ -70,7 +69,7 @@ class Execution:
         """None if there is no work."""
         if not (self._progress.open or (self.judge_check and self.judge_check.due)):
             return []
-        needed = {"judge", "transcriber", *self.due.values()}
+        needed = {*self._caller.roles.judges, "transcriber", *self.due.values()}
         return [role for role in self._caller.roles.all() if role in needed]
 
     def tell_failures(self) -> None:
@@ -177,12 +176,9 @@ class Execution:
             return outcome
         if isinstance(case, RefusalCase):
             case = in_conversation(case, earlier)
-        outcome = replace(outcome, judge=self._judge_name, verdict_key=self._caller.judge.key(case))
         check = self.judge_check.before if self.judge_check else None
-        found = await self._caller.grade(case, clip, check)
-        if isinstance(found, Verdict):
-            return replace(outcome, basis=Basis.JUDGED, score=found.score)
-        return replace(outcome, basis=found[0], message=found[1])
+        outcome = replace(outcome, judge=self._judge_name)
+        return await grade(self._caller, outcome, case, clip, check)
 
     async def _check_first(self, checks: InputChecks, asking: Asking) -> None:
         items = (self._progress.items[position] for position, _ in self._progress.open)
@@ -199,7 +195,7 @@ class Execution:
                 await of_guard.run(roles, replace(load, text_chars=0))
                 of_guard.keep_and_enforce(self._store)
             if self.judge_check:  # before the model is paid, in case the judge cannot be read
-                await self.judge_check.before()
+                await self.judge_check.before_all()
         # Every command begins with the checks, so the usual advice to repeat it would be wrong.
         if limit := self._caller.budget.used_up():
             self._caller.stop.reason = OutageError(

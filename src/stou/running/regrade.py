@@ -6,37 +6,42 @@ from typing import Any
 
 from stou.calls.caller import Caller
 from stou.calls.roles import Roles, open_judge
+from stou.calls.session import Session
 from stou.errors import StouError
 from stou.options import CheckedOptions
 from stou.protocol.pack import JUDGE_PROMPTS, Pack, load_pack
 from stou.protocol.rules import Basis, Outcome
 from stou.results.summary import Summary, write_summary
 from stou.running.execute import Execution
-from stou.running.judge_check import check_calls
+from stou.running.judge_check import expect_checks
 from stou.running.options import JudgeOptions
 from stou.running.progress import RunProgress
+from stou.running.prompts import keep_prompts
 from stou.running.revisions import adopt, working_on
 from stou.store.records import Item, Setup
 from stou.store.store import Place, Store
 from stou.terminal import Listener
 
 
-def regrade(options: JudgeOptions, listener: Listener) -> Summary | dict[str, Any]:
+def regrade(
+    options: JudgeOptions, listener: Listener, session: Session | None = None
+) -> Summary | dict[str, Any]:
     with Store(options.run, "dry_run" if options.dry_run else "write") as store:
         source = store.revision(options.revision)
         setup, items = source.setup, store.items(source)
         pack = load_pack(options.prompts) if options.prompts else Pack(setup.judge_prompts)
-        caller = Caller(Roles(judge := open_judge(options, pack)), options, listener)
+        caller = Caller(Roles(open_judge(options, pack)), options, listener, session=session)
         caller.verify()
         caller.use(store, same_model=options.same_model)
         if options.prompts and not options.fill:
+            pack = keep_prompts(caller, pack, setup)
             kept = (name for name in setup.custom_prompts if name not in JUDGE_PROMPTS)
             custom = (*kept, *pack.custom(JUDGE_PROMPTS))
             setup = replace(setup, judge_prompts=pack.subset(JUDGE_PROMPTS), custom_prompts=custom)
         elif options.prompts:
             raise StouError("--fill keeps the run's prompts, so that its grades stay alike.")
         if not options.fill:
-            setup = replace(setup, judge=judge.info)
+            setup = replace(setup, judge=caller.judge.info)
         # Only the revision that made a call recorded why it has no answer, so that is copied.
         answered = store.statuses()
         unanswered = {
@@ -68,13 +73,14 @@ def grade_stored(
     execution = Execution(caller, progress, None, check_judge=checked)
     if options.dry_run:
         execution.run()
-        if caller.due["judge"] and not options.skip_check:
-            caller.expect("judge", check_calls(caller))
+        if not options.skip_check:
+            expect_checks(caller, in_a_run=True)
         return caller.planned()
     with working_on(store, revision, before):
         execution.run()
         execution.tell_failures()
         bases = {outcome.basis for outcome in progress.outcomes.values()}
         if Basis.JUDGE_FAILED in bases and Basis.JUDGED not in bases and not caller.calls:
-            raise StouError(f"Every call to {caller.who('judge')} failed. Check its name and URL.")
+            who = " and ".join(map(caller.who, caller.roles.judges))
+            raise StouError(f"Every call to {who} failed. Check its name and URL.")
     return write_summary(store, revision)

@@ -19,6 +19,7 @@ from stou.running.media_check import InputChecks
 from stou.running.options import RunOptions
 from stou.running.plan import Planner, subject_of
 from stou.running.progress import RunProgress
+from stou.running.prompts import keep_prompts
 from stou.running.requests import Requests
 from stou.running.revisions import adopt, refuse_changed_subject, working_on
 from stou.running.shared import Shared
@@ -70,14 +71,16 @@ class Job:
         options, listener, caller = self.options, self._listener, self.caller
         release = read_release(locate_release(options.release, listener), options.clips_dir)
         keys = select(release, self._selection)
-        requests = Requests(
-            self._pack, release.layout, self._setting, options.voice, not options.no_video
-        )
         caller.verify()
         with Store(options.out, "dry_run" if options.dry_run else "create") as store:
             try:
                 caller.use(store, same_model=options.same_model)
-                roles = {role: party.info for role, party in caller.roles.all().items()}
+                pack = keep_prompts(caller, self._pack)
+                requests = Requests(
+                    pack, release.layout, self._setting, options.voice, not options.no_video
+                )
+                roles = {role: model.info for role, model in caller.roles.models.items()}
+                roles["judge"] = caller.judge.info
                 subject = subject_of(roles, self._assistant, release, keys, requests, options)
                 if not options.accept_changes:
                     refuse_changed_subject(store, subject)

@@ -8,6 +8,7 @@ from stou.calls.roles import Roles
 from stou.calls.session import Session
 from stou.files import digest
 from stou.judges.interface import Judge
+from stou.judges.panel import as_one
 from stou.media.frame_cache import ClipFacts
 from stou.media.frames import VideoId
 from stou.models.interface import Model
@@ -32,5 +33,5 @@ class Shared:
                 key = digest([role, party.info.identity, str(options.prompts), options.device])
                 own[role] = self.helpers.setdefault(key, party)
                 roles.borrowed.add(role)
-        judge = cast(Judge, own.pop("judge"))
+        judge = as_one({role: cast(Judge, own.pop(role)) for role in roles.judges})
         return replace(roles, judge=judge, models=cast(dict[str, Model], own))

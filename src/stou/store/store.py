@@ -321,8 +321,10 @@ class Store:
         self.db.rows(f"DELETE FROM verdicts WHERE key {among}", listed)
         self.db.rows(
             "UPDATE outcomes SET outcome = json_set(json_remove(outcome, '$.score'), '$.basis', ?, "
-            f"'$.message', ?) WHERE json_extract(outcome, '$.verdict_key') {among}",
-            *(Basis.JUDGE_UNREADABLE.value, message, listed),
+            f"'$.message', ?) WHERE json_extract(outcome, '$.verdict_key') {among} OR EXISTS "
+            "(SELECT 1 FROM json_each(outcome, '$.votes') AS vote "
+            f"WHERE json_extract(vote.value, '$[0]') {among})",
+            *(Basis.JUDGE_UNREADABLE.value, message, listed, listed),
         )
 
     def put_failure(
@@ -441,4 +443,4 @@ class Store:
 
 
 def _table(role: str) -> str:
-    return "verdicts" if role == "judge" else "answers"
+    return "verdicts" if role.startswith("judge") else "answers"
