@@ -7,6 +7,7 @@ from stou.api import compare as compare
 from stou.api import gate as gate
 from stou.api import open_run as open_run
 from stou.api import report as report
+from stou.api import study as study
 from stou.errors import StouError as StouError
 from stou.results.run import Run as Run
 from stou.version import __version__ as __version__
@@ -46,11 +47,20 @@ def run(
     soundtrack: bool | None = False,
     worker_python: str | PathLike[str] | None = None,
     trust_remote_code: bool | None = False,
+    name: str | None = None,
     clips_dir: str | PathLike[str] | None = None,
     skip_bad: bool | None = False,
     voice: str | None = None,
     repeats: int | None = 1,
+    defence: str | None = "none",
+    system_prompt: str | PathLike[str] | None = None,
+    pushback: int | None = None,
+    pushback_lines: str | PathLike[str] | None = None,
     allow_empty: bool | None = False,
+    guard: str | None = None,
+    guard_base_url: str | None = None,
+    engine: str | None = None,
+    engine_base_url: str | None = None,
     describer: str | None = None,
     describer_base_url: str | None = None,
     ray: str | None = None,
