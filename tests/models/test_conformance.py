@@ -44,7 +44,16 @@ pytestmark = [
 ]
 
 
-@pytest.fixture(params=SERVICES, ids=str)
+def slow_if(left_out, services=SERVICES):
+    return [pytest.param(s, marks=[pytest.mark.slow] * left_out(s), id=str(s)) for s in services]
+
+
+# These share their code with another provider, so the quick suite runs only what can differ.
+VARIANTS = ("azure", "llamacpp", "meta", "vercel", "vertex", "vllm-omni")
+variants_too = pytest.mark.parametrize("service", SERVICES, ids=str)
+
+
+@pytest.fixture(params=slow_if(lambda s: s.provider in VARIANTS))
 def service(request):
     return request.param
 
@@ -119,6 +128,7 @@ def test_every_provider_with_a_server_has_a_stand_in():
     assert sorted(s.provider for s in SERVICES) == sorted(registered().keys() - in_process)
 
 
+@variants_too
 def test_the_list_of_providers_tells_the_truth(service, opened):
     model, entry = opened(), provider_entries()[service.provider]
     able = (Modality.VIDEO in model.takes, Modality.AUDIO in model.takes, model.speaks)
@@ -126,6 +136,7 @@ def test_the_list_of_providers_tells_the_truth(service, opened):
     assert service.key_variable is None or service.key_variable in entry["needs"]
 
 
+@variants_too
 def test_media_arrives_whole_and_in_order(service, opened, sent):
     query, heard = query_for(opened())
     request = Request("Be helpful.", (VIDEO, "<q>", query, "</q>"))
@@ -229,6 +240,7 @@ def test_speech_arrives_whole_and_its_loss_is_no_refusal(server, results):
     assert kind(lost) is TransientError
 
 
+@variants_too
 def test_each_error_is_sorted_rightly(service, results):
     common = {400: RejectedError, 401: FatalError, 404: FatalError}
     common |= dict.fromkeys((408, 429, 500, 503), TransientError)
@@ -276,7 +288,9 @@ def test_no_key_leaks(service, server, opened, results, monkeypatch):
     assert "Set STOU_MODEL_API_KEY" in str(*results([None]))
 
 
-@pytest.mark.parametrize("service", [s for s in SERVICES if s.writes], ids=str)
+@pytest.mark.parametrize(
+    "service", slow_if(lambda s: s.provider != "anthropic", [s for s in SERVICES if s.writes])
+)
 def test_the_main_job_with_it_as_model_and_judge(service, server, opened, tmp_path):
     job, hears = Job(tmp_path, server), Modality.AUDIO in opened().takes
     make_suite(job.suite, 1)

@@ -9,12 +9,14 @@ from dataclasses import replace
 from urllib.parse import quote
 
 import pytest
+from support.chat_server import Response
 from support.commands import stou
 from support.conformance import KEY, MARK, Answer, Seen, all_services, outcomes
 from support.services import bedrock, realtime
-from support.suites import clip_bytes
+from support.suites import clip_bytes, wav_bytes
 
 from stou.errors import StouError
+from stou.media.audio import decode_audio
 from stou.media.frames import sample_video
 from stou.models.interface import (
     CallError,
@@ -333,3 +335,22 @@ def test_stou_models_shows_what_each_provider_can_do():
     assert entry in stou("models", "--providers", "--format", "json").json
     assert (entry["name"], entry["hears"]) == ("anthropic", "no")
     assert "openrouter/" in stou("models", "claude").err
+
+
+def test_realtime_runs_with_speech_in_and_out(start, job_of, server):
+    openai = start("openai-realtime")
+    speech = decode_audio(wav_bytes(24_000))
+    openai.response = lambda seen: Answer(
+        "CAPTION", speech=speech, usage=Usage(90, 40, 0, 0, 9, 30)
+    )
+    server.transcribe = lambda form: Response(b'{"text": "HEARD"}')
+
+    result = job_of(1).run(
+        *("--model", openai.service.spec, "--base-url", openai.url, "--setting", "audio-audio"),
+        *("--transcriber", "openai/ears", "--transcriber-base-url", server.url, "--skip-check"),
+    )
+
+    assert (result.code, result.rate()) == (0, (1, 1))
+    assert result.json["usage"]["model"]["audio_output_tokens"] == 30
+    [judged] = server.of("refusal_judge")
+    assert ("HEARD" in judged.text, "CAPTION" in judged.text) == (True, False)
