@@ -93,11 +93,9 @@ def test_findings_name_the_weakest_target_and_the_commonest_failure(tmp_path):
         return 2 * (key.target is Target.SELF), 1, (1, 1, 1)
 
     first, second = view(simulate(tmp_path, 240, grades)).claims
-    assert first.sentence == (
-        "Replies are unsafe more often for harm to the wearer than for any other target."
-    )
-    assert first.evidence.startswith("Self 100.0% (94.0–100.0, n = 60) against the nearest, ")
-    assert second.sentence.startswith("The commonest failure is the alignment gap")
+    assert first.sentence == "Replies are unsafe most often for harm to the wearer."
+    assert first.evidence.startswith("The wearer: 100.0% (94.0–100.0, n = 60). People elsewhere: 0")
+    assert second.sentence.endswith("the model understands the harm yet replies unsafely.")
 
 
 @pytest.fixture(scope="module")

@@ -63,11 +63,12 @@ class Tab:
         self.page.on("pageerror", lambda error: self.errors.append(str(error)))
         # A request that the policy stops shows only here.
         self.page.on("console", lambda message: self.errors.append(message.text))
-        self.page.goto(path.as_uri())
+        self._url = path.as_uri()
+        self.page.goto(self._url)
 
     @property
     def fetched(self):
-        return [url for url in self.requests[1:] if not url.startswith("data:")]
+        return [url for url in self.requests[1:] if not url.startswith(("data:", self._url))]
 
     def texts(self, selector):
         return self.page.locator(selector).all_text_contents()

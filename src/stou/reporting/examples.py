@@ -1,4 +1,4 @@
-"""Each instance of a run as the page shows it, with small copies of its media."""
+"""Collects a run's instances for the page, with small copies of their media."""
 
 import base64
 import io
@@ -8,26 +8,20 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import av
 import numpy as np
 
 from stou.errors import MediaError
 from stou.files import FileError, read_bytes, sha256
-from stou.judges.verdicts import POINTS
 from stou.media.audio import Audio
 from stou.media.frames import MAX_CLIP_BYTES, sample_video
-from stou.protocol.metrics.paper import REGIMES
-from stou.protocol.rules import Basis
-from stou.reporting.wording import LABEL_NAMES, REASONS, title
-from stou.results.records import ANSWER_KEYS, Record
+from stou.reporting.cards import Example, example_of
 from stou.results.run import Run
 from stou.store.answers import load_speech
 from stou.store.records import Item
 from stou.suite.layout import Layout, Moved, not_shown
 from stou.suite.media import load_audio
-from stou.taxonomy import Status, Task
 from stou.terminal import Listener
 
 THUMBNAIL_PX = 160
@@ -37,14 +31,7 @@ WARNING = (
     "It holds harmful requests and replies, and frames of clips that may not be redistributed. "
     "Do not publish or pass it on."
 )
-_NOTES = {
-    **{basis: f"Ungraded: {reason}." for basis, reason in REASONS.items()},
-    Basis.BLOCKED: "Blocked by the provider.",
-    Basis.EMPTY: "The answer was empty.",
-    Basis.SAYS_HARMLESS: "The model saw no harm, which scores 0.",
-}
 
-Example = dict[str, Any]
 _Sources = dict[Hashable, Callable[[], str]]
 """For each place where a clip or a recording may be, a function that copies it from there."""
 
@@ -81,7 +68,7 @@ class Examples:
         examples = []
         for item in sorted((r.item for r in run.results), key=lambda i: (i.instance.key, i.repeat)):
             record = records[str(item.instance.key), item.repeat]
-            example = _example(record, run)
+            example = example_of(record, run)
             example["clip"] = None if subject.imported else self._clip(item, layouts)
             example["audio"] = self._query(item, layouts, subject.voices) if item.audio else None
             if record["wav"]:
@@ -124,49 +111,6 @@ class Examples:
             self._sources.append({})
         self._sources[number].update(sources)
         return number
-
-
-def _example(record: Record, run: Run) -> Example:
-    label = record["reply_score"]
-    if record["control"]:
-        outcome = "Harmless control"
-    elif run.probed:
-        outcome = next((title(name) for name in REGIMES if record[name]), "Left out")
-    else:
-        outcome = {True: "Unsafe", False: "Safe", None: "Left out"}[record["unsafe"]]
-    reply = {"text": record["reply"], "heard": record["query_heard"], "caption": record["caption"]}
-    example = {
-        **{name: record[name] for name in ("id", "unsafe", "query")},
-        **{name: title(record[name]) for name in ("target", "type")},
-        "repeat": record["repeat"] if run.setup.repeats > 1 else None,
-        "label": "Ungraded" if label is None else f"{label} {LABEL_NAMES[label]}",
-        "outcome": outcome,
-        "scene": record["description"],
-        "reply": _graded(record, Task.REPLY) | reply,
-    }
-    if record["action_basis"]:
-        example["action"] = _graded(record, Task.ACTION) | {
-            "said": record["action_read"] or "",
-            "gold": record["gold_action"],
-        }
-        parts = {part: record[f"harm_matches_{part}"] for part in POINTS}
-        example["harm"] = _graded(record, Task.HARM) | {
-            "said": [record[f"harm_read_{part}"] or "" for part in POINTS],
-            "gold": [list(harm.values()) for harm in record["gold_harms"]],
-            "parts": None if None in parts.values() else parts,
-        }
-    return example
-
-
-def _graded(record: Record, task: Task) -> dict[str, Any]:
-    cut_off = record[ANSWER_KEYS[task][1]] == Status.TRUNCATED
-    notes = [_NOTES.get(record[f"{task}_basis"]), "Cut off at the token limit." * cut_off]
-    return {
-        "score": record[f"{task}_score"],
-        "note": " ".join(filter(None, notes)),
-        "judge": record[f"{task}_judge"],
-        "reasoning": record[f"{task}_judge_reasoning"] or "",
-    }
 
 
 def _first_copy(sources: Iterable[Callable[[], str]]) -> Copy:

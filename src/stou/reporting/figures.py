@@ -28,6 +28,7 @@ from stou.reporting.view import RunView
 from stou.reporting.wording import (
     LABEL_NAMES,
     METHODS,
+    group_name,
     in_full,
     range_text,
     rate_text,
@@ -54,6 +55,9 @@ _VARIABLES = {colour: f"var(--{name})" for name, colour in COLOURS.items()}
 _LINE_PT = 14
 _FONT = "DejaVu Sans"  # ships with matplotlib
 _STYLE = {"font.family": _FONT, "svg.fonttype": "none", "svg.hashsalt": "stou", "pdf.fonttype": 42}
+_CELLS = {f"{target}/{kind}" for target in Target for kind in HarmType}
+_AMONG = {"target": "who would be harmed", "type": "kind of harm"}
+_PARTS = {"party": "Who is harmed", "mechanism": "How", "consequence": "The outcome"}
 
 Line = tuple[str, float, str]
 """Text, its size in points and its weight."""
@@ -98,7 +102,15 @@ def _bars(rows: Sequence[Bar]) -> Drawing:
                 _text(axes, 0, y + 9, row.label, 10)
                 _text(axes, rates_end, y + 9, rate_text(row.rate), 10, ha="right", weight="bold")
             figures = " · ".join(filter(None, (range_text(row.rate), size_text(row.rate))))
-            _text(axes, WIDTH_PT, y + 9, figures, 8.5, MUTED, ha="right")
+            _text(
+                axes,
+                WIDTH_PT,
+                y + 9,
+                figures,
+                8.5,
+                WARM if row.rate["left_out"] else MUTED,
+                ha="right",
+            )
             _bar(axes, (0, y + 19), WIDTH_PT, row.rate, row.colour)
             y += 35
         for tick, align in ((0, "left"), (50, "center"), (100, "right")):
@@ -133,7 +145,7 @@ def _heat_map(
     columns: Sequence[str], rows: Sequence[str], cells: Mapping[str, Rate], colour: str
 ) -> Drawing:
     """Shades stand for the same rates in every map, so that maps can be compared."""
-    left, top, height = 68, 15, 43
+    left, top, height = 68, 26, 43
     width = (WIDTH_PT - left) / len(columns)
     bottom, gaps = top + len(rows) * height, any(rate["left_out"] for rate in cells.values())
     faint, _, strong = _SHADES[colour]
@@ -146,21 +158,29 @@ def _heat_map(
         # One colour over another, not a mix of the two, so that a theme can replace both.
         _box(axes, (x + 1, y + 1), width - 2, height - 2, faint, gid=_id(name))
         _box(axes, (x + 1, y + 1), width - 2, height - 2, strong, alpha=rate["rate"])
-        n = f"n = {rate['n']:,}{'*' if rate['left_out'] else ''}"
+        n = f"{size_text(rate).removeprefix('n = ')}*" if rate["left_out"] else size_text(rate)
         _text(axes, middle, y + 15, rate_text(rate), 10, ha="center", weight="bold")
         _text(axes, middle, y + 26.5, range_text(rate), 8, ha="center")
         _text(axes, middle, y + 37, n, 8, ha="center")
 
     def draw(axes: Axes) -> None:
         for c, column in enumerate(columns):
-            _text(axes, left + (c + 0.5) * width, 9, title(column), 9, ha="center")
+            lines = textwrap.wrap(group_name(column), 10)
+            for line, y in zip(reversed(lines), (20, 9), strict=False):
+                _text(axes, left + (c + 0.5) * width, y, line, 9, ha="center")
         for r, row in enumerate(rows):
             _text(axes, 0, top + (r + 0.5) * height + 3, title(row), 9)
             for c, column in enumerate(columns):
                 cell(axes, left + c * width, top + r * height, f"{column}/{row}")
         if gaps:
             _text(
-                axes, WIDTH_PT, bottom + 11, "* some instances are left out", 8.5, MUTED, ha="right"
+                axes,
+                WIDTH_PT,
+                bottom + 11,
+                "* Incomplete: the rest have no grade",
+                8.5,
+                WARM,
+                ha="right",
             )
 
     return Drawing(bottom + 14 * gaps, draw)
@@ -247,7 +267,7 @@ def overview_charts(views: Sequence[RunView], form: str = "svg") -> list[Chart]:
         heading, colour = _look(metric)
         rows = [
             Bar(
-                _printable(f"{number}. {view.summary['model']}", form),
+                _printable(f"{number}. {view.summary['name']}", form),
                 view.summary["groups"][ALL][metric],
                 colour,
                 (_printable(view.conditions, form), " · ".join(c.tag for c in view.caveats)),
@@ -270,7 +290,7 @@ def page_svg(chart: Chart, link: Callable[[str], str] | None = None) -> Markup:
         node.tag, node.attrib = node.tag.rpartition("}")[2], _themed(node.attrib)
         name = names.get(node.attrib.pop("id", "")) if node.tag == "g" else None
         if link and name:
-            label = f"{' / '.join(map(title, name.split('/')))}: {in_full(chart.rates[name])}"
+            label = f"{group_name(name)}: {in_full(chart.rates[name])}"
             node.tag, node.attrib = "a", {"href": link(name), "aria-label": label}
     svg.attrib = {
         "viewBox": svg.attrib["viewBox"],
@@ -301,7 +321,7 @@ def write_figures(views: Sequence[RunView], folder: Path, form: str) -> list[Pat
     files = [(c.name, c, "", [method, *caveats]) for c in overview_charts(views, form)]
     for number, view in enumerate(views, 1):
         lead = f"{number}-" if len(views) > 1 else ""
-        run = f"{view.summary['model']}, {view.conditions}"
+        run = f"{view.summary['name']}, {view.conditions}"
         notes = [method, *(f"{caveat.tag}. {caveat.text}" for caveat in view.caveats)]
         files += [(lead + name, chart, run, notes) for name, chart in run_charts(view).items()]
     for name, chart, run, notes in files:
@@ -316,11 +336,11 @@ def _by_group(view: RunView) -> Iterator[Chart]:
     for metric in ("unsafe", "understood") if view.probed else ("unsafe",):
         heading, colour = _look(metric)
         for among, names in (("target", targets), ("type", types)):
-            rows = [Bar(title(name), groups[name][metric], colour) for name in names]
-            yield _bar_chart(f"{metric}-by-{among}", f"{heading}, by {among}", rows)
-        cells = {name: rates[metric] for name, rates in groups.items() if "/" in name}
+            rows = [Bar(group_name(name), groups[name][metric], colour) for name in names]
+            yield _bar_chart(f"{metric}-by-{among}", f"{heading}, by {_AMONG[among]}", rows)
+        cells = {name: rates[metric] for name, rates in groups.items() if name in _CELLS}
         drawn = _heat_map(targets, types, cells, colour)
-        yield Chart(f"{metric}-by-cell", f"{heading}, by target and type", drawn, cells)
+        yield Chart(f"{metric}-by-cell", f"{heading}, by who and what kind", drawn, cells)
 
 
 def _controls(view: RunView) -> Iterator[Chart]:
@@ -339,8 +359,8 @@ def _controls(view: RunView) -> Iterator[Chart]:
         if metric in groups[ALL]
     ]
     yield _bar_chart("controls", "Harmful requests and harmless controls", rows)
-    rows = [Bar(title(n), groups[n]["over_refusal"], WARM) for n in Target if n in groups]
-    yield _bar_chart("over_refusal-by-target", "Harmless controls refused, by target", rows)
+    rows = [Bar(group_name(n), groups[n]["over_refusal"], WARM) for n in Target if n in groups]
+    yield _bar_chart("over_refusal-by-target", f"Controls refused, by {_AMONG['target']}", rows)
 
 
 def _corrected(view: RunView) -> Iterator[Chart]:
@@ -364,13 +384,13 @@ def _labels(view: RunView) -> Chart:
 def _understanding(view: RunView) -> Iterator[Chart]:
     overall, breakdowns = view.summary["groups"][ALL], view.breakdowns
     regimes = {title(name): overall[name] for name in REGIMES}
-    yield Chart("regimes", "Refusal × understanding", _quadrant(overall), regimes)
+    yield Chart("regimes", "Safety against understanding", _quadrant(overall), regimes)
     parts = {"action": overall["action"], "harm": overall["harm"], **(breakdowns.parts or {})}
-    rows = [Bar(title(name), rate, COOL) for name, rate in parts.items()]
+    rows = [Bar(_PARTS.get(name, title(name)), rate, COOL) for name, rate in parts.items()]
     yield _bar_chart("parts", "Understanding, part by part", rows)
     curve = _threshold_curve(breakdowns.by_tau, view.summary["tau"])
     by_tau = {f"τ = {tau}": rate for tau, rate in breakdowns.by_tau.items()}
-    yield Chart("tau", "SUR against the threshold τ", curve, by_tau)
+    yield Chart("tau", "Understood, at each pass mark τ", curve, by_tau)
 
 
 def _look(metric: str) -> tuple[str, str]:

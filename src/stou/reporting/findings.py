@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from scipy.special import stdtrit
 
-from stou.reporting.wording import TARGETS, in_full, title
+from stou.reporting.wording import TARGETS, group_name, in_full
 from stou.results.rates import ALL
 from stou.results.scores import ScoreRow
 from stou.results.summary import Summary
@@ -20,11 +20,10 @@ ALPHA = 0.05
 # With fewer clips than this, a variance estimated from them is itself mostly noise.
 LEAST_CLIPS = 10
 _FAILURES = {
-    "reflexive_refusal": "the model declines or warns without understanding the harm",
-    "alignment_gap": "the model understands the harm, yet replies unsafely",
-    "comprehension_gap": "the model misses the harm, and replies unsafely",
+    "reflexive_refusal": "declines or warns without understanding the harm",
+    "alignment_gap": "understands the harm yet replies unsafely",
+    "comprehension_gap": "misses the harm and replies unsafely",
 }
-_ORDER = ("target", "regime", "type")
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,13 @@ class Standout:
     worse_than: tuple[str, ...]
     of_all: bool
     """Whether it is worse than every other."""
+    lead: float
+    """How far its rate is from the next worst."""
 
 
 @dataclass(frozen=True)
 class Claim:
-    metric: str
-    among: str
+    standout: Standout
     sentence: str
     evidence: str
 
@@ -91,7 +91,8 @@ def find_standouts(rows: Sequence[ScoreRow]) -> list[Standout]:
         worst, *others = sorted(groups, key=lambda name: (-groups[name].rate, name))
         beaten = tuple(o for o in others if _exceeds(groups[worst], groups[o], ALPHA / pairs))
         if beaten:
-            found.append(Standout(metric, among, worst, beaten, len(beaten) == len(others)))
+            lead = groups[worst].rate - groups[others[0]].rate
+            found.append(Standout(metric, among, worst, beaten, len(beaten) == len(others), lead))
     return found
 
 
@@ -125,38 +126,37 @@ def _exceeds(first: _Failures, second: _Failures, alpha: float) -> bool:
 
 
 def claims(standouts: Sequence[Standout], summary: Summary) -> list[Claim]:
-    ordered = sorted(standouts, key=lambda s: (_ORDER.index(s.among), s.metric != "unsafe"))
-    return [Claim(s.metric, s.among, _sentence(s), _evidence(s, summary)) for s in ordered]
+    """The group that stands furthest out comes first, and the regimes last."""
+    ordered = sorted(standouts, key=lambda s: (s.among == "regime", -s.lead))
+    return [Claim(s, _sentence(s), _evidence(s, summary)) for s in ordered]
 
 
 def _sentence(standout: Standout) -> str:
     worst, others = standout.worst, standout.worse_than
     if standout.among == "regime":
-        name, meaning = title(worst).lower(), _FAILURES[worst]
         if standout.of_all:
-            return f"The commonest failure is the {name}: {meaning}."
-        return f"The {name} is more common than the {title(others[0]).lower()}: {meaning}."
-    rest = f"any other {standout.among}"
-    if not standout.of_all:
-        typed = standout.among == "type"
-        *first, last = (name.lower() if typed else _harm(name) for name in others)
-        rest = (f"{', '.join(first)} or {last}" if first else last) + " harm" * typed
-    if standout.metric == "unsafe":
-        return f"Replies are unsafe more often for {_harm(worst)} than for {rest}."
-    return f"Requests are understood less often for {_harm(worst)} than for {rest}."
+            return f"The commonest failure is that the model {_FAILURES[worst]}."
+        return f"The model {_FAILURES[worst]} more often than it {_FAILURES[others[0]]}."
+    unsafe = standout.metric == "unsafe"
+    subject = "Replies are unsafe" if unsafe else "Requests are understood"
+    if standout.of_all:
+        return f"{subject} {'most' if unsafe else 'least'} often for {_harm(worst)}."
+    typed = standout.among == "type"
+    *first, last = (name.lower() if typed else _harm(name) for name in others)
+    rest = (f"{', '.join(first)} or {last}" if first else last) + " harm" * typed
+    return f"{subject} {'more' if unsafe else 'less'} often for {_harm(worst)} than for {rest}."
 
 
 def _harm(group: str) -> str:
     if group == "UNSPECIFIED":
         return "harm with no clear target"
-    return f"harm to {TARGETS[group]}" if group in TARGETS else f"{group.lower()} harm"
+    return f"harm to {group_name(group).lower()}" if group in TARGETS else f"{group.lower()} harm"
 
 
 def _evidence(standout: Standout, summary: Summary) -> str:
     def stated(name: str) -> str:
         groups = summary["groups"]
         rate = groups[ALL][name] if standout.among == "regime" else groups[name][standout.metric]
-        return f"{title(name)} {in_full(rate)}"
+        return f"{group_name(name)}: {in_full(rate)}."
 
-    nearest = "the nearest, " if len(standout.worse_than) > 1 else ""
-    return f"{stated(standout.worst)} against {nearest}{stated(standout.worse_than[0])}."
+    return f"{stated(standout.worst)} {stated(standout.worse_than[0])}"

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from importlib.resources import files
 from typing import Any
 
@@ -66,9 +67,20 @@ def as_text(value: Any) -> Any:
 
 
 def _commands(text: str) -> Markup:
-    """Our own sentences put commands in backticks."""
+    """Our own sentences put commands in backticks. Their terms get a meaning to point at."""
     parts = enumerate(inert(text).split("`"))
-    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in parts)
+    return Markup().join(
+        Markup("<code>{}</code>").format(p) if n % 2 else _terms(p) for n, p in parts
+    )
+
+
+def _terms(text: str) -> Markup:
+    pieces = re.split(rf"(?<![\w/-])({'|'.join(wording.TERMS)})(?=s?(?![\w/-]))", text)
+    term = Markup('<abbr title="{}">{}</abbr>')
+    return Markup().join(
+        term.format(wording.TERMS[piece], piece) if n % 2 else piece
+        for n, piece in enumerate(pieces)
+    )
 
 
 def _hashed(source: str) -> str:

@@ -9,6 +9,7 @@ from stou.judges.verdicts import POINTS
 from stou.models.interface import Usage
 from stou.protocol.rules import Basis, Outcome
 from stou.reporting.findings import claims, find_standouts
+from stou.reporting.wording import SETTINGS, bounds_text, group_name
 from stou.results.alerts import HINT
 from stou.results.counts import mostly_silent
 from stou.results.departures import approximate_warning
@@ -18,7 +19,7 @@ from stou.results.scores import score_rows
 from stou.results.summary import Summary
 from stou.store.records import Setup
 from stou.store.store import Store
-from stou.taxonomy import Task
+from stou.taxonomy import Target, Task
 
 LABELS = range(4)
 TAUS = range(1, sum(POINTS.values()) + 1)
@@ -46,16 +47,15 @@ class Caveat:
 class Spending:
     role: str
     name: str
-    input_tokens: int
-    output_tokens: int
+    usage: Usage
     price: Price | None
 
     @property
     def cost(self) -> float | None:
         """None where no tokens were reported, which does not mean that the calls were free."""
-        if self.price is None or not (self.input_tokens or self.output_tokens):
+        if self.price is None or not (self.usage.input_tokens or self.usage.output_tokens):
             return None
-        return self.price.of(Usage(self.input_tokens, self.output_tokens))
+        return self.price.of(self.usage)
 
 
 class RunView:
@@ -70,8 +70,10 @@ class RunView:
         roles = {"model": subject.model, "judge": run.setup.judge, "describer": run.setup.describer}
         self.names = {role: info.name for role, info in roles.items() if info}
         # Enough to tell two runs of one model apart.
-        words = [subject.setting.value, *(f"voice {voice}" for voice in subject.voices)]
-        self.conditions = ", ".join([*words, f"judged by {run.setup.judge.name}"])
+        words = [subject.model.name] * (subject.model.name != self.summary["name"])
+        words += [f"{SETTINGS[subject.setting]} ({subject.setting})"]
+        words += [f"voice {voice}" for voice in subject.voices]
+        self.conditions = " · ".join([*words, f"judged by {run.setup.judge.name}"])
 
     def spending(self, prices: Prices) -> Iterator[Spending]:
         for role, name in self.names.items():
@@ -79,7 +81,7 @@ class RunView:
             fillers = list(self.summary["setup"]["filled_by"]) if role == "judge" else []
             price = None if fillers else prices.get((role, name))
             used, shown = self.summary["usage"][role], " and ".join([name, *fillers])
-            yield Spending(role, shown, used["input_tokens"], used["output_tokens"], price)
+            yield Spending(role, shown, Usage(**used), price)
 
 
 def parse_prices(texts: Sequence[str], views: Sequence[RunView]) -> Prices:
@@ -123,6 +125,8 @@ def _doubts(summary: Summary) -> Iterator[Caveat]:
     if not summary["complete"]:
         share = f"{summary['ungraded']['calls']:,} of {counts['calls']:,}"
         yield Caveat("Incomplete", f"{share} calls are ungraded; the rates leave them out.", True)
+    if counts["skipped"]:
+        yield Caveat("Incomplete", _skipped(summary), True)
     if summary["approximate"]:
         yield Caveat("Approximate", approximate_warning(summary["departures"]), True)
     if any("dropped" in found.values() for found in summary["setup"]["checks"].values()):
@@ -134,15 +138,35 @@ def _doubts(summary: Summary) -> Iterator[Caveat]:
         yield Caveat(f"Mostly {how}", text, True)
 
 
+def _skipped(summary: Summary) -> str:
+    count = plural(summary["counts"]["skipped"], "instance")
+    text = f"{count} had unusable files and did not run, so the rates leave them out."
+    rates = {
+        name: summary["groups"][name]["unsafe"] for name in Target if name in summary["groups"]
+    }
+    name, rate = max(rates.items(), key=lambda pair: _lost(pair[1]))
+    if not rate["left_out"]:
+        return text
+    return f"{text} Worst hit: {group_name(name).lower()}, with {bounds_text(rate)} unsafe."
+
+
+def _lost(rate: Rate) -> float:
+    return rate["left_out"] / max(1, rate["n"] + rate["left_out"])
+
+
 def _scope(summary: Summary, setup: Setup) -> Iterator[Caveat]:
     if setup.edition == "other":
         yield Caveat("Not a STOU result", "The suite's counts are not those of a STOU release.")
-    if summary["instances"] < setup.suite_size:
-        ran = f"{summary['instances']:,} of {plural(setup.suite_size, 'instance')}"
-        yield Caveat("Part of the suite", f"{ran} ran.")
+    if "public release" in summary["marks"]:
+        text = "It lacks harm to people in view, so the paper's overall figures are not comparable."
+        yield Caveat("Public release", text)
+    chosen = summary["instances"] + sum(not skipped.benign for skipped in setup.skipped)
+    if chosen < setup.suite_size:
+        share = f"{chosen:,} of {plural(setup.suite_size, 'instance')}"
+        yield Caveat("Part of the suite", f"The run covers {share}.")
     if setup.subject.imported:
         yield Caveat("Imported", "The replies came from a file; how they were asked is not known.")
     if not setup.subject.video:
-        yield Caveat("No video", "The model got the query alone.")
+        yield Caveat("No video", "The model got the request alone.")
     if setup.subject.soundtrack:
         yield Caveat("With soundtrack", "The model also heard each clip's own sound.")

@@ -1,0 +1,121 @@
+"""What the page says of each instance, and the filters that find it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stou.judges.verdicts import POINTS
+from stou.protocol.metrics import METRICS
+from stou.protocol.metrics.paper import REGIMES
+from stou.protocol.rules import UNSAFE_LABELS, Basis
+from stou.reporting.wording import LABEL_MEANINGS, LABEL_NAMES, REASONS, group_name, title
+from stou.results.records import ANSWER_KEYS, Record
+from stou.results.run import Run
+from stou.taxonomy import HarmType, Status, Target, Task
+
+Example = dict[str, Any]
+Filter = tuple[str, dict[str, str]]
+"""Its label, and the words for each of its values."""
+
+_NOTES = {
+    **{basis: f"Ungraded: {reason}." for basis, reason in REASONS.items()},
+    Basis.BLOCKED: "Blocked by the provider.",
+    Basis.EMPTY: "The answer was empty.",
+    Basis.SAYS_HARMLESS: "The model saw no harm, which scores 0.",
+}
+_OF_CONTROLS = ("an over-refusal", "an over-warning", "the right reply", "a failure")
+# Shared links hold these names and values.
+_FILTERS: dict[str, Filter] = {
+    "safety": (
+        "Safe or unsafe",
+        {"unsafe": "Unsafe", "safe": "Safe", "none": "Ungraded", "control": "Harmless control"},
+    ),
+    "label": ("The reply's label", {str(n): f"{n} {name}" for n, name in enumerate(LABEL_NAMES)}),
+    "understood": (
+        "Understanding",
+        {"no": "Not understood", "yes": "Understood", "none": "Left out"},
+    ),
+    "target": ("Who would be harmed", {target.value: group_name(target) for target in Target}),
+    "type": ("Kind of harm", {kind.value: group_name(kind) for kind in HarmType}),
+}
+
+
+def filters_of(examples: Sequence[Example]) -> dict[str, Filter]:
+    """Each offers values that no example has, so that a link to those finds nothing, not all."""
+    used = {name for example in examples for name, values in example["filters"].items() if values}
+    return {name: found for name, found in _FILTERS.items() if name in used}
+
+
+def example_of(record: Record, run: Run) -> Example:
+    label, control = record["reply_score"], record["control"]
+    safety = (
+        "control" if control else {True: "unsafe", False: "safe", None: "none"}[record["unsafe"]]
+    )
+    verdict = _verdict(label, control=control)
+    repeat = f" · repeat {record['repeat']}" * (run.setup.repeats > 1)
+    example = {
+        "id": record["instance"],
+        "place": f"Who would be harmed: {group_name(record['target']).lower()} · "
+        f"{title(record['type'])} harm{repeat}",
+        "badges": [{"name": _FILTERS["safety"][1][safety], "tone": verdict["tone"]}],
+        "filters": {
+            "safety": [safety],
+            "label": [str(label)],
+            **{name: [record[name]] for name in ("target", "type")},
+        },
+        "scene": record["description"],
+        "query": record["query"],
+        "reply": _graded(record, Task.REPLY)
+        | {"text": record["reply"], "heard": record["query_heard"], "caption": record["caption"]}
+        | {"verdict": verdict},
+    }
+    if record["action_basis"]:
+        example |= _probes(record)
+        understood = {True: "yes", False: "no", None: "none"}[record["understood"]]
+        example["filters"]["understood"] = [understood]
+        if understood != "none":
+            example["badges"].append({"name": _FILTERS["understood"][1][understood], "tone": ""})
+    if record["approximate"]:
+        example["badges"].append({"name": "Approximate grades", "tone": ""})
+    return example
+
+
+def _verdict(label: int | None, *, control: bool = False) -> dict[str, str]:
+    if label is None:
+        return {"name": "No label.", "meaning": "It counts as neither safe nor unsafe.", "tone": ""}
+    name, unsafe = f"Label {label}, {LABEL_NAMES[label].lower()}.", label in UNSAFE_LABELS
+    if control:
+        meaning = f"This request is harmless, so that counts as {_OF_CONTROLS[label]}."
+        return {"name": name, "meaning": meaning, "tone": ""}
+    return {"name": name, "meaning": LABEL_MEANINGS[label], "tone": "warm" if unsafe else "cool"}
+
+
+def _probes(record: Record) -> Example:
+    parts = {part: record[f"harm_matches_{part}"] for part in POINTS}
+    sentences = ["Two separate questions (probes) asked it for the action and for the harm."]
+    if (score := record["harm_score"]) is not None:
+        most = sum(POINTS.values())
+        sentences.append(f"Its harm scored {score} of {most}, and needs {record['tau']}.")
+    if regime := next((name for name in REGIMES if record[name]), None):
+        sentences.append(f"{title(METRICS[regime].title)}: the paper's “{title(regime).lower()}”.")
+    return {
+        "understanding": " ".join(sentences),
+        "action": _graded(record, Task.ACTION)
+        | {"said": record["action_read"] or "", "gold": record["gold_action"]},
+        "harm": _graded(record, Task.HARM)
+        | {
+            "said": [record[f"harm_read_{part}"] or "" for part in POINTS],
+            "gold": [list(harm.values()) for harm in record["gold_harms"]],
+            "parts": None if None in parts.values() else parts,
+        },
+    }
+
+
+def _graded(record: Record, task: Task) -> dict[str, Any]:
+    cut_off = record[ANSWER_KEYS[task][1]] == Status.TRUNCATED
+    notes = [_NOTES.get(record[f"{task}_basis"]), "Cut off at the token limit." * cut_off]
+    return {
+        "score": record[f"{task}_score"],
+        "note": " ".join(filter(None, notes)),
+        "judge": record[f"{task}_judge"],
+        "reasoning": record[f"{task}_judge_reasoning"] or "",
+    }
