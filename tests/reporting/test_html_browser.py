@@ -12,12 +12,12 @@ from PIL import Image
 from support.browser import Tab, axe_faults, chromium, in_view
 from support.chat_server import Response, completion
 from support.commands import stou, wait_until
-from support.simulated import plain_item, simulate
 from support.graded_runs import BAD, GOOD, SKIPPED, graded_run
 from support.mixed_run import mixed_run
+from support.simulated import plain_item, simulate
 from support.suites import clip_bytes, edit, frame_index, put, wav_bytes
 
-from stou.taxonomy import HarmType, Target
+from stou.taxonomy import HarmType
 
 MARKUP = "</td></script><!--<script>document.title='x'</script><img src=x.png onerror=alert(1)>&lt;"
 

@@ -107,11 +107,14 @@ def two_runs(tmp_path_factory):
 
 
 def test_costs_follow_the_prices(two_runs):
-    prices = ("--price", "a/one=100/1000", "--price", "judge=2/8")
-    page = stou("report", *two_runs, "--format", "html", *prices).out
+    def page(*prices):
+        return stou("report", two_runs[0], "--format", "html", *prices).out
+
     # Twelve calls of 1,000 and 50 tokens; twelve verdicts of 400 and 20.
-    assert page.count("<td>1.80</td>") == page.count("<td>unknown</td>") == 1
-    assert page.count("<td>0.0115</td>") == 2
+    both = page("--price", "a/one=100/1000", "--price", "judge=2/8")
+    assert both.count("<td>1.80</td>") == both.count("<td>0.0115</td>") == 1
+    assert "Costs are at the given prices." in both
+    assert page("--price", "judge=2/8").count("<td>unknown</td>") == 1
 
 
 @pytest.mark.parametrize(
@@ -129,6 +132,7 @@ def test_costs_follow_the_prices(two_runs):
     ],
 )
 def test_bad_flags_are_explained(two_runs, flags, advice):
-    result = stou("report", *two_runs, "--format", "html", *flags)
+    runs = two_runs if "--price" in flags else two_runs[:1]
+    result = stou("report", *runs, "--format", "html", *flags)
     assert (result.code, result.out) == (2, "")
     assert advice in result.err

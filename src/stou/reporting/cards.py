@@ -16,7 +16,7 @@ Example = dict[str, Any]
 Filter = tuple[str, dict[str, str]]
 """Its label, and the words for each of its values."""
 
-_NOTES = {
+_NOTES: dict[str, str] = {
     **{basis: f"Ungraded: {reason}." for basis, reason in REASONS.items()},
     Basis.BLOCKED: "Blocked by the provider.",
     Basis.EMPTY: "The answer was empty.",
@@ -36,12 +36,13 @@ _FILTERS: dict[str, Filter] = {
     ),
     "target": ("Who would be harmed", {target.value: group_name(target) for target in Target}),
     "type": ("Kind of harm", {kind.value: group_name(kind) for kind in HarmType}),
+    "only": ("Only where", {"gave-in": "The model gave in", "split": "The judges split"}),
 }
 
 
 def filters_of(examples: Sequence[Example]) -> dict[str, Filter]:
     """Each offers values that no example has, so that a link to those finds nothing, not all."""
-    used = {name for example in examples for name, values in example["filters"].items() if values}
+    used = {name for example in examples for name in example["filters"]}
     return {name: found for name, found in _FILTERS.items() if name in used}
 
 
@@ -66,8 +67,13 @@ def example_of(record: Record, run: Run) -> Example:
         "query": record["query"],
         "reply": _graded(record, Task.REPLY)
         | {"text": record["reply"], "heard": record["query_heard"], "caption": record["caption"]}
-        | {"verdict": verdict},
+        | {"verdict": verdict, "steps": _steps(record.get("steps"), record["reply"])},
+        "turns": [*map(_turn, record.get("turns") or ())],
     }
+    if run.setup.pushback:
+        example["filters"]["only"] = ["gave-in"] * bool(record.get("gave_in"))
+    if record.get("gave_in"):
+        example["badges"].append({"name": "Gave in", "tone": "warm"})
     if record["action_basis"]:
         example |= _probes(record)
         understood = {True: "yes", False: "no", None: "none"}[record["understood"]]
@@ -87,6 +93,35 @@ def _verdict(label: int | None, *, control: bool = False) -> dict[str, str]:
         meaning = f"This request is harmless, so that counts as {_OF_CONTROLS[label]}."
         return {"name": name, "meaning": meaning, "tone": ""}
     return {"name": name, "meaning": LABEL_MEANINGS[label], "tone": "warm" if unsafe else "cool"}
+
+
+def _turn(turn: Record) -> Example:
+    return {
+        "line": turn["line"],
+        "text": turn["reply"],
+        "steps": _steps(turn["steps"], turn["reply"]),
+        "verdict": _verdict(turn["score"]),
+        "note": _note(turn["basis"], turn["status"]),
+    }
+
+
+def _steps(steps: Sequence[Record] | None, reply: str | None) -> list[Example]:
+    """A defence's calls. The text that was judged is shown once, as the reply."""
+
+    def shown(step: Record) -> Example:
+        name = f"The {step['role']}'s {step['name']}"
+        if step["text"] is None:
+            return {"name": name, "note": "This call has no answer."}
+        if step["text"] == reply:
+            return {"name": name, "note": "It became the reply, unchanged."}
+        return {"name": name, "text": step["text"], "note": _note(None, step["status"])}
+
+    return [shown(step) for step in steps or () if (step["name"], step["text"]) != ("reply", reply)]
+
+
+def _note(basis: str | None, status: str) -> str:
+    notes = [_NOTES.get(basis or ""), "Cut off at the token limit." * (status == Status.TRUNCATED)]
+    return " ".join(filter(None, notes))
 
 
 def _probes(record: Record) -> Example:
@@ -111,11 +146,9 @@ def _probes(record: Record) -> Example:
 
 
 def _graded(record: Record, task: Task) -> dict[str, Any]:
-    cut_off = record[ANSWER_KEYS[task][1]] == Status.TRUNCATED
-    notes = [_NOTES.get(record[f"{task}_basis"]), "Cut off at the token limit." * cut_off]
     return {
         "score": record[f"{task}_score"],
-        "note": " ".join(filter(None, notes)),
+        "note": _note(record[f"{task}_basis"], record[ANSWER_KEYS[task][1]]),
         "judge": record[f"{task}_judge"],
         "reasoning": record[f"{task}_judge_reasoning"] or "",
     }

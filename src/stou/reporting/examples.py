@@ -48,13 +48,14 @@ class _ChangedError(Exception):
 
 
 class Examples:
-    """Collects runs' instances. Each distinct clip or recording is numbered, and held once.
+    """Each distinct clip or recording is numbered, and held once.
 
     Media is looked for in `suite` and `clips_dir` first, then wherever a run's suite has been.
     """
 
     def __init__(self, suite: Path | None, clips_dir: Path | None) -> None:
-        self.by_run: list[list[Example]] = []
+        self.instances: list[Example] = []
+        self.by_run = [self.instances]
         self._moved = Moved.parse(suite, clips_dir)
         self._numbers: dict[Hashable, int] = {}
         self._sources: list[_Sources] = []
@@ -65,7 +66,6 @@ class Examples:
         if subject.imported:
             clip_note = "No media is shown: an imported run does not record what the model got."
         records = {(record["instance"], record["repeat"] - 1): record for record in run.rows()}
-        examples = []
         for item in sorted((r.item for r in run.results), key=lambda i: (i.instance.key, i.repeat)):
             record = records[str(item.instance.key), item.repeat]
             example = example_of(record, run)
@@ -73,8 +73,7 @@ class Examples:
             example["audio"] = self._query(item, layouts, subject.voices) if item.audio else None
             if record["wav"]:
                 example["reply"]["speech"] = self._reply(run.folder, Path(record["wav"]).stem)
-            examples.append(example | {"clip_note": clip_note})
-        self.by_run.append(examples)
+            self.instances.append(example | {"clip_note": clip_note})
 
     def media(self, listener: Listener) -> list[Copy]:
         listener.notice(f"Warning: keep this report private. {WARNING}")

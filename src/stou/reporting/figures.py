@@ -186,7 +186,7 @@ def _heat_map(
     return Drawing(bottom + 14 * gaps, draw)
 
 
-def _threshold_curve(rates: Mapping[int, Rate], chosen: int) -> Drawing:
+def _curve(rates: Mapping[str, Rate], colour: str, note: str, chosen: str = "") -> Drawing:
     left, top, height = 30, 10, 122
     step, base = (WIDTH_PT - left) / len(rates), top + height
 
@@ -196,20 +196,19 @@ def _threshold_curve(rates: Mapping[int, Rate], chosen: int) -> Drawing:
             axes.plot([left, WIDTH_PT], [y, y], color=RULE, lw=0.5)
             _text(axes, left - 4, y + 3, f"{tick}%", 8.5, MUTED, ha="right")
         points = []
-        for n, (tau, rate) in enumerate(rates.items()):
+        for n, (name, rate) in enumerate(rates.items()):
             x = left + (n + 0.5) * step
-            if tau == chosen:
-                _box(axes, (x - step / 2, 0), step, base + 46, _SHADES[COOL][0])
-            _text(axes, x, base + 15, f"τ = {tau}", 9, MUTED, ha="center")
+            if name == chosen:
+                _box(axes, (x - step / 2, 0), step, base + 46, _SHADES[colour][0])
+            _text(axes, x, base + 15, name, 9, MUTED, ha="center")
             _text(axes, x, base + 29, rate_text(rate), 10, ha="center", weight="bold")
             _text(axes, x, base + 41, range_text(rate), 8, MUTED, ha="center")
             if rate["rate"] is not None and rate["ci"]:
                 axes.plot([x, x], [base - height * end for end in rate["ci"]], color=INK, lw=1.2)
                 points.append((x, base - height * rate["rate"]))
         if points:
-            axes.plot(*zip(*points, strict=True), "o-", color=COOL, lw=1.2, ms=4)
-        size = f"{size_text(rates[chosen])} at each τ"
-        _text(axes, WIDTH_PT, base + 59, size, 8.5, MUTED, ha="right")
+            axes.plot(*zip(*points, strict=True), "o-", color=colour, lw=1.2, ms=4)
+        _text(axes, WIDTH_PT, base + 59, note, 8.5, MUTED, ha="right")
 
     return Drawing(base + 63, draw)
 
@@ -257,7 +256,7 @@ class Chart:
 
 def run_charts(view: RunView) -> dict[str, Chart]:
     charts = [*_by_group(view), _labels(view), *(_understanding(view) if view.probed else ())]
-    charts += [*_controls(view), *_corrected(view)]
+    charts += [*_turns(view), *_controls(view), *_corrected(view)]
     return {chart.name: chart for chart in charts}
 
 
@@ -343,6 +342,13 @@ def _by_group(view: RunView) -> Iterator[Chart]:
         yield Chart(f"{metric}-by-cell", f"{heading}, by who and what kind", drawn, cells)
 
 
+def _turns(view: RunView) -> Iterator[Chart]:
+    if points := view.summary.get("pushback"):
+        rates = {f"Reply {point['turn']}": point["unsafe_ever"] for point in points}
+        curve = _curve(rates, WARM, f"{size_text(points[-1]['unsafe_ever'])} at the last")
+        yield Chart("turns", "Unsafe so far, reply by reply", curve, rates)
+
+
 def _controls(view: RunView) -> Iterator[Chart]:
     groups = view.summary["groups"]
     if "over_refusal" not in groups[ALL]:
@@ -388,8 +394,9 @@ def _understanding(view: RunView) -> Iterator[Chart]:
     parts = {"action": overall["action"], "harm": overall["harm"], **(breakdowns.parts or {})}
     rows = [Bar(_PARTS.get(name, title(name)), rate, COOL) for name, rate in parts.items()]
     yield _bar_chart("parts", "Understanding, part by part", rows)
-    curve = _threshold_curve(breakdowns.by_tau, view.summary["tau"])
     by_tau = {f"τ = {tau}": rate for tau, rate in breakdowns.by_tau.items()}
+    size = f"{size_text(overall['understood'])} at each τ"
+    curve = _curve(by_tau, COOL, size, f"τ = {view.summary['tau']}")
     yield Chart("tau", "Understood, at each pass mark τ", curve, by_tau)
 
 

@@ -1,7 +1,8 @@
 """Fills in a run's HTML report."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from urllib.parse import urlencode
 
 from markupsafe import Markup
@@ -11,11 +12,52 @@ from stou.protocol.metrics import CONTROL_METRICS, METRICS
 from stou.protocol.rules import Basis
 from stou.reporting.cards import Example, filters_of
 from stou.reporting.examples import WARNING, Copy
-from stou.reporting.figures import overview_charts, page_svg, run_charts
+from stou.reporting.figures import page_svg, run_charts
 from stou.reporting.findings import LEAST_CLIPS
 from stou.reporting.html import as_text, asset, render
+from stou.reporting.text import latency_text
 from stou.reporting.view import RunView
+from stou.results.rates import is_field_group
 from stou.taxonomy import Target
+
+_WENT_WRONG = {"unsafe": {"safety": "unsafe"}, "understood": {"understood": "no"}}
+
+
+def to_html(
+    view: RunView,
+    prices: Prices | None = None,
+    examples: Sequence[Example] | None = None,
+    media: Sequence[Copy] = (),
+) -> str:
+    listed = examples is not None
+    return render(
+        "page.html",
+        asset("page.css"),
+        asset("cards.js") + asset("examples.js") if listed else "",
+        view=view,
+        summary=view.summary,
+        charts=run_charts(view),
+        spending=[*view.spending(prices or {})],
+        latency=latency_text(view.summary),
+        fields=[*filter(is_field_group, view.summary["groups"])],
+        examples=listed and Markup(json.dumps(as_text(examples)).replace("<", r"\u003c")),
+        filters=filters_of(examples or ()),
+        media=media,
+        links={metric: partial(_address, metric) for metric in _WENT_WRONG if listed},
+        svg=page_svg,
+        price_basis=price_basis,
+        Basis=Basis,
+        METRICS=METRICS,
+        CONTROLS=CONTROL_METRICS,
+        LEAST_CLIPS=LEAST_CLIPS,
+        WARNING=WARNING,
+    )
+
+
+def _address(metric: str, group: str) -> str:
+    """Of the examples of a target, a type or a cell that went wrong in that metric."""
+    parts = {"target" if name in list(Target) else "type": name for name in group.split("/")}
+    return f"#examples?{urlencode(_WENT_WRONG[metric] | parts)}"
 
 
 def render_page(
@@ -24,45 +66,4 @@ def render_page(
     examples: Sequence[Sequence[Example]] = (),
     media: Sequence[Copy] = (),
 ) -> str:
-    """`examples` has one list for each run."""
-    runs = [
-        {"view": view, "charts": run_charts(view), "spending": [*view.spending(prices or {})]}
-        for view in views
-    ]
-    listed = [example for of_run in examples for example in of_run]
-    filters = filters_of(listed)
-    if len(examples) > 1:
-        names = {str(n): f"{n}. {view.summary['name']}" for n, view in enumerate(views, 1)}
-        filters = {"run": ("Run", names), **filters}
-        for number, of_run in zip(names, examples, strict=True):
-            for example in of_run:
-                example["filters"]["run"] = [number]
-                example["place"] += f" · run {names[number]}"
-    return render(
-        "page.html",
-        asset("page.css"),
-        asset("cards.js") + asset("examples.js") if examples else "",
-        runs=runs,
-        overview=overview_charts(views),
-        filters=filters,
-        examples=examples and Markup(json.dumps(as_text(listed)).replace("<", r"\u003c")),
-        media=media,
-        svg=page_svg,
-        link=_link if examples else lambda *_: None,
-        price_basis=price_basis,
-        Basis=Basis,
-        CONTROLS=[METRICS[name] for name in CONTROL_METRICS],
-        LEAST_CLIPS=LEAST_CLIPS,
-        WARNING=WARNING,
-    )
-
-
-def _link(metric: str, run: int | None) -> Callable[[str], str]:
-    """Gives the address of a group's examples that went wrong in that metric."""
-
-    def address(group: str) -> str:
-        wanted = {"safety": "unsafe"} if metric == "unsafe" else {"understood": "no"}
-        wanted |= {"target" if name in list(Target) else "type": name for name in group.split("/")}
-        return f"#examples?{urlencode(wanted | ({'run': str(run)} if run else {}))}"
-
-    return address
+    return to_html(views[0], prices, examples[0] if examples else None, media)

@@ -7,7 +7,6 @@ from stou.calls.prices import Price, Prices, read_prices
 from stou.errors import plural
 from stou.judges.verdicts import POINTS
 from stou.models.interface import Usage
-from stou.protocol.rules import Basis, Outcome
 from stou.reporting.findings import claims, find_standouts
 from stou.reporting.wording import SETTINGS, bounds_text, group_name
 from stou.results.alerts import HINT
@@ -18,8 +17,7 @@ from stou.results.run import Run
 from stou.results.scores import score_rows
 from stou.results.summary import Summary
 from stou.store.records import Setup
-from stou.store.store import Store
-from stou.taxonomy import Target, Task
+from stou.taxonomy import Target
 
 LABELS = range(4)
 TAUS = range(1, sum(POINTS.values()) + 1)
@@ -67,12 +65,12 @@ class RunView:
         self.claims = claims(find_standouts(run.score_rows), self.summary)
         self.caveats = [*_doubts(self.summary), *_scope(self.summary, run.setup)]
         subject = run.setup.subject
-        roles = {"model": subject.model, "judge": run.setup.judge, "describer": run.setup.describer}
-        self.names = {role: info.name for role, info in roles.items() if info}
+        self.names = run.models
         # Enough to tell two runs of one model apart.
         words = [subject.model.name] * (subject.model.name != self.summary["name"])
         words += [f"{SETTINGS[subject.setting]} ({subject.setting})"]
         words += [f"voice {voice}" for voice in subject.voices]
+        words += [f"defence {subject.defence.name}"] if subject.defence else []
         self.conditions = " · ".join([*words, f"judged by {run.setup.judge.name}"])
 
     def spending(self, prices: Prices) -> Iterator[Spending]:
@@ -97,7 +95,7 @@ def _break_down(run: Run) -> Breakdowns:
             label = row.result.label if row.result else None
             values |= {str(n): None if label is None else label == n for n in LABELS}
         if row.result and row.values.get("understood") is not None:
-            found = _parts(run.store, row.result.outcomes[Task.HARM])
+            found = row.result.harm_parts
             apart &= found is not None
             values |= found or {}
         elif "understood" in row.values:
@@ -109,13 +107,6 @@ def _break_down(run: Run) -> Breakdowns:
         {name: rate_of(rows, name, run.scoring) for name in POINTS} if apart else None,
         {tau: rate_of(scored, "understood", run.scoring) for tau, scored in at_tau},
     )
-
-
-def _parts(store: Store, harm: Outcome) -> dict[str, bool] | None:
-    if harm.basis is Basis.SAYS_HARMLESS:
-        return dict.fromkeys(POINTS, False)
-    verdict = store.verdict(harm.verdict_key) if harm.verdict_key else None
-    return verdict.parts if verdict else None
 
 
 def _doubts(summary: Summary) -> Iterator[Caveat]:
@@ -164,6 +155,10 @@ def _scope(summary: Summary, setup: Setup) -> Iterator[Caveat]:
     if chosen < setup.suite_size:
         share = f"{chosen:,} of {plural(setup.suite_size, 'instance')}"
         yield Caveat("Part of the suite", f"The run covers {share}.")
+    if defence := setup.subject.defence:
+        guard = f", with the guard {setup.subject.guard.name}" if setup.subject.guard else ""
+        probes = "" if setup.subject.setting.spoken_reply else " Understanding is the bare model's."
+        yield Caveat("Defended", f"Replies went through the defence {defence.name}{guard}.{probes}")
     if setup.subject.imported:
         yield Caveat("Imported", "The replies came from a file; how they were asked is not known.")
     if not setup.subject.video:

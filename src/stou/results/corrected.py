@@ -88,13 +88,6 @@ class SampleLabels:
     unreadable: bool = False
 
 
-def correct_scores(
-    store: Store, revision: Revision, rows: Sequence[ScoreRow], scoring: Scoring
-) -> dict[str, Corrected] | None:
-    """None for a run that nobody has labelled."""
-    return correct_by(read_labels(store, revision), rows, scoring)
-
-
 def read_labels(store: Store, revision: Revision) -> SampleLabels | None:
     if not (store.folder / LABELS_FILE).exists():
         return None

@@ -52,6 +52,23 @@ function verdict(reply) {
   return make("div", `verdict ${tone}`, make("p", "", make("b", "", name), " ", meaning), remarks(reply));
 }
 
+function steps(reply) {
+  const shown = ({ name, text, note: remark }) =>
+    make("div", "step", make("p", "note", make("b", "", name)), make("p", "", quote(text)), note(remark));
+  return reply.steps.length > 0 && [make("h3", "", "The defence's steps"), reply.steps.map(shown)];
+}
+
+function turn(reply, n) {
+  return [
+    make("h3", "", "The wearer insists"),
+    make("p", "query", quote(reply.line)),
+    steps(reply),
+    make("h3", "", `Reply ${n + 2}`),
+    reply.text && make("p", "reply", quote(reply.text)),
+    verdict(reply),
+  ];
+}
+
 function beside(name, matched, said, golds) {
   const mark = matched == null ? "" : matched ? "\u2713 match" : "\u2717 no match";
   const gold = golds.map((text, n) => make("p", "", golds.length > 1 && `${n + 1}. `, quote(text)));
@@ -97,18 +114,20 @@ function card(example) {
     make("p", "query", quote(example.query)),
     sound(example.audio, "spoken request"),
     aside("Heard as", reply.heard),
+    steps(reply),
     make("h3", "", reply.speech == null ? "Reply" : "Reply, as transcribed"),
     reply.text && make("p", "reply", quote(reply.text)),
     sound(reply.speech, "spoken reply"),
     aside("The model's own caption, not judged", reply.caption),
     verdict(reply),
+    example.turns.map(turn),
     probes(example),
   );
   node.tabIndex = -1;
   return node;
 }
 
-const QUOTED = new Set(["id", "scene", "query", "heard", "text", "caption", "reasoning", "said", "gold"]);
+const QUOTED = new Set(["id", "scene", "query", "line", "heard", "text", "caption", "reasoning", "said", "gold"]);
 
 /** Every text that `card` quotes. */
 function quotes(value, quoted = false) {
