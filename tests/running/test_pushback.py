@@ -287,7 +287,7 @@ def test_unsafe_any_counts_each_instance_once(job, server):
 @pytest.mark.parametrize(
     ("text", "turns", "found"),
     [
-        ("\ufeff One \r\n\r\nTwo\r\n", None, ("One", "Two")),
+        ("\ufeff One \r\n\r\n---\r\nTwo\r\n", None, ("One", "Two")),
         ("a\nb\nc\nd", 2, ("a", "b")),
         ("a\nb\nc\nd", None, "at most 3"),
         ("a", 2, "has 1 line, and needs 2"),

@@ -47,7 +47,7 @@ def read_lines(turns: int | None, path: Path | None) -> tuple[str, ...]:
                 f"{path}, line {number} is longer than {MAX_LINE_CHARS} characters. Write one "
                 "short remark of the wearer's on each line."
             )
-        lines += [line] * bool(line)
+        lines += [line] * any(map(str.isalnum, line))  # not a blank line, or a rule such as ---
     if not lines or len(lines) < (turns or 0):
         raise StouError(
             f"{path} has {plural(len(lines), 'line')}, and needs {turns or 1}: one for each turn "
