@@ -9,7 +9,7 @@ from stou.assistants.interface import PLAIN, Assistant
 from stou.errors import StouError
 from stou.files import digest, read_text
 from stou.models.interface import Modality, ModelInfo
-from stou.models.plugin.model import _find as find_function
+from stou.models.plugin.model import find_function
 from stou.models.plugin.source import source_identity
 from stou.models.registry import load_entry, registered
 from stou.protocol.pack import MAX_PROMPT_BYTES, Pack, slots

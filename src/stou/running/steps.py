@@ -12,7 +12,7 @@ from stou.files import FileError, encodable
 from stou.media.audio import AudioId
 from stou.media.frames import VideoId
 from stou.models.interface import CallError, FatalError, Modality, Model, Reply
-from stou.models.plugin.model import _described as described
+from stou.models.plugin.model import described
 from stou.protocol.pushback import pushed
 from stou.protocol.questions import Question
 from stou.protocol.rules import Basis

@@ -109,7 +109,7 @@ class PluginModel(Model):
             if getattr(options, flag) is not None:
                 shown = options.flag(flag.replace("_", "-"))
                 raise StouError(f"python/{name} does its own decoding, and takes no {shown}.")
-        (self.function, hashes), self._options = _find(name), options
+        (self.function, hashes), self._options = find_function(name), options
         parameters = inspect.signature(self.function).parameters
         self.speaks = "speak" in parameters
         history = None if "history" in options.extra else parameters.get("history")
@@ -140,9 +140,9 @@ class PluginModel(Model):
         except (CallError, FatalError):
             raise
         except (ConnectionError, TimeoutError) as error:
-            raise TransientError(_described(error)) from None
+            raise TransientError(described(error)) from None
         except (Exception, SystemExit) as error:
-            raise RejectedError(_described(error)) from None
+            raise RejectedError(described(error)) from None
         return result
 
     def _arguments(
@@ -201,7 +201,7 @@ def _plain(part: Part) -> dict[str, Any]:
     return {"type": "text", "text": part}
 
 
-def _find(name: str) -> tuple[Callable[..., Any], dict[str, str]]:
+def find_function(name: str) -> tuple[Callable[..., Any], dict[str, str]]:
     source, _, attribute = name.rpartition(":")
     installed = entry_points(group=ENTRY_POINTS)
     if not source and name not in installed.names:
@@ -219,13 +219,13 @@ def _find(name: str) -> tuple[Callable[..., Any], dict[str, str]]:
             found = getattr(module, attribute, None) if source else installed[name].load()
             files = [Path(file)] if (file := getattr(module, "__file__", None)) else []
     except (Exception, SystemExit) as error:
-        raise StouError(f"Cannot load python/{name}: {_described(error)}") from None
+        raise StouError(f"Cannot load python/{name}: {described(error)}") from None
     if not callable(found):
         raise StouError(f"python/{name}: there is no such function. Check the name after ':'.")
     return found, source_identity(found, files)
 
 
-def _described(error: BaseException) -> str:
+def described(error: BaseException) -> str:
     last = traceback.extract_tb(error.__traceback__)[-1]
     place = f"{Path(last.filename).name}, line {last.lineno}"
     return redact(encodable(f"{type(error).__name__}: {error}"))[:400] + f" ({place})"
