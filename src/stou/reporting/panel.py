@@ -11,7 +11,7 @@ def split_sentence(panel: PanelSummary) -> str:
     if not panel["tasks"]:
         return "The panel has not voted yet."
     shares = (
-        f"{tally['split']:,} of {tally['n']:,} {_CALLS.get(task, task)} "
+        f"{tally['split']:,} of {tally['n']:,} {_CALLS.get(task, f'replies in {task}')} "
         f"({percent(tally['split'] / tally['n'])})"
         for task, tally in panel["tasks"].items()
     )

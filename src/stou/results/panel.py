@@ -7,10 +7,11 @@ from typing_extensions import TypedDict
 
 from stou.judges.interface import counts
 from stou.judges.panel import is_split, members_of
-from stou.protocol.rules import Basis
+from stou.protocol.rules import Basis, Outcome
 from stou.results.scores import Result
 from stou.store.records import Setup
 from stou.store.store import Store
+from stou.taxonomy import LaterTurn, Task, task_of
 
 
 class Member(TypedDict):
@@ -48,27 +49,27 @@ def read_panel(store: Store, setup: Setup, results: Sequence[Result]) -> PanelSu
     if not (members := members_of(setup.judge)):
         return None
     voted = [
-        (result.item, task, outcome)
+        (result.item, call, outcome)
         for result in results
-        for task, outcome in result.outcomes.items()
+        for call, outcome in _calls(result)
         if outcome.votes and outcome.judge == setup.judge.name
     ]
     tasks: dict[str, Tally] = {}
     splits: list[Split] = []
-    for item, task, outcome in voted:
+    for item, call, outcome in voted:
         scores = [score for _, score in outcome.votes]
-        tally = tasks.setdefault(task.value, {"n": 0, "split": 0, "tied": 0})
+        tally = tasks.setdefault(call.value, {"n": 0, "split": 0, "tied": 0})
         tally["n"] += 1
         tally["tied"] += outcome.basis is Basis.JUDGES_TIED
-        if is_split(task, scores):
+        if is_split(task_of(call), scores):
             tally["split"] += 1
             key, repeat = str(item.instance.key), item.repeat + 1
             splits.append(
-                Split(id=key, repeat=repeat, task=task.value, scores=scores, score=outcome.score)
+                Split(id=key, repeat=repeat, task=call.value, scores=scores, score=outcome.score)
             )
 
     def member(at: int, role: str) -> Member:
-        own = [(task, *outcome.votes[at], outcome.score) for _, task, outcome in voted]
+        own = [(task_of(call), *found.votes[at], found.score) for _, call, found in voted]
         return {
             "role": role,
             "name": members[role].name,
@@ -86,3 +87,8 @@ def read_panel(store: Store, setup: Setup, results: Sequence[Result]) -> PanelSu
         "tasks": tasks,
         "splits": splits,
     }
+
+
+def _calls(result: Result) -> list[tuple[Task | LaterTurn, Outcome]]:
+    later = zip(LaterTurn, (turn.outcome for turn in result.turns), strict=False)
+    return [*result.outcomes.items(), *later]
