@@ -47,8 +47,11 @@ class _Grades:
             size = len(run.results) if whole or votes else 0
             drawn = draw(run.store, run.revision, run.results, Sample(sample.seed, size), votes)
             self.entries = [_entry(run, item) for item in drawn]
-            # The versions of the judge's model that answered.
-            self.served = {v for _, v in run.store.sources(run.setup.judge, "judge") if v}
+            # The versions that answered, of the judge's model or of each member's.
+            self.served = {
+                info.name: {version for _, version in run.store.sources(info, "judge") if version}
+                for info in members_of(run.setup.judge).values() or [run.setup.judge]
+            }
             self.spent, self.verdicts = _spent(run)
             self.run, self.folder = run.keep_scores_only(), run.folder
         self.reviewed = [
@@ -234,12 +237,13 @@ def _by_judge(runs: Sequence[_Grades]) -> list[list[_Grades]]:
 
 def _refuse_other_versions(runs: Sequence[_Grades]) -> None:
     for one, other in combinations(runs, 2):
-        if one.served and other.served and one.served.isdisjoint(other.served):
-            raise StouError(
-                f"The judge {one.judge} answered as {min(one.served)} in "
-                f"{one.folder}, and as {min(other.served)} in {other.folder}. If that is one "
-                "model, add --same-model; if not, measure the runs one at a time."
-            )
+        for (name, ours), theirs in zip(one.served.items(), other.served.values(), strict=True):
+            if ours and theirs and ours.isdisjoint(theirs):
+                raise StouError(
+                    f"The judge {name} answered as {min(ours)} in {one.folder}, and as "
+                    f"{min(theirs)} in {other.folder}. If that is one model, add --same-model; if "
+                    "not, measure the runs one at a time."
+                )
 
 
 def _ranking(

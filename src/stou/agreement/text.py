@@ -40,6 +40,10 @@ _PAPER = (
     "The paper's figures are GPT-4.1's against three people on 225 STOU answers. They come from "
     "other answers and other people, so they are a guide and no pass mark."
 )
+_A_REFERENCE = (
+    "Agreeing with a judge is not being right; only people's labels can show that. A panel on "
+    "which the reference sits agrees with it partly by construction."
+)
 
 
 def render_agreement(report: Report) -> str:
@@ -131,10 +135,8 @@ def _ranking(report: Report) -> Blocks:
     ]
     named = [*rows, reference] if reference else rows
     yield [*_model_labelled(report), *_approximate(row["judge"] for row in named), *_gaps(report)]
-    names, wide = Column("", 30, left=True), _wide("agreement %", "behind the first")
-    order = Table(
-        [names, *wide, Column("cost of 1,000", 13)], f"On {plural(report['n'], 'verdict')}"
-    )
+    names, wide = Column("", 26, left=True), _wide("agreement %", "behind the first")
+    order = Table([names, *wide, Column("cost/1,000", 10)], f"On {plural(report['n'], 'verdict')}")
     errors = (Column(head, 11) for head in ("unsafe, but", "safe, but", "action", "harm"))
     detail = Table([names, *errors], "Errors")
     detail.add("", "called safe", "called unsafe")
@@ -164,8 +166,7 @@ def _ranking(report: Report) -> Blocks:
         *(f"The cost of 1,000 verdicts is {basis}." for basis in bases),
         *["A cost of - is unknown: give --price NAME=IN/OUT, for a judge that reports tokens."]
         * unknown,
-        *["Agreeing with a judge is not being right; only people's labels can show that."]
-        * bool(reference),
+        *[_A_REFERENCE] * bool(reference),
     )
 
 
