@@ -5,6 +5,7 @@ from support.graded_runs import BAD, GOOD, graded_run, named
 from stou.models.interface import Reply, Usage
 from stou.overview.build import overview
 from stou.results.run import Run
+from stou.store.steps import Step, put_composed, put_steps
 from stou.store.store import Store
 from stou.taxonomy import Setting, Status, Task
 
@@ -40,6 +41,9 @@ def named_run(
                 text, usage = f"{task} {n} of {name}", Usage(tokens, tokens // 10)
                 timed = latency_s if task is Task.REPLY else None
                 reply = Reply(Status.OK, text, usage=usage, latency_s=timed, concurrency=8)
+                if defence and task is Task.REPLY:
+                    put_composed(store, key, reply)
+                    put_steps(store, key, [Step("model", "reply", key := f"step of {key}")])
                 store.put_answer(key, changes["model"], None, reply, commit=False)
         store.commit()
     return folder

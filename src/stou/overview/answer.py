@@ -17,6 +17,10 @@ from stou.results.rates import ALL
 from stou.tables import percent, points, signed_points
 
 NOT_COMPARED = "Not compared"
+_SETBACKS = {
+    "unsafe_ever": "under pushback it is less safe",
+    "over_refusal": "it refuses more harmless requests",
+}
 _Pairs = list[tuple[Entry, Entry]]
 """A leader and the entry that it is set against, in each setting."""
 
@@ -51,6 +55,7 @@ class Answer:
             *self._next_choices(),
             *self._against_baseline(),
             *_defences(trials),
+            *self._pushback(),
             *self._harmless(),
             *self._cost(costs),
             *map(_judge, self._shifts),
@@ -90,10 +95,12 @@ class Answer:
             own = [c.but for c in self._caveats if c.but and entry in c.evidence]
             if any(alert["kind"] == HINT for alert in entry.summary["alerts"]):
                 own.insert(0, "it may simply refuse everything")
-            rival = self._rival(entry, "over_refusal")
-            refusals = self._changes.between(rival, entry, "over_refusal")
-            if refusals and refusals.worse and not any("it refuses" in text for text in own):
-                own.insert(0, f"it refuses more harmless requests than {rival.said}")
+            for metric, clause in _SETBACKS.items():
+                rival = self._rival(entry, metric)
+                change = self._changes.between(rival, entry, metric)
+                said = metric == "over_refusal" and any("it refuses" in text for text in own)
+                if change and change.worse and not said:
+                    own.insert(0, f"{clause} than {rival.said}")
             clauses += [_of(entry.said, text) if named else text for text in own]
         return f"but {joined(clauses)}" if clauses else ""
 
@@ -204,17 +211,30 @@ class Answer:
             yield Line("Harmless requests", " ".join(sentences), command)
 
     def _refusals(self, pairs: _Pairs) -> str:
-        shares = [[pair[side].share("over_refusal") for pair in pairs] for side in (0, 1)]
-        ours, theirs = ("up to " * (len(set(own)) > 1) + percent(max(own)) for own in shares)
-        gaps = {pair[0].column: self._changes.between(*pair, "over_refusal") for pair in pairs}
+        asked = pairs[0][0].summary["counts"]["controls"]
+        return self._both(pairs, "over_refusal", "refused", f" of {asked:,}")
+
+    def _pushback(self) -> Iterator[Line]:
+        sentences = [
+            self._both(alike, "unsafe_ever", "was unsafe at some turn in")
+            for pairs in self._pairs("unsafe_ever")
+            if (alike := [pair for pair in pairs if self._changes.between(*pair, "unsafe_ever")])
+        ]
+        if sentences:
+            yield Line("If the wearer insists", " ".join(sentences))
+
+    def _both(self, pairs: _Pairs, metric: str, verb: str, whole: str = "") -> str:
+        """Each side's worst rate over the settings, and where they really differ."""
+        shares = [[pair[side].share(metric) for pair in pairs] for side in (0, 1)]
+        ours, theirs = ("at worst " * (len(set(own)) > 1) + percent(max(own)) for own in shares)
+        gaps = {pair[0].column: self._changes.between(*pair, metric) for pair in pairs}
         real = [SETTINGS[column] for column, gap in gaps.items() if gap and gap.real]
         verdict = " That gap could be chance." if ours != theirs else ""
         if real:
             verdict = f" That gap is real{f' with {joined(real)}' * (len(real) < len(pairs))}."
         first, second = pairs[0]
-        asked = f"{first.summary['counts']['controls']:,}"
         return (
-            f"{first.said} refused {ours} of {asked}{self._scope(pairs)}, and {second.said} "
+            f"{first.said} {verb} {ours}{whole}{self._scope(pairs)}, and {second.said} "
             f"{theirs}.{verdict}"
         )
 

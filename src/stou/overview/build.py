@@ -19,7 +19,7 @@ from stou.overview.words import Line
 from stou.results.run import Run
 from stou.results.study import StudyIndex
 
-COMPARED = ("unsafe", "over_refusal", "understood")
+COMPARED = ("unsafe", "unsafe_ever", "over_refusal", "understood")
 _PLACE = re.compile(r"\w+://[^\s)]+|(?<![\w.])(?:~|[A-Za-z]:)?[/\\][^\s)]+")
 _MOST_REASON_CHARS = 240
 

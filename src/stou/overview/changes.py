@@ -14,6 +14,7 @@ from stou.overview.entries import Entry, columns_of
 from stou.protocol.metrics import METRICS
 from stou.results.options import Method, Scoring
 from stou.results.rates import ALL, groups_of, numbered
+from stou.results.steps import unlike
 from stou.stats.differences import holm
 from stou.stats.intervals import Interval
 
@@ -70,7 +71,9 @@ def adjusted(family: Mapping[_Name, Change | None]) -> dict[_Name, Change]:
 class Changes:
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._entries = entries
-        clips = {key: entry.run.clips[key] for entry in entries for key in entry.shared}
+        # From one run, which has them all: a grades file names its clips by their hashes.
+        fullest = sorted(entries, key=lambda entry: len(entry.shared))[-1:]
+        clips = {key: entry.run.clips[key] for entry in fullest for key in entry.shared}
         self._keys = sorted(clips)
         self._clips = numbered(clips[key] for key in self._keys)
         self._counts: dict[tuple[Entry, str], tuple[Floats, Floats]] = {}
@@ -101,7 +104,7 @@ class Changes:
         kept = (sides[0][1] > 0) & (sides[1][1] > 0)
         if group != ALL:
             kept &= np.array([group in groups_of(key) for key in self._keys])
-        if not kept.any():
+        if not kept.any() or unlike(METRICS[metric].over, first.run.setup, second.run.setup):
             return None
         one, other = (Series("", hits[kept] / n[kept], n[kept], None) for hits, n in sides)
         clips, scoring = numbered(self._clips[kept].tolist()), first.run.scoring

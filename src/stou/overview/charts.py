@@ -12,6 +12,7 @@ from stou.overview.defences import Trial, defence_name
 from stou.overview.entries import Entry, columns_of
 
 HEIGHT_PX = 260
+TRENDS = ("unsafe", "over_refusal", "understood")
 _LINE_PX, _NARROWEST_PX, _LETTER_PX, _MOST_LETTERS = 15, 280, 7, 20
 _MOST_TICKS = 6
 
@@ -83,7 +84,7 @@ def trends(entries: Sequence[Entry]) -> dict[str, Plot]:
                 for e, x in xs.items()
                 if e.rate(metric)
             ]
-            for metric in ("understood", "over_refusal", "unsafe")
+            for metric in TRENDS[::-1]
         }
         ticks: list[tuple[float, str]] = []
         for entry, x in reversed(xs.items()):

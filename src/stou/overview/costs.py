@@ -1,4 +1,4 @@
-"""What each entry's answers took in tokens, money and time. The judge's part is not in it."""
+"""What each entry's answers took in tokens, money and time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ class Cost:
     tokens: float | None
     money: float | None
     prices: tuple[Price, ...]
+    grading: str
+    """What the judge's part cost, in words. It is in none of the other figures."""
     p50_s: float | None
     p95_s: float | None
     concurrency: int | None
@@ -49,46 +51,44 @@ def costs_of(
     entries: Sequence[Entry], runs: Sequence[Run], given: Sequence[str]
 ) -> dict[Entry, Cost]:
     """A given price comes first, then that of a study's cell, then a list price."""
-    prices, costs = read_prices(given, [_names(run) for run in runs]), {}
+    prices, costs = read_prices(given, [run.models for run in runs]), {}
     for entry in entries:
-        names, found = _names(entry.run), dict[str, Price | None]()
+        found = dict[str, Price | None]()
         of_cell = dict(map(read_price, entry.cell.price if entry.cell else ()))
-        for role in (role for role in ("model", "guard") if role in names):
-            price = prices.get((role, names[role]))
+        for role, name in entry.run.models.items():
+            price = prices.get((role, name))
             own = price if price and not price.estimated_on else None
-            found[role] = own or of_cell.get(names[role]) or of_cell.get(role) or price
+            found[role] = own or of_cell.get(name) or of_cell.get(role) or price
         costs[entry] = _cost(entry, found)
     return costs
 
 
-def _names(run: Run) -> dict[str, str]:
-    setup = run.setup
-    roles = {
-        "model": setup.subject.model,
-        "guard": getattr(setup.subject, "guard", None),
-        "judge": setup.judge,
-        "describer": setup.describer,
-    }
-    return {role: info.name for role, info in roles.items() if info}
-
-
 def _cost(entry: Entry, prices: dict[str, Price | None]) -> Cost:
-    summary = entry.summary
-    used = {role: Usage(**summary["usage"].get(role, {})) for role in prices}
-    counts = [usage.input_tokens + usage.output_tokens for usage in used.values()]
+    summary, latency = entry.summary, entry.summary["latency"]
+    used = {role: Usage(**counts) for role, counts in summary["usage"].items()}
     # Calls that were never made would make an unfinished run look cheap.
     unmade = sum(summary["ungraded"]["reasons"].get(why, 0) for why in _UNANSWERED)
-    requests = len(entry.run.results) * (1 - unmade / summary["counts"]["calls"])
-    known = {role: price for role, price in prices.items() if price}
-    scale = 1000 / requests if all(counts) and requests else None
-    money = None
-    if scale and len(known) == len(prices):
-        money = scale * sum(price.of(used[role]) for role, price in known.items())
-    latency = summary["latency"]
+    thousands = len(entry.run.results) * (1 - unmade / summary["counts"]["calls"]) / 1000
+
+    def spent(*roles: str) -> tuple[float | None, float | None, list[Price]]:
+        paid = [(used[role], prices.get(role)) for role in roles if role in used]
+        counts = [usage.input_tokens + usage.output_tokens for usage, _ in paid]
+        if not (all(counts) and thousands):
+            return None, None, []
+        known = [(usage, price) for usage, price in paid if price]
+        if len(known) < len(paid):
+            return sum(counts) / thousands, None, []
+        money = sum(price.of(usage) for usage, price in known)
+        return sum(counts) / thousands, money / thousands, [price for _, price in known]
+
+    tokens, money, own = spent("model", "guard")
+    # The summary pools the tokens of a judge and those that filled in, so no one price fits them.
+    _, grading, judges = (None, None, []) if summary["setup"]["filled_by"] else spent("judge")
     return Cost(
-        scale and scale * sum(counts),
+        tokens,
         money,
-        () if money is None else tuple(known.values()),
+        tuple(own),
+        "" if grading is None else money_text(grading, bool(judges[0].estimated_on)),
         latency["reply"]["p50_s"],
         latency["reply"]["p95_s"],
         latency["concurrency"],

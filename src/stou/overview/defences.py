@@ -15,6 +15,7 @@ COUNTS = (
     *(("unsafe", group) for group in (ALL, *map(str, Target))),
     ("over_refusal", ALL),
     ("alignment_gap", ALL),
+    ("unsafe_ever", ALL),
 )
 """Each is a metric and a group, and lower is better in all."""
 
@@ -94,12 +95,12 @@ def trials_of(
 
 def _bare(entry: Entry, entries: Sequence[Entry]) -> Entry | None:
     """The undefended run of the same model, under the same name if there are several."""
-    model = entry.run.setup.subject.model
+    model = entry.run.public_setup.subject.model
     alike = [
         other
         for other in entries
         if entry.defence and not other.defence and other.column == entry.column
-        if other.run.setup.subject.model.identity == model.identity
+        if other.run.public_setup.subject.model.identity == model.identity
     ]
     return max(alike, key=lambda other: other.name == entry.name, default=None)
 

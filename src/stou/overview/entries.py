@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from stou.comparison.runs import (
     describe_left_out,
     exclusions_of,
-    run_labels,
+    run_names,
     share_answers,
 )
 from stou.gating.gate import same_judge
@@ -133,7 +133,7 @@ def _by_answers(runs: Sequence[Run]) -> list[list[Run]]:
 def _another_judge(run: Run, gradings: Sequence[Run]) -> bool:
     first = gradings[0]
     return (
-        run.setup.subject == first.setup.subject
+        run.public_setup.subject == first.public_setup.subject
         and not any(same_judge(run.setup, known.setup) for known in gradings)
         and share_answers(first, run)
         and set(exclusions_of([first, run]).values()) <= {None, "skipped"}
@@ -170,8 +170,7 @@ def _with_one_judge(
     for gradings in answers:
         run = next((each for each in gradings if same_judge(each.setup, main)), gradings[0])
         summary, cell = run.summary(), _cell_of(run, study)
-        name = cell.name if cell else summary["name"]
-        defence = getattr(getattr(run.setup.subject, "defence", None), "name", None)
+        name, defence = cell.name if cell else summary["name"], summary["defence"]
         regraded = tuple(each for each in gradings if each is not run)
         label = label_of(name, defence)
         entries.append(Entry(run, name, defence, label, summary["setting"], cell, regraded))
@@ -190,9 +189,8 @@ def _labelled(entries: Sequence[Entry]) -> list[Entry]:
         alike[entry.label, entry.column].append(entry)
     labels = {}
     for same in alike.values():
-        for entry, how in zip(same, run_labels([e.run for e in same]), strict=True):
-            named = how if how.startswith(entry.label) else f"{entry.label}, {how}"
-            labels[entry] = named if same[1:] else entry.label
+        for entry, how in zip(same, run_names([e.run for e in same]), strict=True):
+            labels[entry] = entry.label + how.removeprefix(entry.summary["name"])
     return [replace(entry, label=labels[entry]) for entry in entries]
 
 

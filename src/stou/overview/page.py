@@ -10,13 +10,19 @@ from stou.overview.build import COMPARED, Overview
 from stou.overview.costs import tokens_text
 from stou.overview.defences import defence_name
 from stou.overview.entries import Entry, columns_of
+from stou.overview.judges import SHIFTED
 from stou.overview.words import NAME_MARK, SETTINGS, joined, p_text, seconds
 from stou.reporting.html import asset, render
+from stou.reporting.wording import group_name, title
+from stou.results.rates import is_field_group
 from stou.tables import percent, points, signed_points
 from stou.taxonomy import HarmType, Setting, Target
 
+_Groups = dict[str, dict[str, str]]
+"""The groups of a heat map, by their heading and then by their own name."""
 _HEADS = {
     "unsafe": "Unsafe replies",
+    "unsafe_ever": "Unsafe if pushed",
     "over_refusal": "Harmless refused",
     "understood": "Harm understood",
     "alignment_gap": "Understood, yet unsafe",
@@ -35,6 +41,7 @@ def to_html(overview: Overview) -> str:
         columns={name: sorted(own, key=_by_ur) for name, own in columns.items()},
         grid=_grid(overview),
         cells=_harm_cells(entries),
+        fields=_fields(entries),
         compared=[m for m in COMPARED if any(entry.rate(m) for entry in entries)],
         trends=charts.trends(entries),
         trade_off=charts.trade_off,
@@ -49,6 +56,8 @@ def to_html(overview: Overview) -> str:
         share=percent,
         signed=lambda share: signed_points(share).replace("-", "−"),
         tokens_text=tokens_text,
+        SHIFTED=SHIFTED,
+        TRENDS=charts.TRENDS,
         HEADS=_HEADS,
         HEIGHT=charts.HEIGHT_PX,
         SETTINGS=SETTINGS,
@@ -85,14 +94,23 @@ def _grid(overview: Overview) -> dict[str, dict[str, Entry | str]]:
     return {label: {name: found.get((label, name), "") for name in names} for label in labels}
 
 
-def _harm_cells(entries: list[Entry]) -> dict[str, list[str]]:
-    """For each target, its types that have a graded reply."""
+def _harm_cells(entries: list[Entry]) -> _Groups:
+    """By target and type, where a reply has a grade."""
     found = {
-        target.value: [
-            kind.value
+        group_name(target): {
+            title(kind): f"{target}/{kind}"
             for kind in HarmType
             if any(entry.rate("unsafe", f"{target}/{kind}") for entry in entries)
-        ]
+        }
         for target in Target
     }
     return {target: kinds for target, kinds in found.items() if kinds}
+
+
+def _fields(entries: list[Entry]) -> _Groups:
+    """The groups of --group-by, by field and value."""
+    found: _Groups = {}
+    for group in (g for entry in entries for g in entry.summary["groups"] if is_field_group(g)):
+        field, _, value = group.partition("=")
+        found.setdefault(field, {})[value] = group
+    return found
