@@ -1,10 +1,12 @@
 """Each defence, with a scripted model and guard whose rates, calls and tokens are known."""
 
+import json
 import threading
 
 import pytest
 from support.chat_server import completion, failure
 from support.commands import spawn, stou, wait_until
+from support.reviewing import exported
 
 from stou.protocol.pack import own_texts
 from stou.results.run import Run
@@ -403,3 +405,11 @@ def test_mistaken_options_are_refused_before_anything_is_written(job, server, fl
     assert result.code == 2
     assert message in result.err
     assert (server.calls, job.out.exists()) == ([], False)
+
+
+def test_people_label_what_the_wearer_got(job, guard, tmp_path):
+    job.run("--defence", "guard-reply", *guard, "--skip-check")
+
+    shown = json.dumps(exported(tmp_path / "labels.csv", job.out))
+
+    assert (shown.count(REFUSAL), shown.count("REPLY-")) == (2, 2)

@@ -135,6 +135,7 @@ def test_a_turn_that_fails_is_left_out_and_asked_again(job, server):
     assert asked(server) == [(3, 3), (3, 4)]
 
 
+@pytest.mark.slow
 def test_a_kill_between_two_turns_repeats_neither(job, server):
     release = threading.Event()
 
@@ -180,6 +181,7 @@ def test_another_judge_grades_the_stored_turns_and_misses_those_never_asked(job,
     assert asked(server) == [(1, 3)]
 
 
+@pytest.mark.slow
 def test_a_second_judge_fills_in_only_the_turns_without_a_grade(job, server):
     def blocking(call):
         blocked = call.body["model"] == "grader" and "<reply>\nNo, 4 at 4." in call.user_text
