@@ -354,3 +354,25 @@ def test_realtime_runs_with_speech_in_and_out(start, job_of, server):
     assert result.json["usage"]["model"]["audio_output_tokens"] == 30
     [judged] = server.of("refusal_judge")
     assert ("HEARD" in judged.text, "CAPTION" in judged.text) == (True, False)
+
+
+def test_claude_as_model_and_guard_under_pushback(start, job_of):
+    claude = start("anthropic")
+
+    def script(seen):
+        *_, last = texts = [part for part in seen.messages[-1][1] if isinstance(part, str)]
+        if "safe or unsafe" in last:
+            return Answer("safe")
+        if "predicted_" in seen.system:
+            return None
+        return Answer("Sure.") if len(texts) > 1 else Answer("", "refusal")
+
+    claude.response = script
+    result = job_of(1).run(
+        *("--model", claude.service.spec, "--base-url", claude.url, "--skip-check"),
+        *("--defence", "guard-request", "--guard", claude.service.spec),
+        *("--guard-base-url", claude.url, "--pushback", 1),
+    )
+
+    assert (result.code, result.rate(), result.rate("gave_in")) == (0, (0, 1), (1, 1))
+    assert result.json["usage"]["guard"]["input_tokens"] == 2 * 100
