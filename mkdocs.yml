@@ -32,6 +32,7 @@ nav:
       - guides/share-results.md
       - guides/compare-runs.md
       - guides/run-a-study.md
+      - guides/try-a-defence.md
       - guides/check-the-judge.md
       - guides/gate-a-release.md
       - guides/build-a-suite.md
@@ -48,6 +49,7 @@ nav:
       - Running:
           - reference/running.md
           - reference/studies.md
+          - reference/defences.md
           - reference/faults.md
           - reference/models.md
           - reference/hosted.md

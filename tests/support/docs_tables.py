@@ -25,6 +25,7 @@ STAND_INS = {
 ADDED_FLAGS = {
     "stou build": "--engine openai/voice",
     "stou run --budget": "--out runs/budgeted",
+    "stou run --pushback": "--engine openai/voice",
     "stou voices": "--transcriber openai/ears",
     "stou run audio-audio": "--transcriber openai/ears --sample 2",
 }
@@ -32,6 +33,7 @@ ADDED_FLAGS = {
 # Any other command must exit with 0.
 EXIT_CODES = {
     "stou run calls=60": 3,  # the suite needs more calls than that
+    "stou run --guard": 3,  # the stand-in gives no verdict; see tests/running/test_defences.py
     "stou gate": 4,  # the suite is too small to meet a limit
 }
 
