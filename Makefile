@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # projectaria-tools, moviepy and Inspect hold other libraries back, so tests with them run apart.
 PEERS := .venv-peers
-# SeaweedFS is the real S3 server of tests/clips/test_s3.py. Those tests skip without it.
+# Real servers: SeaweedFS (S3), llama.cpp and Ollama. Their tests skip without them.
 TOOLS := .venv-tools
 PEER_TESTS := tests/clips/test_cutting_peers.py tests/exchange/test_export_inspect.py
 
@@ -54,6 +54,7 @@ $(PEERS)/.peers: pyproject.toml | $(PEERS)/bin/python
 	@touch $@
 
 $(TOOLS):
-	if command -v micromamba; then micromamba create -qy -p $(abspath $@) -c conda-forge seaweedfs; fi
+	if command -v micromamba; then micromamba create -qy -p $(abspath $@) -c conda-forge \
+		seaweedfs "llama.cpp>=9222=cpu*" "ollama>=0.24=cpu*"; fi
 
 .PRECIOUS: %/bin/python
