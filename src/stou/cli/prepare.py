@@ -181,7 +181,7 @@ def demo(
         errors.require("demo", "stou demo")
     from stou import api
     from stou.demo.suite import without_speech, write_suite
-    from stou.reporting.page import render_page
+    from stou.reporting.page import to_html
     from stou.reporting.view import RunView
 
     suite, run = out.expanduser() / "suite", out.expanduser() / "run"
@@ -213,5 +213,5 @@ def demo(
         finish([summary], form)
     finally:  # an incomplete run, which ends the command above, gets its report too
         with api.open_run(run, summary["revision"]) as opened:
-            write_file(page, render_page([RunView(opened)]))
+            write_file(page, to_html(RunView(opened)))
         say(f"\nThe report is in {page}; open it in a browser.")
