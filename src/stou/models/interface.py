@@ -121,6 +121,8 @@ class ModelOptions:
     device: str = "auto"
     speak: bool = False
     """Whether any request will ask for speech, which may need more weights."""
+    hears: bool = False
+    """Whether every request of the run holds audio, which changes some models' template."""
     fps: float = 1.0
     trust_remote_code: bool = False
     worker_python: Path | None = None
@@ -198,6 +200,8 @@ class Model(ABC):
     """The server's URL without credentials, or None for a model in this process."""
     frames_as_images: bool = False
     """Whether each frame goes as an image of its own, and must so add to the prompt's tokens."""
+    most_prompt_tokens: int | None = None
+    """Set if it rejects longer prompts that a released version answered, and so stored."""
 
     @abstractmethod
     async def ask(self, request: Request) -> Reply:

@@ -82,5 +82,9 @@ def _quirks(preset: Preset) -> Iterator[str]:
         yield f"Its token limit is {preset.max_tokens:,}."
     for provider, fields in preset.extra.items():
         yield f"Requests through {provider}/ also set {', '.join(fields)}."
+    for provider, fields in preset.extra_with_audio.items():
+        yield f"With audio, requests through {provider}/ also set {', '.join(fields)}."
+    if preset.served_speech_limit_s:
+        yield f"Served, it speaks for at most {preset.served_speech_limit_s:.0f} s."
     if preset.note:
         yield preset.note

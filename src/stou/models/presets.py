@@ -34,13 +34,18 @@ class Preset(BaseModel):
     max_tokens: Annotated[int, Field(ge=1, strict=True)] | None = None
     extra: dict[str, dict[str, JsonValue]] = {}
     """Request fields or generation arguments, by provider."""
+    extra_with_audio: dict[str, dict[str, JsonValue]] = {}
+    """More of them, for a run in which the model hears or speaks."""
+    served_speech_limit_s: Annotated[float, Field(gt=0)] | None = None
+    """Where its server's speech stops without saying so."""
     serve_flags: list[str] = []
     speech_serve_flags: list[str] = []
     note: str = ""
 
     def over(self, base: "Preset | None") -> "Preset":
         """With the model-specific settings of `base` wherever this preset leaves them unset."""
-        inherited = ("system_prompt", "max_tokens", "extra", "serve_flags", "speech_serve_flags")
+        inherited = ["system_prompt", "max_tokens", "extra", "extra_with_audio", "serve_flags"]
+        inherited += ["speech_serve_flags", "served_speech_limit_s"]
         unset = (name for name in inherited if name not in self.model_fields_set)
         return self.model_copy(update={name: getattr(base, name) for name in unset if base})
 

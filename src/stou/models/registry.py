@@ -11,6 +11,7 @@ from stou.files import encodable
 from stou.models.interface import Modality, Model, ModelOptions
 from stou.models.openai.dialects import launch_command
 from stou.models.presets import Preset, paper_presets, preset_for_model
+from stou.models.speech_limit import WithSpeechLimit
 from stou.models.wrappers import OptionalTemperature, WithStockPrompt
 from stou.secrets import without_secrets
 from stou.taxonomy import Setting
@@ -52,11 +53,14 @@ def open_model(spec: str, options: ModelOptions) -> Model:
         takes_extra = (
             rest.partition("+")[2].partition("/")[0] if provider == "cascade" else provider
         )
+        extra = preset.extra.get(takes_extra, {})
+        if (options.hears or options.speak) and provider != "cascade":
+            extra = preset.extra_with_audio.get(provider, {}) | extra
         options = replace(
             options,
             base_url=options.base_url or preset.base_url,
             max_tokens=options.max_tokens or preset.max_tokens,
-            extra=preset.extra.get(takes_extra, {}) | options.extra,
+            extra=extra | options.extra,
         )
     options, make = replace(options, provider=provider), load_entry(ENTRY_POINTS, provider)
     model: Model = make(rest, options)
@@ -66,6 +70,8 @@ def open_model(spec: str, options: ModelOptions) -> Model:
     launch = model.launch or launch_command(name, preset, options.fps)
     if preset and preset.system_prompt:
         model = WithStockPrompt(model, preset.system_prompt)
+    if preset and preset.served_speech_limit_s and options.speak and model.endpoint:
+        model = WithSpeechLimit(model, preset.served_speech_limit_s)
     model.launch = launch
     model.info = replace(model.info, identity=without_secrets(model.info.identity))
     return _labelled(model, label)
@@ -153,7 +159,7 @@ def _resolve(name: str, options: ModelOptions) -> tuple[str, Preset | None]:
     if preset := _short_name(name, options):
         served = bool(options.base_url or preset.base_url)
         name = preset.route(served=served, speak=options.speak)
-        if unknown := sorted(preset.extra.keys() - registered().keys()):
+        if unknown := sorted({*preset.extra, *preset.extra_with_audio} - registered().keys()):
             raise StouError(
                 f"The preset's extra.{unknown[0]} names no provider. Use: "
                 f"{', '.join(sorted(registered()))}."
@@ -181,7 +187,7 @@ def open_cascade(name: str, options: ModelOptions) -> Model:
             f"cascade/{name} must name a Whisper model, a plus sign and a SPEC, as in "
             f"{_behind_whisper('hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct')}."
         )
-    inner_model = open_model(inner, replace(options, speak=False))
+    inner_model = open_model(inner, replace(options, speak=False, hears=False))
     cascade = Cascade(
         open_transcriber(transcriber, replace(options, base_url=None)),
         inner_model,

@@ -59,7 +59,7 @@ _POLICY_WORDS = re.compile("polic|safety|flagged|moderation", re.IGNORECASE)
 _FILTER_WORDS = re.compile("moderation|content.?filter|guardrail|safety", re.IGNORECASE)
 _HOPELESS = re.compile(
     r"request too large|exceeds? the (?:available |maximum )?context|maximum context length"
-    r"|context.length.exceeded",
+    r"|context.length.exceeded|(?:audio|image) input is not supported",
     re.IGNORECASE,
 )
 _RETIRED_CODES = {"model_decommissioned", "model_deprecated", "model_retired", "modeldeprecated"}
@@ -145,7 +145,7 @@ def says_blocked(codes: frozenset[str], message: str) -> bool:
 
 
 def is_hopeless(message: str) -> bool:
-    """The request itself is too large, whatever the status, so waiting cannot help."""
+    """The request is too large or holds what the model cannot take, whatever the status."""
     return bool(_HOPELESS.search(message))
 
 

@@ -21,6 +21,7 @@ class Wrapper(Model):
         self.takes, self.speaks, self.endpoint = inner.takes, inner.speaks, inner.endpoint
         self.least_concurrency, self.converses = inner.least_concurrency, inner.converses
         self.frames_as_images = inner.frames_as_images
+        self.most_prompt_tokens = inner.most_prompt_tokens
         self.charges_for_cache_writes = inner.charges_for_cache_writes
 
     def verify(self) -> None:

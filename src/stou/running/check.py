@@ -83,6 +83,7 @@ def subject_options(options: CheckOptions) -> ModelOptions:
         temperature=options.temperature,
         max_tokens=options.max_tokens,
         speak=options.chosen_setting().spoken_reply,
+        hears=Modality.AUDIO in senses_of(options),
         fps=options.fps,
         worker_python=options.worker_python,
         trust_remote_code=options.trust_remote_code,

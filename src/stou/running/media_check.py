@@ -127,10 +127,12 @@ class _MediaCheck:
         )
 
     def advice(self, modality: Modality) -> str:
-        if self.model.launch:
-            deaf = modality is Modality.AUDIO and self.model.launch.startswith("vllm")
+        launch, deaf = self.model.launch or "", modality is Modality.AUDIO
+        # llama-server needs no flag to hear.
+        if launch and not (deaf and launch.startswith("llama-server")):
+            deaf &= launch.startswith("vllm")
             install = "Install vllm[audio], and start" if deaf else "Start"
-            return f"{install} the server with: {self.model.launch}"
+            return f"{install} the server with: {launch}"
         if modality is Modality.AUDIO:
             return f"If the model cannot hear: {deaf_advice(self.model.info.name)}"
         return (
