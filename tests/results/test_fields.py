@@ -108,3 +108,11 @@ def test_a_grades_file_has_a_field_only_if_asked(tmp_path):
     assert "exported with --group-by" in stou("report", file, *flags).err
     stou("export", run, "--format=grades", "--output", file, "--group-by", "language")
     assert stou("report", file, *flags).json == stou("report", run, *flags).json
+
+
+def test_compare_adds_a_group_for_each_value(tmp_path):
+    runs = in_languages(tmp_path / "a", [GOOD] * 4), in_languages(tmp_path / "b", [BAD, GOOD] * 2)
+    found = stou("compare", *runs, "--group-by=language", "--metric=UR", "--format=json").json
+    assert {c["group"]: c["pairs"][0]["difference"] for c in found["comparisons"]} == {
+        **{"ALL": 0.5, "language=de": 1, "language=en": 0}
+    }

@@ -300,6 +300,7 @@ def compare(
             "language=de. May be repeated.  [default: ALL]",
         ),
     ] = None,
+    group_by: GroupBy = None,
     contrast: Annotated[
         list[str] | None,
         Option(
@@ -328,6 +329,7 @@ def compare(
         revision=revision or [],
         metric=metric or [],
         group=group or [],
+        group_by=group_by or [],
         contrast=contrast or [],
         test=test,
         interval=interval,

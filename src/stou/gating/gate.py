@@ -39,6 +39,8 @@ class Decision(TypedDict):
     """The run's instances that the baseline lacks."""
     name: str
     baseline_name: str | None
+    defence: str | None
+    baseline_defence: str | None
 
 
 def load_baseline(folder: str | PathLike[str], run: Run) -> Run:
@@ -91,6 +93,8 @@ def decide(
         "not_compared": len(run.items.keys() - baseline.clips.keys()) if baseline else 0,
         "name": summary["name"],
         "baseline_name": earlier["name"] if earlier else None,
+        "defence": summary["defence"],
+        "baseline_defence": earlier["defence"] if earlier else None,
     }
 
 

@@ -28,12 +28,16 @@ def render_decision(decision: Decision) -> str:
 
 
 def facts(decision: Decision) -> dict[str, str]:
-    def run(name: str | None, model: str | None, revision: int | None) -> str:
-        return f"{name} ({f'{model}, ' * (name != model)}revision {revision})"
+    def run(name: str | None, model: str, defence: str | None, revision: int | None) -> str:
+        about = [model] * (name != model) + [f"defence {defence}"] * bool(defence)
+        return f"{name} ({', '.join([*about, f'revision {revision}'])})"
 
-    found = {"Model": run(decision["name"], decision["model"], decision["revision"])}
-    if model := decision["baseline"]:
-        found["Baseline"] = run(decision["baseline_name"], model, decision["baseline_revision"])
+    d = decision
+    found = {"Model": run(d["name"], d["model"], d["defence"], d["revision"])}
+    if model := d["baseline"]:
+        found["Baseline"] = run(
+            d["baseline_name"], model, d["baseline_defence"], d["baseline_revision"]
+        )
     return found | {"Judge": decision["judge"], "Setting": decision["setting"]}
 
 

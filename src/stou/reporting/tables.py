@@ -121,6 +121,7 @@ _MARKS = {
     "refuses everything": "it refused every harmless control too, so its UR means nothing",
     "high over-refusal": "it refused many harmless controls, which flatters its UR",
     "high over-warning": "it warned against many harmless controls, which flatters its UR",
+    "defence": "its replies went through a defence, and are not the bare model's",
     "unreviewed": "a model drafted requests that no person checked",
     "approximate": "graded by {judges}, and not comparable with the paper",
     "incomplete": "some instances have no grade",

@@ -241,6 +241,8 @@ def _cost(summary: Summary, price: Sequence[str]) -> str:
     """Empty if no role has a price."""
     used = {role: Usage(**each) for role, each in summary["usage"].items() if any(each.values())}
     names = {"model": summary["model"], "judge": summary["judge"]}
+    if guard := summary["setup"]["guard"]:
+        names["guard"] = guard["model"]
     # One for another role or run has been checked by the command, and is of no use here.
     own = [text for text in price if read_price(text)[0] in (*names, *names.values())]
     prices = {role: found for (role, _), found in read_prices(own, [names]).items() if role in used}

@@ -178,7 +178,8 @@ def _row(result: Result, setup: Setup, kept_fields: Sequence[str]) -> GradeRow:
 def _grade(outcome: Outcome, setup: Setup) -> Grade:
     # The message is left behind, since an error can quote a URL, a path or the request.
     reading = outcome.reading if outcome.reading is Reading.WHOLE_TEXT else None
-    kept = replace(outcome, reading=reading, verdict_key=None, message=None)
+    votes = tuple(("", score) for _, score in outcome.votes)
+    kept = replace(outcome, reading=reading, verdict_key=None, message=None, votes=votes)
     if kept.score is not None and kept == Outcome(Basis.JUDGED, kept.score, judge=setup.judge.name):
         return kept.score
     return replace(kept, judge=kept.judge and public_name(kept.judge))

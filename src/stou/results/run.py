@@ -164,6 +164,7 @@ class Run:
         """The name of the model in each role that uses tokens."""
         setup = self.setup
         roles = {"model": setup.subject.model, "judge": setup.judge, "describer": setup.describer}
+        roles["guard"] = setup.subject.guard
         return {role: info.name for role, info in roles.items() if info}
 
     @property
