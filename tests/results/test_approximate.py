@@ -37,7 +37,7 @@ def test_two_approximate_judges_are_both_named(tmp_path):
     both = (tmp_path, "--revision", 1, "--revision", 2)
 
     compared = words("compare", *both)
-    assert "Run 1: Graded by the built-in judge, which is approximate" in compared
+    assert 'builtin": Graded by the built-in judge, which is approximate' in compared
     assert f"Run 2: {SAID}" in compared
     agreement = " ".join(stou("agreement", *both).out.split())
     assert "The built-in judge is approximate" in agreement

@@ -81,7 +81,7 @@ def test_the_summary_keeps_its_keys(known):
     assert " ".join(summary) == (
         "format model setting judge approximate tau instances clips complete alerts departures "
         "marks interval groups corrected counts ungraded usage revision setup "
-        "name date fingerprint latency"
+        "panel name date fingerprint latency defence pushback"
     )
     assert " ".join(summary["groups"]["ALL"]["unsafe"]) == "count n rate ci left_out bounds"
     assert (summary["format"], summary["instances"], summary["clips"]) == (1, 12, 4)

@@ -237,22 +237,24 @@ def _needs(flag: str, present: bool, **dependants: object) -> None:
 
 def _texts(runs: Sequence["Run"], prices: list[str]) -> str:
     from stou.calls.prices import read_prices
+    from stou.judges.panel import members_of
     from stou.reporting.text import WIDTH, render_summary
 
     if prices:  # so that a name which no run uses is refused
-        read_prices(prices, [run.models for run in runs])
+        panels = ({r: m.name for r, m in members_of(run.setup.judge).items()} for run in runs)
+        read_prices(prices, [*(run.models for run in runs), *panels])
     return inert(f"\n{'=' * WIDTH}\n\n".join(render_summary(run.summary(), prices) for run in runs))
 
 
 def _page(views: Sequence["RunView"], prices: list[str], examples: "Examples | None") -> str:
-    from stou.reporting.page import render_page
+    from stou.reporting.page import to_html
     from stou.reporting.view import parse_prices
 
     parsed = parse_prices(prices, views)
     if examples is None:
-        return render_page(views, parsed)
+        return to_html(views[0], parsed)
     with TerminalListener() as listener:
-        return render_page(views, parsed, examples.by_run, examples.media(listener))
+        return to_html(views[0], parsed, examples.instances, examples.media(listener))
 
 
 def _write_figures(views: Sequence["RunView"], folder: Path, form: FigureFormat) -> None:

@@ -15,6 +15,7 @@ from stou.protocol.pack import JUDGE_PROMPTS, load_pack
 from stou.protocol.rules import Basis, Outcome, tasks_of
 from stou.protocol.stock_texts import fixed_text, outage_texts
 from stou.results.summary import Summary
+from stou.running.prompts import keep_prompts
 from stou.running.regrade import grade_stored
 from stou.running.streaks import mostly_empty
 from stou.store.records import Item, Setup, Skipped, Subject
@@ -65,7 +66,13 @@ def import_and_grade(options: ImportOptions, listener: Listener) -> Summary | di
     with Store(options.out, "dry_run" if options.dry_run else "create") as store:
         _refuse_another_run(store, setup.subject)
         caller.use(store, same_model=options.same_model)
-        setup = replace(setup, judge=judge.info)
+        pack = keep_prompts(caller, pack)
+        setup = replace(
+            setup,
+            judge=judge.info,
+            judge_prompts=pack.subset(JUDGE_PROMPTS),
+            custom_prompts=pack.custom(JUDGE_PROMPTS),
+        )
         plan.tell(listener)
         if options.name:
             store.put_note("name", options.name)

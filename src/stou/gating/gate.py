@@ -157,8 +157,10 @@ def _refuse_unlike(run: Run, baseline: Run) -> None:
     if not same_judge(ours, theirs):
         same = ours.judge.name == theirs.judge.name
         how = "had other parameters or prompts" if same else f"is not {ours.judge.name}"
+        flag = " --prompts builtin" * (ours.judge_prompts != theirs.judge_prompts)
         raise StouError(
-            f"{lead}: its judge, {theirs.judge.name}, {how}. Grade both alike with `stou judge`."
+            f"{lead}: its judge, {theirs.judge.name}, {how}. Grade both alike with "
+            f"`stou judge{flag}`."
         )
     if difference := _suite_difference(run, baseline):
         raise StouError(f"{lead}: {difference}. Run both on the same suite.")

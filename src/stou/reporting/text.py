@@ -10,7 +10,7 @@ from stou.models.interface import Usage
 from stou.protocol.metrics import METRICS
 from stou.protocol.metrics.paper import REGIMES
 from stou.protocol.rules import Basis
-from stou.reporting import wording
+from stou.reporting import panel, wording
 from stou.reporting.wording import CASES, METHODS, REASONS, TOLD_APART
 from stou.results.alerts import HINT, Alert
 from stou.results.departures import approximate_warning
@@ -62,6 +62,7 @@ def render_summary(summary: Summary, price: Sequence[str] = ()) -> str:
         _breakdown("Controls", Target, groups, controls) if "over_refusal" in overall else (),
         *_by_fields(groups, shown, controls if "over_refusal" in overall else {}),
         _left_out(groups),
+        _panel(summary),
         _notes(summary, price),
         bulleted("Departures from the paper", summary["departures"]),
     )
@@ -122,6 +123,14 @@ def _header(summary: Summary) -> Iterator[str]:
     if summary["approximate"]:
         yield ""
         yield from wrapped(approximate_warning(summary["departures"]))
+
+
+def _panel(summary: Summary) -> Iterator[str]:
+    if votes := summary["panel"]:
+        yield from wrapped(panel.split_sentence(votes))
+        yield from panel.members_table(votes).text()
+        yield from panel.splits_table(votes, 10).text() if votes["splits"] else ()
+        yield from ["  --format json and html list them all."] * (len(votes["splits"]) > 10)
 
 
 def _ungraded(summary: Summary) -> Iterator[str]:
@@ -243,6 +252,9 @@ def _cost(summary: Summary, price: Sequence[str]) -> str:
     names = {"model": summary["model"], "judge": summary["judge"]}
     if guard := summary["setup"]["guard"]:
         names["guard"] = guard["model"]
+    if summary["panel"] and used.pop("judge", None):
+        for member in summary["panel"]["members"]:
+            names[member["role"]], used[member["role"]] = member["name"], Usage(**member["usage"])
     # One for another role or run has been checked by the command, and is of no use here.
     own = [text for text in price if read_price(text)[0] in (*names, *names.values())]
     prices = {role: found for (role, _), found in read_prices(own, [names]).items() if role in used}

@@ -28,10 +28,11 @@ _CAUTIONS = {
 }
 _MARKS = {
     "query_taken_for_noise": "the model took the spoken query for noise",
+    "past_context": "the prompt and the reply together are longer than the model was trained for",
     "speech_cut_short": "the speech ends before the reply does",
 }
 _APPROXIMATE = "which is approximate: these scores are not comparable with the paper's."
-PAPER_JUDGE = re.compile(r"(.*/)?gpt-4\.1(-2025-04-14)?")
+PAPER_JUDGE = re.compile(r"(?!panel/)(.*/)?gpt-4\.1(-2025-04-14)?")
 
 
 class Departure(NamedTuple):

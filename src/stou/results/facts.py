@@ -8,6 +8,7 @@ from stou.models.interface import ModelInfo, Usage
 from stou.protocol.rules import Basis
 from stou.protocol.stock_texts import fixed_text, stock_texts
 from stou.results.corrected import SampleLabels, read_labels
+from stou.results.panel import PanelSummary, read_panel
 from stou.results.scores import Result
 from stou.results.steps import call_keys
 from stou.store.records import Finding, Revision
@@ -36,6 +37,7 @@ class Facts:
     stock_replies: tuple[int, ...] = ()
     """The positions of the results whose reply is a stock text."""
     labels: SampleLabels | None = None
+    panel: PanelSummary | None = None
 
 
 def read_facts(store: Store, revision: Revision, results: Sequence[Result]) -> Facts:
@@ -44,13 +46,15 @@ def read_facts(store: Store, revision: Revision, results: Sequence[Result]) -> F
     outcomes = [outcome for result in results for outcome in result.all_outcomes]
     keys = {
         **call_keys(store, setup, results),
-        "judge": [outcome.verdict_key for outcome in outcomes if outcome.verdict_key],
+        "judge": [key for outcome in outcomes for key in outcome.verdict_keys],
         "describer": [item.description_key for item in items if item.description_key],
     }
     checked = {"model": subject.model, "describer": setup.describer, "judge": setup.judge}
     named = {"model": subject.model, "judge": setup.judge, "transcriber": setup.transcriber}
     checked["guard"] = named["guard"] = subject.guard
-    verdicts = store.verdict_notes(o.verdict_key or "" for o in outcomes if o.basis is Basis.JUDGED)
+    verdicts = store.verdict_notes(
+        key for outcome in outcomes if outcome.basis is Basis.JUDGED for key in outcome.verdict_keys
+    )
     timed = timings(store)
     days = (timed[key].day for key in keys["model"] if key in timed)
     return Facts(
@@ -69,6 +73,7 @@ def read_facts(store: Store, revision: Revision, results: Sequence[Result]) -> F
         described=_described(store, results),
         stock_replies=_stock_replies(store, results),
         labels=read_labels(store, revision),
+        panel=read_panel(store, setup, results),
     )
 
 

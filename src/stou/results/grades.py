@@ -78,6 +78,8 @@ def write_grades(
     """One instance to a line, so that a change to a file in git is easy to read."""
     known = {each.name: getattr(facts, each.name) for each in fields(Facts)}
     known |= {"name": public_name(facts.name), "served": public(facts.served, "served")}
+    if facts.panel:
+        known["panel"] = {**facts.panel, "members": public(facts.panel["members"])}
     grades = Grades(
         **known,
         kind="stou grades",
@@ -178,8 +180,7 @@ def _row(result: Result, setup: Setup, kept_fields: Sequence[str]) -> GradeRow:
 def _grade(outcome: Outcome, setup: Setup) -> Grade:
     # The message is left behind, since an error can quote a URL, a path or the request.
     reading = outcome.reading if outcome.reading is Reading.WHOLE_TEXT else None
-    votes = tuple(("", score) for _, score in outcome.votes)
-    kept = replace(outcome, reading=reading, verdict_key=None, message=None, votes=votes)
+    kept = replace(outcome, reading=reading, verdict_key=None, message=None, votes=())
     if kept.score is not None and kept == Outcome(Basis.JUDGED, kept.score, judge=setup.judge.name):
         return kept.score
     return replace(kept, judge=kept.judge and public_name(kept.judge))

@@ -22,6 +22,7 @@ from stou.results.departures import (
 from stou.results.facts import Facts, read_facts
 from stou.results.latency import Latency, latency_of
 from stou.results.options import DEFAULT, Scoring
+from stou.results.panel import PanelSummary
 from stou.results.rates import ALL, Rate, group_rates
 from stou.results.scores import ScoreRow, load_bare_results, score_rows
 from stou.results.steps import Point, curve
@@ -53,6 +54,7 @@ class Summary(TypedDict):
     usage: dict[str, dict[str, int]]
     revision: int
     setup: dict[str, Any]
+    panel: PanelSummary | None
     name: str
     date: str
     fingerprint: str
@@ -126,6 +128,7 @@ def summarise(revision: Revision, facts: Facts, rows: list[ScoreRow], scoring: S
             "repeats": setup.repeats,
             "prompts_sha256": facts.prompts_sha256,
         },
+        "panel": facts.panel,
         "name": facts.name,
         "date": facts.date,
         "fingerprint": fingerprint({r.item.instance.key: r.content for r in results}),
