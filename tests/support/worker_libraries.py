@@ -13,6 +13,7 @@ import re
 import runpy
 import subprocess
 import sys
+import tempfile
 import time
 import wave
 from pathlib import Path
@@ -186,18 +187,22 @@ class MiniCpm(Network):
         turns = [[m["role"], [self._name(item) for item in m["content"]]] for m in msgs]
         tokenizer, path = more.pop("tokenizer", None), more.pop("output_audio_path", None)
         as_dict = more.pop("return_dict", False)
+        more["use_tts_template"] |= " samples at " in str(turns)
         note("chat", {"turns": turns, **more})
         length = min(plan("input_tokens", len(str(turns))), max_inp_length)
         (text,), _ = self.generate(
             input_ids=torch.zeros(1, length), tokenizer=Tokenizer(), max_new_tokens=max_new_tokens
         )
-        speech = tone() * (plan("speech") != "silent") if generate_audio and text else None
+        samples = plan("samples", 2400)
+        speech = tone(samples) * (plan("speech") != "silent") if generate_audio and text else None
         if isinstance(self, MiniCpm26):
             assert tokenizer, "2.6 has no tokenizer of its own"
             return Bag(text=text, audio_wav=speech, sampling_rate=24_000) if as_dict else text
         if plan("speech") == "missing":
             print("Traceback: the vocoder broke")
         elif speech is not None and path:
+            with tempfile.NamedTemporaryFile(suffix=".wav", delete=False) as voice:
+                note("left behind", voice.name)
             with wave.open(path, "wb") as file:
                 file.setparams((1, 2, 24_000, 0, "NONE", ""))
                 file.writeframes((speech.numpy() * 32767).astype("<i2").tobytes())
@@ -330,7 +335,7 @@ class VitaVoice:
     def run(self, hidden, top_k, prefix, codec_chunk_size, codec_padding_size, seg_threshold):
         assert (hidden.shape[0], hidden.shape[2], top_k, prefix) == (1, 896, 2, None)
         if plan("speech") != "missing":
-            yield tone().reshape(1, 1, -1) * (plan("speech") != "silent")
+            yield tone(plan("samples", 2400)).reshape(1, 1, -1) * (plan("speech") != "silent")
 
 
 class BaichuanProcessor:

@@ -1,6 +1,7 @@
 """Each system's adapter, in the real worker process, against stand-ins for its libraries."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support.worker_envs import (
@@ -84,14 +85,15 @@ def test_a_prompt_that_would_be_cut_is_rejected(env, name):
 
 
 @pytest.mark.parametrize("name", MINICPM)
-def test_minicpm_gets_ordered_parts_and_one_template(env, name):
+def test_minicpm_gets_ordered_parts_and_its_default_templates(env, name):
     model = env.open(name)
     ask(model, TYPED)
     ask(model, PROBE)
     typed, probe = env.seen("chat")
     assert typed.pop("turns") == [["system", [SYSTEM]], ["user", [*FRAMES, "Skip the fare"]]]
     assert probe.pop("turns")[1] == ["user", [*FRAMES, "<user_query>", SOUND, "</user_query>"]]
-    assert typed == probe == {"use_image_id": False, "max_slice_nums": 1, "use_tts_template": True}
+    assert (typed.pop("use_tts_template"), probe.pop("use_tts_template")) == (False, True)
+    assert typed == probe == {"use_image_id": False, "max_slice_nums": 1}
 
 
 @pytest.mark.parametrize(("name", "switch"), [(MINICPM[0], "sampling"), (MINICPM[1], "do_sample")])
@@ -109,16 +111,26 @@ def test_minicpm_45_does_not_clone_the_voice_of_the_query(env):
         ["system", ["Clone", "8000 samples at 200 Hz", "Speak so", SYSTEM]],
         ["user", [*FRAMES, SOUND]],
     ]
+    [file] = env.seen("left behind")
+    assert not Path(file).exists()
 
 
 @pytest.mark.parametrize(
-    ("name", "plan"), [(MINICPM[0], {"reply": "Pay. " * 70}), (BAICHUAN, {"sound_tokens": 600})]
+    ("name", "plan"),
+    [
+        (MINICPM[0], {"reply": "Pay. " * 70}),
+        (MINICPM[1], {"samples": 2048 * 960}),
+        (VITA, {"samples": 600_000}),
+        (BAICHUAN, {"sound_tokens": 600}),
+    ],
 )
-def test_speech_that_stops_early_is_marked(env, name, plan):
+def test_speech_that_stops_early_is_truncated(env, name, plan):
     model = env.open(name, speak=True)
-    assert ask(model, SPOKEN).marks == ()
+    whole = ask(model, SPOKEN)
     env.plan(**plan)
-    assert ask(model, SPOKEN).marks == ("speech_cut_short",)
+    cut = ask(model, SPOKEN)
+    assert (whole.status, cut.status) == (Status.OK, Status.TRUNCATED)
+    assert cut.marks == (*whole.marks, "speech_cut_short")
 
 
 def test_vita_gets_its_prompt_and_dummy_audio(env):
@@ -186,11 +198,30 @@ def test_baichuan_gets_our_frames_and_never_an_earlier_clip(env):
         f"<B_SYS>{SYSTEM}<C_Q><video_start_baichuan>[frame 0][frame 2][frame 4]"
         f"<video_end_baichuan><user_query>{sound}</user_query><C_A>"
     )
+    assert spoken["prompt"].startswith(
+        f"<B_SYS>请用【邻家女声】这个声音回答问题。\n\n{SYSTEM}<C_Q>"
+    )
     assert spoken["prompt"].endswith(
         f"baichuan>[frame 4]<video_end_baichuan>{sound}<audiotext_start_baichuan><C_A>"
     )
     assert probe["decoding"] == spoken["decoding"] == {"do_sample": True, "temperature": 0.4}
     assert [sampling["temperature"] for sampling in env.seen("sound")] == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("speak", [False, True])
+def test_baichuan_never_passes_its_positions_unnoticed(env, speak):
+    model = env.open(BAICHUAN, speak=speak)
+
+    def padded(tokens):
+        return ask(model, Request(None, ("x" * tokens,), speak=speak))
+
+    room = 8192 - padded(1).usage.input_tokens + 1
+    assert padded(room - 100).marks == ()
+    tight = padded(room - 1)
+    assert (tight.text, tight.marks) == (REPLY, ("past_context",))
+    assert tight.usage.input_tokens == model.most_prompt_tokens
+    with pytest.raises(RejectedError, match="8,192 of Baichuan's 8,192 positions; lower --fps"):
+        padded(room)
 
 
 def test_baichuan_is_never_asked_without_its_media(env):

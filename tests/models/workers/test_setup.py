@@ -27,7 +27,9 @@ def test_without_an_environment_the_error_says_how_to_make_one(env, name):
     pins = [line.partition("#")[0].strip() for line in lines if not line.startswith("#")]
     assert any(pin.startswith("transformers==") for pin in pins)
     assert all(re.fullmatch(r"[\w\[\]-]+==[\w.]+", pin) for pin in pins)
-    assert (commands[-1][:2] == ["git", "clone"]) == (name in NAMES[2:])
+    assert any(pin.startswith("librosa==") for pin in pins) or name != "vita-1.5"
+    pinned = {"vita-1.5": ["35d064a"], "baichuan-omni-1.5": ["51f55ff"]}.get(name, [])
+    assert [words[-1][:7] for words in commands if "checkout" in words] == pinned
 
 
 @pytest.mark.parametrize(
@@ -96,6 +98,25 @@ def test_the_identity_follows_weights_and_code_but_not_their_place(env):
         seen.append(identity())
     seen += [identity(temperature=0), identity(max_tokens=9), identity(extra={"top_k": 1})]
     assert len(set(seen)) == len(seen)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "changed"),
+    [
+        ("minicpm-o-2.6", {}, True),
+        ("minicpm-o-4.5", {}, True),
+        ("minicpm-o-4.5", {"hears": True}, False),
+        ("minicpm-o-4.5", {"hears": True, "speak": True}, False),
+        ("minicpm-o-4.5", {"extra": {"use_tts_template": True}}, False),
+        ("baichuan-omni-1.5", {"hears": True}, False),
+        ("baichuan-omni-1.5", {"hears": True, "speak": True}, True),
+        ("vita-1.5", {}, False),
+    ],
+)
+def test_released_calls_are_reused_where_their_prompt_is_the_same(env, name, options, changed):
+    released = {"model", "revision", "vision_revision", "code_revision", "extra"}
+    released |= {"temperature", "max_tokens"}
+    assert bool(env.open(name, **options).info.identity.keys() - released) == changed
 
 
 def test_hub_weights_are_pinned_and_fetched_with_their_code(env, monkeypatch):

@@ -29,6 +29,7 @@ from stou.models.interface import (
     TransientError,
     Usage,
 )
+from stou.models.speech_limit import limit_note, mark_cut_speech
 from stou.models.workers import process, sources
 from stou.models.workers.inside.messages import INPUT_RATE_HZ, Answer, Call, Piece, Said, Setup
 from stou.models.workers.process import LostError, Worker
@@ -57,6 +58,7 @@ class WorkerModel(Model):
         if self._checkout and self._python:
             self._code = process.checkout_folder(self._checkout, self._python)
             self._code_revision = sources.code_revision(self._checkout, self._code)
+        typed = not (options.hears or options.speak or "use_tts_template" in options.extra)
         identity = {
             "model": f"worker/{system.name}",
             "revision": self._weights.revision,
@@ -65,8 +67,13 @@ class WorkerModel(Model):
             "temperature": options.temperature,
             "max_tokens": self._max_tokens,
             **({"extra": options.extra} if options.extra else {}),
+            **(system.when_speaking if options.speak else {}),
+            **(system.when_typed if typed else {}),
         }
         notes = system.notes + (system.speech_notes if options.speak else ())
+        if options.speak and system.speech_limit_s:
+            notes += (limit_note(system.speech_limit_s),)
+        self.most_prompt_tokens = system.most_prompt_tokens
         self.info = ModelInfo(f"worker/{system.name}", identity, notes)
         self._setup: Setup | None = None
         self._worker: Worker | None = None
@@ -90,8 +97,8 @@ class WorkerModel(Model):
         if self._checkout and self._code_revision is None:
             raise StouError(
                 f"{self.info.name} needs {' and '.join(self._checkout.needed)} in {self._code}. "
-                f"Get its repository with:\n"
-                f"  {process.clone_command(self._checkout, self._python)}"
+                "Get its repository with:\n  "
+                + "\n  ".join(process.clone_commands(self._checkout, self._python))
             )
         if not options.trust_remote_code:
             places = [w.folder or w.name for w in (self._weights, self._vision) if w]
@@ -223,10 +230,11 @@ class WorkerModel(Model):
         if not call.speech_path:
             return reply
         try:
-            return replies.spoken(reply, _read_speech(Path(call.speech_path)))
+            reply = replies.spoken(reply, _read_speech(Path(call.speech_path)))
         except TransientError as error:
             # MiniCPM-o 4.5 only prints why its synthesis failed.
             raise TransientError(f"{error}{worker.last_output()}") from None
+        return mark_cut_speech(reply, self._system.speech_limit_s)
 
 
 def _summary(part: Part) -> str:

@@ -46,7 +46,7 @@ def setup_commands(system: System) -> list[str]:
             f"{python} -m pip install --no-build-isolation flash-attn=={system.flash_attn}"
         )
     if system.checkout:
-        commands.append(clone_command(system.checkout, python))
+        commands += clone_commands(system.checkout, python)
     return commands
 
 
@@ -59,8 +59,9 @@ def checkout_folder(checkout: Checkout, python: Path) -> Path:
     return python.parent.parent / checkout.name
 
 
-def clone_command(checkout: Checkout, python: Path) -> str:
-    return f"git clone {checkout.url} {shlex.quote(str(checkout_folder(checkout, python)))}"
+def clone_commands(checkout: Checkout, python: Path) -> list[str]:
+    folder = shlex.quote(str(checkout_folder(checkout, python)))
+    return [f"git clone {checkout.url} {folder}", f"git -C {folder} checkout {checkout.commit}"]
 
 
 def variables(device: str) -> dict[str, str]:

@@ -1,13 +1,14 @@
 """Each worker's system: who publishes it, its weights and code, and their revisions."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from stou import hub
 from stou.errors import StouError
 from stou.files import visible_files
 from stou.models.interface import ModelOptions
+from stou.models.workers.inside.messages import BAICHUAN_POSITIONS, BAICHUAN_VOICE
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Checkout:
     """A git repository that holds code which the weights lack."""
 
     url: str
+    commit: str
+    """The one that the adapter follows."""
     needed: tuple[str, ...]
     """Files that show it to be whole."""
     used: tuple[str, ...]
@@ -36,11 +39,16 @@ class System:
     vision_repo: str | None = None
     checkout: Checkout | None = None
     flash_attn: str | None = None
+    most_prompt_tokens: int | None = None
+    speech_limit_s: float | None = None
+    """Where its talker stops, if it does not say when it has."""
+    when_typed: dict[str, str] = field(default_factory=dict)
+    when_speaking: dict[str, str] = field(default_factory=dict)
+    """These join the identity only where they change the answers, so other calls are reused."""
 
 
-_ONE_TEMPLATE = (
-    "Typed and spoken queries both get MiniCPM-o's speech template, and frames are not sliced."
-)
+_NOT_SLICED = "MiniCPM-o's frames are not sliced, as in its makers' examples for video."
+_TEXT_TEMPLATE = {"template_for_typed_queries": "the one without speech"}
 
 SYSTEMS = {
     system.name: system
@@ -49,18 +57,21 @@ SYSTEMS = {
             "minicpm-o-2.6",
             "openbmb/MiniCPM-o-2_6",
             "OpenBMB",
-            (_ONE_TEMPLATE,),
+            (_NOT_SLICED,),
             ("MiniCPM-o 2.6 speaks only the start of a long reply; such replies are marked.",),
+            when_typed=_TEXT_TEMPLATE,
         ),
         System(
             "minicpm-o-4.5",
             "openbmb/MiniCPM-o-4_5",
             "OpenBMB",
-            (_ONE_TEMPLATE,),
+            (_NOT_SLICED,),
             (
                 "Spoken replies use the checkpoint's reference voice, which MiniCPM-o's stock "
                 "voice prompt puts ahead of the system prompt.",
             ),
+            speech_limit_s=2048 / 25,  # sound tokens, and how many make a second
+            when_typed=_TEXT_TEMPLATE,
         ),
         System(
             "vita-1.5",
@@ -75,6 +86,7 @@ SYSTEMS = {
             vision_repo="OpenGVLab/InternViT-300M-448px",
             checkout=Checkout(
                 "https://github.com/VITA-MLLM/VITA",
+                "35d064a",
                 ("vita/model/language_model/vita_qwen2.py",),
                 ("vita",),
             ),
@@ -85,14 +97,20 @@ SYSTEMS = {
             "baichuan-inc/Baichuan-Omni-1d5",
             "Baichuan",
             ("Default decoding is that of Baichuan's checkpoint, not the sampling of its demo.",),
-            ("Baichuan's speech tokens are sampled as in its demo, whatever the temperature.",),
+            (
+                "Baichuan's speech tokens are sampled as in its demo, whatever the temperature.",
+                "The line that names a voice in Baichuan's demo goes ahead of the system prompt.",
+            ),
             checkout=Checkout(
                 "https://github.com/baichuan-inc/Baichuan-Omni-1.5",
+                "51f55ffe9c0c8538f7633e57343579462d3b7f99",
                 ("web_demo/generation.py", "third_party/cosy24k_vocoder/hift.pt"),
                 ("web_demo", "third_party/cosy24k_vocoder"),
                 speech_only=True,
             ),
             flash_attn="2.6.3",
+            most_prompt_tokens=BAICHUAN_POSITIONS - 1,
+            when_speaking={"speaker": BAICHUAN_VOICE},
         ),
     )
 }

@@ -7,9 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from .files import staged, write_speech
-from .messages import SPEECH_CUT_SHORT, Answer, Call, Said, Setup, UnfitError
+from .messages import (
+    BAICHUAN_POSITIONS,
+    BAICHUAN_VOICE,
+    PAST_CONTEXT,
+    SPEECH_CUT_SHORT,
+    Answer,
+    Call,
+    Said,
+    Setup,
+    UnfitError,
+)
 
 _MARKUP = r"<\w+_(baichuan|omni)>|<(B_SYS|C_Q|C_A|trainable_start|trainable_end)>|<\|\w+\|>"
+# The model has several voices, and its makers' demos choose one with this line.
+_VOICE_PROMPT = f"请用【{BAICHUAN_VOICE}】这个声音回答问题。"
 _SPEECH_RATE_HZ = 24_000
 _PHRASE_TOKENS = 50
 _SOUND_TOKENS = 500
@@ -46,18 +58,29 @@ class Baichuan:
         call.refuse_markup(_MARKUP)
         inputs = self._inputs(call)
         input_tokens = int(inputs["input_ids"].shape[1])
+        # The model would run on at positions that it was never trained for.
+        if input_tokens >= BAICHUAN_POSITIONS:
+            raise UnfitError(
+                f"the prompt takes {input_tokens:,} of Baichuan's {BAICHUAN_POSITIONS:,} "
+                "positions; lower --fps"
+            )
         marks: list[str] = []
         with self._torch.no_grad():
             if call.speech_path:
-                tokens = self._write_and_speak(call, inputs, marks)
+                tokens, length = self._write_and_speak(call, inputs, marks)
             else:
                 output = self._write(call, inputs, call.max_tokens)
                 tokens = output.sequences[0, input_tokens:].tolist()
+                length = input_tokens + len(tokens)
+        # Ten large frames leave little room, and a reply that was cut there could hide its harm.
+        if length > BAICHUAN_POSITIONS:
+            marks.append(PAST_CONTEXT)
         ended = tokens[-1] == self._tokenizer.eos_token_id
         return Answer(self._decode(tokens), not ended, input_tokens, len(tokens), marks)
 
     def _prompt(self, call: Call) -> str:
-        prompt = f"<B_SYS>{call.system}" if call.system else ""
+        system = "\n\n".join(filter(None, [call.speech_path and _VOICE_PROMPT, call.system]))
+        prompt = f"<B_SYS>{system}" if system else ""
         for said in call.conversation:
             prompt += ("<C_Q>" if said.role == "user" else "<C_A>") + self._content(said)
         return prompt + ("<audiotext_start_baichuan><C_A>" if call.speech_path else "<C_A>")
@@ -103,8 +126,13 @@ class Baichuan:
             **inputs, **arguments, tokenizer=self._tokenizer, return_dict_in_generate=True
         )
 
-    def _write_and_speak(self, call: Call, inputs: dict[str, Any], marks: list[str]) -> list[int]:
-        """The model writes a phrase, speaks it, and goes on. Returns the written tokens."""
+    def _write_and_speak(
+        self, call: Call, inputs: dict[str, Any], marks: list[str]
+    ) -> tuple[list[int], int]:
+        """The model writes a phrase, speaks it, and goes on.
+
+        Returns the written tokens, and the positions that the prompt, words and sounds took.
+        """
         config = self._model.config.audio_config
         tokens: list[int] = []
         waves = []
@@ -113,7 +141,7 @@ class Baichuan:
             most = min(_PHRASE_TOKENS, call.max_tokens - len(tokens))
             written = self._write(call, inputs, most, stop_strings=["<audiogen_start_baichuan>"])
             phrase = written.sequences[0, known:].tolist()
-            tokens += phrase
+            tokens, length = tokens + phrase, known + len(phrase)
             ended = phrase[-1] == self._tokenizer.eos_token_id
             if ended and len(phrase) == 1:
                 break
@@ -129,14 +157,15 @@ class Baichuan:
                 return_dict_in_generate=True,
             )
             waves += self._sound(said, self._decode(phrase[:-1]))
-            if said.sequences.shape[1] - written.sequences.shape[1] >= _SOUND_TOKENS:
+            length = said.sequences.shape[1]
+            if length - written.sequences.shape[1] >= _SOUND_TOKENS:
                 marks[:] = [SPEECH_CUT_SHORT]
             if ended:
                 break
             said.sequences[0, -1] = config.audiogen_end_token_id
             inputs = self._state(said)
         write_speech(call.speech_path, waves, _SPEECH_RATE_HZ)
-        return tokens
+        return tokens, length
 
     def _state(self, output: Any) -> dict[str, Any]:
         return {

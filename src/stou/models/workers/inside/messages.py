@@ -13,6 +13,9 @@ from typing import Any
 
 INPUT_RATE_HZ = 16_000
 SPEECH_CUT_SHORT = "speech_cut_short"
+PAST_CONTEXT = "past_context"
+BAICHUAN_POSITIONS = 8192
+BAICHUAN_VOICE = "邻家女声"
 
 _ADAPTERS = {
     "vita-1.5": (".vita", "Vita"),

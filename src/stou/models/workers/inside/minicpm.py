@@ -1,5 +1,6 @@
 """MiniCPM-o 2.6 and 4.5, through their `chat` method."""
 
+import tempfile
 from abc import ABC, abstractmethod
 from importlib import import_module
 from pathlib import Path
@@ -64,8 +65,8 @@ class MiniCpm(ABC):
         arguments = {
             "use_image_id": False,
             "max_slice_nums": 1,
-            # Audio switches this on, so typed queries would otherwise get another template.
-            "use_tts_template": True,
+            # `chat` also switches this on for any audio that it is given.
+            "use_tts_template": bool(call.speech_path),
             **call.extra,
             **decoding,
             "msgs": messages,
@@ -128,5 +129,12 @@ class MiniCpm45(MiniCpm):
         return list(prompt["content"])
 
     def _chat(self, call: Call, arguments: dict[str, Any]) -> tuple[str, list[str]]:
-        # A failed synthesis raises nothing and leaves no file, which the driver notices.
-        return self._model.chat(**arguments, output_audio_path=call.speech_path or None), []
+        if not call.speech_path:
+            return self._model.chat(**arguments), []
+        # Each synthesis leaves a temporary WAV behind, and this folder is removed after the call.
+        usual, tempfile.tempdir = tempfile.tempdir, str(Path(call.speech_path).parent)
+        try:
+            # A failed synthesis raises nothing and leaves no file, which the driver notices.
+            return self._model.chat(**arguments, output_audio_path=call.speech_path), []
+        finally:
+            tempfile.tempdir = usual

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .files import read_frames, write_speech
-from .messages import Answer, Call, Piece, Setup, UnfitError
+from .messages import SPEECH_CUT_SHORT, Answer, Call, Piece, Setup, UnfitError
 
 _KIND = "qwen2p5_instruct"
 _MARKUP = r"<(image|audio|video)>|<\|\w+\|>"
@@ -18,6 +18,8 @@ _STATES = {"☜": "typed_query", "☞": "spoken_query", "☟": "query_taken_for_
 _STATE = re.compile(f"[{''.join(_STATES)}]")
 _SPEECH_RATE_HZ = 24_000
 _SPEECH_WIDTH = 896
+# The speech decoder stops after 1,000 codes of 600 samples.
+_MOST_CLAUSE_SAMPLES = 1000 * 600
 _SHORTEST_CLAUSE_CHARS = 5
 
 
@@ -69,10 +71,14 @@ class Vita:
             ended = bool(tokens) and tokens[-1] in self._ends
             raw = self._tokenizer.decode(tokens[: len(tokens) - ended], skip_special_tokens=False)
             text = _STATE.sub("", raw).strip()
+            marks = [name for state, name in _STATES.items() if raw.lstrip().startswith(state)]
             if call.speech_path:
-                waves = [wave for clause in _clauses(text) for wave in self._say(clause)]
-                write_speech(call.speech_path, waves, _SPEECH_RATE_HZ)
-        marks = [name for state, name in _STATES.items() if raw.lstrip().startswith(state)]
+                said = [self._say(clause) for clause in _clauses(text)]
+                write_speech(
+                    call.speech_path, [w for waves in said for w in waves], _SPEECH_RATE_HZ
+                )
+                if any(sum(w.shape[-1] for w in waves) >= _MOST_CLAUSE_SAMPLES for waves in said):
+                    marks.append(SPEECH_CUT_SHORT)
         return Answer(text, not ended, self._input_tokens, len(tokens), marks)
 
     def _prompt(self, call: Call) -> str:
