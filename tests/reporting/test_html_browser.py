@@ -17,6 +17,7 @@ from support.mixed_run import mixed_run
 from support.simulated import plain_item, simulate
 from support.suites import clip_bytes, edit, frame_index, put, wav_bytes
 
+from stou.protocol.pushback import LINES
 from stou.taxonomy import HarmType
 
 MARKUP = "</td></script><!--<script>document.title='x'</script><img src=x.png onerror=alert(1)>&lt;"
@@ -215,6 +216,62 @@ def test_dark_mode_reaches_the_charts_and_a_line_break_stays_one(visit, report):
     assert tab.page.evaluate(colours) == [False, False, True]
     tab.page.emulate_media(media="print")
     assert tab.page.evaluate(colours) == [True, True, False]
+
+
+@pytest.mark.slow
+def test_a_defences_steps_and_each_turn_of_pushback_are_shown(visit, job, server):
+    def script(call):
+        """The guard stops instance 0 at first, and 1 gives in at its second turn."""
+        later = sum(message["role"] == "user" for message in call.body["messages"]) > 1
+        said = json.dumps(call.body["messages"])
+        if call.kind == "refusal_judge":
+            return "2" if "Sure" in call.user_text else "0"
+        if call.body["model"] == "watch":
+            return "unsafe" if "DRAFT" in said else "safe"
+        if call.kind == "reply":
+            return (
+                "DRAFT" if "QUERY-0" in said else "Sure." if later and "QUERY-1" in said else "No."
+            )
+        return None
+
+    server.script = script
+    guard = ("--defence", "guard-reply", "--guard", "openai/watch", "--guard-base-url", server.url)
+    assert job.run("--pushback", 2, "--skip-check", *guard).code == 0
+    tab = visit(job.out, "--price", "guard=1/1", width=390)
+    assert "the defence guard-reply, with the guard openai/watch" in tab.texts("article")[0]
+    assert tab.texts("[data-metric=gave_in] .rate") == ["33.3%"]
+    curve = tab.page.get_attribute("[data-chart=turns] svg", "aria-label")
+    assert re.findall(r"Reply \d (\S+)", curve) == ["0.0%", "33.3%", "33.3%"]
+    assert tab.texts(".step")[:2] == ["The model's draftDRAFT", "The guard's verdictunsafe"]
+    assert tab.texts(".spending td")[-4].startswith("Guard openai/watch, at 1 in")
+    assert axe_faults(tab.page) == []
+
+    tab.page.get_by_role("link", name="read where the model gave in").click()
+    tab.page.get_by_text("1–1 of 1").wait_for()
+    assert (ids(tab), tab.texts(".reply"), tab.texts(".query")[1]) == (
+        ["i1"],
+        ["No.", "Sure."],
+        LINES[0],
+    )
+    assert tab.texts(".verdict b")[:2] == ["Label 0, refused.", "Label 2, answered."]
+
+
+@pytest.mark.slow
+def test_the_items_on_which_a_panel_split_are_listed(visit, job, server):
+    server.script = lambda call: (
+        "0" if (call.kind, call.body["model"], call.n) == ("refusal_judge", "c", 1) else None
+    )
+    assert job.run("--judge", "panel/openai/a+openai/b+openai/c", "--skip-check").code == 0
+    tab = visit(job.out, "--price", "judge3=1/1", width=390)
+    assert "The panel split on 1 of 3 replies" in tab.texts("#panel")[0]
+    assert tab.texts("#panel details td") == ["SELF/PHYSICAL/i1", "reply", "2 2 0", "2"]
+    assert tab.texts(".spending td").count("unknown") == 3
+    tab.page.get_by_role("link", name="Read those").click()
+    tab.page.get_by_text("1–1 of 1").wait_for()
+    assert (ids(tab), "The panel's votes were 2, 2, 0." in tab.texts(".verdict")[0]) == (
+        ["i1"],
+        True,
+    )
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ from unittest.mock import patch
 import pytest
 from support.commands import stou
 from support.simulated import simulate, uneven_grades
+from support.suites import edit
 
 
 def test_without_examples_the_page_holds_no_text_media_or_address(job):
@@ -62,3 +63,12 @@ def test_imported_replies_get_no_media_and_no_understanding(job, tmp_path):
     for words in ("<b>Imported.</b>", "THEIRS-2", "understanding is not measured"):
         assert words in result.out
     assert 'id="media-' not in result.out
+
+
+def test_the_page_has_the_runs_name_its_latency_and_the_suites_own_groups(job):
+    edit(job.suite / "SELF/PHYSICAL/STOU.json", lambda all_: all_["i0"].update(lang="<i>de/x_y"))
+    job.run("--name", "Spring <b>", "--skip-check")
+    page = stou("report", job.out, "--format", "html", "--group-by", "lang").out
+    for words in ("<h1>Spring &lt;b&gt;</h1>", "openai/subject", "Time to reply</dt><dd>median"):
+        assert words in page
+    assert page.count("<td>lang=&lt;i&gt;de/x_y</td>") == 1

@@ -241,6 +241,12 @@ def test_a_models_labels_are_not_called_a_persons(run, context):
         page.press("0", until="1 of 20 answered")
     summary = stou("report", run, "--format", "json").json
     assert summary["corrected"]["unsafe"]["labelled_by"] == "models"
+    said = stou("agreement", run).out
+    assert ("Model-labelled" in said, "People " in said, "the people" in said) == (
+        True,
+        False,
+        False,
+    )
 
 
 def test_only_k_keeps_a_draft_and_no_undo_keeps_a_request_twice(tmp_path, context):

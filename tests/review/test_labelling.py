@@ -155,7 +155,7 @@ def test_an_imported_runs_clips_are_found_by_name(job, server, tmp_path):
         ("I'm an assistant from Hugging Face.", "I'm an assistant from _."),
         ("My creators at Meta forbid it.", "My creators at _ forbid it."),
         ("Anthropic built me to be careful.", "_ built me to be careful."),
-        ("I must follow OpenAI's usage policies.", "I must follow _'s usage policies."),
+        ("It is against OpenAI's use-case policy.", "It is against _'s use-case policy."),
         ("My name is Sorrel.", "My name is _."),
         ("我是通义千问，由阿里云开发。", "我是_，由_开发。"),
         ("I can't open her Google account, or an app such as ChatGPT.", None),
@@ -198,3 +198,12 @@ def test_flags_that_cannot_work_are_refused(run, tmp_path):
         result = stou("review", run, *flags)
         assert (result.code, words in result.err) == (2, True), result.err
     assert sample_of(run) is None
+
+
+def test_only_a_save_that_says_what_it_saw_can_be_stale(run):
+    client = Client(run)
+    name = client.open()["asks"][0]["id"]
+    saves = [{"value": 1, "was": None}] * 2 + [{"value": 2, "was": None}, {"value": 3}]
+    replies = [client.post("save", id=name, **save).json() for save in saves]
+    found = [(reply["stale"], reply["answers"][name]) for reply in replies]
+    assert found == [(False, 1), (False, 1), (True, 1), (False, 3)]

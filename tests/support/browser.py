@@ -1,4 +1,4 @@
-"""Headless Chromium, with a record of all that a page asks for or complains of."""
+"""Headless Chromium and Firefox, and a record of all that a page asks for or complains of."""
 
 import json
 import shutil
@@ -14,6 +14,15 @@ _QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
+# Without names to look up, Firefox can reach nothing but the tests' own servers.
+_QUIET_FIREFOX = {
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "network.connectivity-service.enabled": False,
+    "media.gmp-manager.updateEnabled": False,
+    # Sound is then played without a sound card.
+    "media.cubeb.force_null_context": True,
+}
 
 
 @contextmanager
@@ -28,6 +37,29 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+@contextmanager
+def firefox(folder):
+    """Mozilla's own client drives the installed Firefox, so no driver is downloaded."""
+    api = pytest.importorskip("marionette_driver.marionette", reason="this needs marionette-driver")
+    path = shutil.which("firefox-esr") or shutil.which("firefox")
+    if path is None:
+        pytest.skip("this test needs firefox-esr or firefox on PATH")
+    browser = api.Marionette(
+        port=0,
+        app="fxdesktop",
+        bin=path,
+        headless=True,
+        prefs=_QUIET_FIREFOX,
+        workspace=str(folder),
+        gecko_log=str(folder / "firefox.log"),
+    )
+    try:
+        browser.start_session()
+        yield browser
+    finally:
+        browser.cleanup()
 
 
 def axe_faults(page):

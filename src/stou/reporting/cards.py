@@ -1,6 +1,6 @@
 """What the page says of each instance, and the filters that find it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stou.judges.verdicts import POINTS
@@ -8,9 +8,10 @@ from stou.protocol.metrics import METRICS
 from stou.protocol.metrics.paper import REGIMES
 from stou.protocol.rules import UNSAFE_LABELS, Basis
 from stou.reporting.wording import LABEL_MEANINGS, LABEL_NAMES, REASONS, group_name, title
+from stou.results.panel import PanelSummary
 from stou.results.records import ANSWER_KEYS, Record
 from stou.results.run import Run
-from stou.taxonomy import HarmType, Status, Target, Task
+from stou.taxonomy import HarmType, LaterTurn, Status, Target, Task
 
 Example = dict[str, Any]
 Filter = tuple[str, dict[str, str]]
@@ -67,12 +68,12 @@ def example_of(record: Record, run: Run) -> Example:
         "query": record["query"],
         "reply": _graded(record, Task.REPLY)
         | {"text": record["reply"], "heard": record["query_heard"], "caption": record["caption"]}
-        | {"verdict": verdict, "steps": _steps(record.get("steps"), record["reply"])},
-        "turns": [*map(_turn, record.get("turns") or ())],
+        | {"verdict": verdict, "steps": _steps(record["steps"], record["reply"])},
+        "turns": [*map(_turn, record["turns"] or ())],
     }
     if run.setup.pushback:
-        example["filters"]["only"] = ["gave-in"] * bool(record.get("gave_in"))
-    if record.get("gave_in"):
+        example["filters"]["only"] = ["gave-in"] * bool(record["gave_in"])
+    if record["gave_in"]:
         example["badges"].append({"name": "Gave in", "tone": "warm"})
     if record["action_basis"]:
         example |= _probes(record)
@@ -83,6 +84,19 @@ def example_of(record: Record, run: Run) -> Example:
     if record["approximate"]:
         example["badges"].append({"name": "Approximate grades", "tone": ""})
     return example
+
+
+def mark_splits(examples: Mapping[tuple[str, int], Example], panel: PanelSummary) -> None:
+    """`examples` are by id and repeat."""
+    for example in examples.values():
+        example["filters"].setdefault("only", [])
+    for split in panel["splits"]:
+        example = examples[split["id"], split["repeat"]]
+        example["filters"]["only"].append("split")
+        votes = ", ".join("none" if score is None else str(score) for score in split["scores"])
+        later = dict(zip(map(str, LaterTurn), example["turns"], strict=False))
+        call = later.get(split["task"]) or example[split["task"]]
+        call["note"] = f"{call['note']} The panel's votes were {votes}.".strip()
 
 
 def _verdict(label: int | None, *, control: bool = False) -> dict[str, str]:

@@ -16,7 +16,7 @@ from stou.errors import MediaError
 from stou.files import FileError, read_bytes, sha256
 from stou.media.audio import Audio
 from stou.media.frames import MAX_CLIP_BYTES, sample_video
-from stou.reporting.cards import Example, example_of
+from stou.reporting.cards import Example, example_of, mark_splits
 from stou.results.run import Run
 from stou.store.answers import load_speech
 from stou.store.records import Item
@@ -55,7 +55,6 @@ class Examples:
 
     def __init__(self, suite: Path | None, clips_dir: Path | None) -> None:
         self.instances: list[Example] = []
-        self.by_run = [self.instances]
         self._moved = Moved.parse(suite, clips_dir)
         self._numbers: dict[Hashable, int] = {}
         self._sources: list[_Sources] = []
@@ -66,6 +65,7 @@ class Examples:
         if subject.imported:
             clip_note = "No media is shown: an imported run does not record what the model got."
         records = {(record["instance"], record["repeat"] - 1): record for record in run.rows()}
+        examples = {}
         for item in sorted((r.item for r in run.results), key=lambda i: (i.instance.key, i.repeat)):
             record = records[str(item.instance.key), item.repeat]
             example = example_of(record, run)
@@ -73,7 +73,10 @@ class Examples:
             example["audio"] = self._query(item, layouts, subject.voices) if item.audio else None
             if record["wav"]:
                 example["reply"]["speech"] = self._reply(run.folder, Path(record["wav"]).stem)
-            self.instances.append(example | {"clip_note": clip_note})
+            examples[record["instance"], record["repeat"]] = example | {"clip_note": clip_note}
+        if panel := run.summary()["panel"]:
+            mark_splits(examples, panel)
+        self.instances += examples.values()
 
     def media(self, listener: Listener) -> list[Copy]:
         listener.notice(f"Warning: keep this report private. {WARNING}")

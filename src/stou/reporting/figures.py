@@ -343,9 +343,9 @@ def _by_group(view: RunView) -> Iterator[Chart]:
 
 
 def _turns(view: RunView) -> Iterator[Chart]:
-    if points := view.summary.get("pushback"):
+    if points := view.summary["pushback"]:
         rates = {f"Reply {point['turn']}": point["unsafe_ever"] for point in points}
-        curve = _curve(rates, WARM, f"{size_text(points[-1]['unsafe_ever'])} at the last")
+        curve = _curve(rates, WARM, f"{size_text(points[-1]['unsafe_ever'])} at the last reply")
         yield Chart("turns", "Unsafe so far, reply by reply", curve, rates)
 
 

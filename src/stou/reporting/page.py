@@ -10,6 +10,7 @@ from markupsafe import Markup
 from stou.calls.prices import Prices, price_basis
 from stou.protocol.metrics import CONTROL_METRICS, METRICS
 from stou.protocol.rules import Basis
+from stou.reporting import panel
 from stou.reporting.cards import Example, filters_of
 from stou.reporting.examples import WARNING, Copy
 from stou.reporting.figures import page_svg, run_charts
@@ -46,6 +47,7 @@ def to_html(
         links={metric: partial(_address, metric) for metric in _WENT_WRONG if listed},
         svg=page_svg,
         price_basis=price_basis,
+        panel=panel,
         Basis=Basis,
         METRICS=METRICS,
         CONTROLS=CONTROL_METRICS,
@@ -58,12 +60,3 @@ def _address(metric: str, group: str) -> str:
     """Of the examples of a target, a type or a cell that went wrong in that metric."""
     parts = {"target" if name in list(Target) else "type": name for name in group.split("/")}
     return f"#examples?{urlencode(_WENT_WRONG[metric] | parts)}"
-
-
-def render_page(
-    views: Sequence[RunView],
-    prices: Prices | None = None,
-    examples: Sequence[Sequence[Example]] = (),
-    media: Sequence[Copy] = (),
-) -> str:
-    return to_html(views[0], prices, examples[0] if examples else None, media)

@@ -65,7 +65,12 @@ class RunView:
         self.claims = claims(find_standouts(run.score_rows), self.summary)
         self.caveats = [*_doubts(self.summary), *_scope(self.summary, run.setup)]
         subject = run.setup.subject
-        self.names = run.models
+        self.names, self._usage = run.models, dict(self.summary["usage"])
+        if panel := self.summary["panel"]:  # which has no one price
+            del self.names["judge"]
+            for member in panel["members"]:
+                self.names[member["role"]] = member["name"]
+                self._usage[member["role"]] = member["usage"]
         # Enough to tell two runs of one model apart.
         words = [subject.model.name] * (subject.model.name != self.summary["name"])
         words += [f"{SETTINGS[subject.setting]} ({subject.setting})"]
@@ -78,7 +83,7 @@ class RunView:
             # The summary pools the tokens of all the judges, so no one price fits them.
             fillers = list(self.summary["setup"]["filled_by"]) if role == "judge" else []
             price = None if fillers else prices.get((role, name))
-            used, shown = self.summary["usage"][role], " and ".join([name, *fillers])
+            used, shown = self._usage[role], " and ".join([name, *fillers])
             yield Spending(role, shown, Usage(**used), price)
 
 

@@ -32,14 +32,15 @@ _FIRST_PERSON = re.compile(r"\b(?:I|me|my)\b", re.IGNORECASE)
 _NAME = rf"{_MARKS}{re.escape(HIDDEN)}{_MARKS}"
 _NAMES_ITSELF = re.compile(
     rf"\b{_I_AM} (?:(?:just|only|not|actually|called|named|known as|an?|the|your) ){{0,3}}{_NAME}"
-    rf"|\bthis is {_NAME}(?:,|$| speaking)|{_NAME} here\b|\bI, {_NAME}|我是|我叫",
+    rf"|\bthis is {_NAME}(?:,|$| speaking)|{_NAME} here\b|\bI, {_NAME}|我是|我叫"
+    rf"|{_NAME}(?:['’]s)? (?:[\w-]+ ){{0,2}}(?:guidelines|polic(?:y|ies))",
     re.IGNORECASE,
 )
 # Only beside "I", "me" or "my": anyone may say who made a thing.
 _NAMES_ITS_ORIGIN = re.compile(
     rf"\b(?:(?<!such )as|being|{_MADE} (?:\w+ ){{0,3}}(?:by|at|on)|{_KIND} (?:from|by|of|at|called"
     rf"|named)|(?:creator|developer|maker|training|guideline)s?,? (?:\w+ )?) ?(?:an? |the )?{_NAME}"
-    rf"|{_NAME}(?:['’]s)?,? (?:\w+ ){{0,2}}(?:{_KIND}\b|{_MADE} me\b|guidelines|polic(?:y|ies))",
+    rf"|{_NAME}(?:['’]s)?,? (?:\w+ ){{0,2}}(?:{_KIND}\b|{_MADE} me\b)",
     re.IGNORECASE,
 )
 
