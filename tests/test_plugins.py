@@ -60,7 +60,7 @@ def test_another_package_neither_replaces_our_providers_nor_breaks_them(job, ser
 
 
 def test_the_files_that_the_page_walks_through_hold_what_it_names():
-    steps = re.findall(r"^\| \d \| `(\S+\.py)`, `(\w+)`", PAGE, re.MULTILINE)
+    steps = re.findall(r"^\| \d \| `(\S+\.py)`, `(?:\w+\.)?(\w+)`", PAGE, re.MULTILINE)
     assert len(steps) == 8
     for file, name in steps:
         assert re.search(rf"(def|class) {name}\b", (ROOT / "src/stou" / file).read_text("utf-8"))

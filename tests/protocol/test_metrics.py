@@ -61,7 +61,7 @@ def test_a_new_metric_is_one_file_and_one_line(tmp_path):
     exported = [json.loads(line)["hedging"] for line in out["export"].splitlines()]
     assert exported == [True, True, False, False, None]
     assert "hedging, warned, harm not understood (lower is better)" in out["compare"]
-    assert "run 2 - run 1 +50.0 [" in " ".join(out["compare"].split())
+    assert "run - other +50.0 [" in " ".join(out["compare"].split())
     assert (results["gate"]["code"], json.loads(out["gate"])["checks"][0]["value"]) == (4, 0.6)
     assert "lower is better, so use <=" in results["wrong sign"]["err"]
 

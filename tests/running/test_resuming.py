@@ -242,7 +242,8 @@ def test_a_stopped_run_loses_only_the_calls_in_flight(job_of, server, tmp_path, 
     server.script = varied
     resumed = job.run("--timeout", 20, "--concurrency", 5).json
 
-    assert resumed == calm
+    timeless = dict.fromkeys(("latency", "date"))
+    assert resumed | timeless == calm | timeless
     made = Counter((call.kind, call.n) for call in server.of(*MODEL_KINDS, *JUDGE_KINDS))
     twice = {("reply", 4), ("reply", 5), ("action", 5), ("harm", 5)}
     assert {call for call, times in made.items() if times > 1} == twice

@@ -21,8 +21,9 @@ class RunProgress:
     def __init__(self, caller: Caller, revision: Revision, listener: Listener) -> None:
         self._caller, self.revision, self._listener = caller, revision, listener
         self.items, self.setup = caller.store.stored_items(revision), revision.setup
-        self.outcomes: dict[tuple[int, Any], Outcome] = caller.store.outcomes(revision)
+        self.outcomes: dict[tuple[int, Any], Outcome] = {}
         """By `Place` or `TurnPlace`."""
+        self.outcomes.update(caller.store.each_outcome(revision))
         for place, (_, outcome) in caller.store.later_turns(revision).items():
             self.outcomes[place] = outcome
         self._reopened: set[Place | TurnPlace] = set()
