@@ -138,8 +138,8 @@ def agreement(
     reference: Annotated[
         str | None,
         Option(
-            metavar="SPEC",
-            help="Rank them against this one, not against people. A revision's number does too.",
+            metavar="NAME",
+            help="Rank them against this judge, or this revision's, and not against people.",
         ),
     ] = None,
     tau: Annotated[
