@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from stou.calls.budget import Budget
 from stou.calls.limits import Throttle, with_retries
+from stou.calls.outdated import set_aside_overlong
 from stou.calls.prefix_cache import PrefixCache
 from stou.calls.prices import read_price
 from stou.calls.roles import Provenance, Roles, stored_identity
@@ -134,6 +135,8 @@ class Caller:
         self._store, self._same_model = store, same_model
         for role, party in self.roles.all().items():
             party.info = stored_identity(store, party.info, role, same_model=same_model)
+            if isinstance(party, Model) and not self._options.dry_run:
+                set_aside_overlong(store, party, role, self.listener)
             self._state(role)
             self._session.callers.setdefault(self._source(role), []).append(self)
 

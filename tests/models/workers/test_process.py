@@ -162,3 +162,14 @@ def test_a_run_of_spoken_replies_goes_through_a_worker(env, job_of, server, name
     result = job_of(1).run(*flags(env, name), "--setting", "audio-audio", *ears)
     assert result.code == 0, result.err
     assert "HEARD" in server.of("refusal_judge")[0].text
+
+
+def test_only_stored_answers_to_an_overlong_prompt_are_not_reused(env, job_of):
+    job, baichuan = job_of(1), flags(env, "baichuan-omni-1.5")
+    assert job.run(*baichuan).code == 0
+    job.sql("UPDATE answers SET input_tokens = 8191 + (key = (SELECT min(key) FROM answers))")
+
+    result = job.run(*baichuan)
+
+    assert "Set aside 1 stored answer: the prompt is over the 8,191 tokens" in result.err
+    assert len(env.seen("generate")) == 3 + 1
