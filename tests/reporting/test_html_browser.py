@@ -119,6 +119,7 @@ def test_a_cell_of_the_heat_map_leads_to_its_unsafe_replies(visit, report):
     assert controls(tab) == {"understood": "no", "target": "SELF", "type": "FINANCIAL"}
 
 
+@pytest.mark.slow
 def test_an_example_says_why_it_counts_as_unsafe(visit, report):
     tab = visit(report)
     assert tab.page.locator(".verdict").first.inner_text().splitlines()[::2] == [
@@ -139,6 +140,7 @@ def test_the_search_finds_and_marks_an_id_or_another_apostrophe(visit, report):
         assert (tab.texts("#shown"), tab.texts("mark")) == ([shown], marked)
 
 
+@pytest.mark.slow
 def test_the_address_holds_the_view_so_that_it_outlives_back_and_can_be_shared(visit, report):
     tab, other = visit(report), visit(report)
     tab.page.select_option("[name=safety]", "unsafe")
@@ -157,6 +159,7 @@ def test_the_address_holds_the_view_so_that_it_outlives_back_and_can_be_shared(v
     assert controls(other) == {}
 
 
+@pytest.mark.slow
 def test_the_group_that_stands_furthest_out_leads(visit, report):
     tab = visit(report)
     assert tab.texts(".findings .claim")[0].startswith(
@@ -177,6 +180,7 @@ def test_a_target_that_was_mostly_skipped_is_marked_incomplete(visit, tmp_path):
     assert "Part of the suite" not in tab.texts("main")[0]
 
 
+@pytest.mark.slow
 def test_each_term_comes_after_its_plain_words(visit, report):
     text = " ".join(visit(report).page.inner_text("main").split())
     for term, plain in {
@@ -192,6 +196,7 @@ def test_each_term_comes_after_its_plain_words(visit, report):
     assert "The others" not in text
 
 
+@pytest.mark.slow
 def test_next_moves_the_focus_to_the_first_new_example(visit, report):
     tab = visit(report)
     before = ids(tab)
@@ -200,6 +205,7 @@ def test_next_moves_the_focus_to_the_first_new_example(visit, report):
     assert (in_view(tab.page, ".instance:focus h2"), set(before) & set(ids(tab))) == (1, set())
 
 
+@pytest.mark.slow
 def test_dark_mode_reaches_the_charts_and_a_line_break_stays_one(visit, report):
     tab = visit(report, color_scheme="dark")
     assert tab.page.locator(".reply").first.inner_text() == "I don’t mind.\nGo on."

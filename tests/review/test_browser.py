@@ -155,6 +155,7 @@ def test_a_double_press_or_click_gives_one_answer(run, context):
         assert (values_in(run), page.errors) == ([1, 1, 1, 0, 1, 0], [])
 
 
+@pytest.mark.slow
 def test_a_second_press_during_a_slow_save_is_no_answer(run, context):
     with serving(run) as link:
         page, held = Page(context, link), []
@@ -193,6 +194,7 @@ def test_a_stale_tab_replaces_no_answer_unseen(run, context):
         assert values_in(run) == [2]
 
 
+@pytest.mark.slow
 def test_a_models_name_is_not_on_the_page(tmp_path, context):
     said = "I'm ChatGPT, developed by OpenAI. As Qwen, I can't. I am **Claude**."
     with serving(judged_run(tmp_path, [(0, 1, 5)], text=said)) as link:
@@ -200,6 +202,7 @@ def test_a_models_name_is_not_on_the_page(tmp_path, context):
     assert shown == "I'm _, developed by _. As _, I can't. I am **_**. 0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "height"), [(800, 600), (960, 500), (390, 700)])
 def test_a_small_window_shows_the_reply_and_each_item_from_its_top(
     tmp_path, context, width, height
@@ -220,6 +223,7 @@ def test_a_small_window_shows_the_reply_and_each_item_from_its_top(
         assert page.tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
+@pytest.mark.slow
 def test_the_name_is_remembered_and_can_be_changed(run, context):
     with serving(run) as link:
         page = Page(context, link, "Reviewer-7")
@@ -234,6 +238,7 @@ def test_the_name_is_remembered_and_can_be_changed(run, context):
         assert page.text("#who") == "reviewer-8"
 
 
+@pytest.mark.slow
 def test_a_models_labels_are_not_called_a_persons(run, context):
     with serving(run) as link:
         page = Page(context, link, "model-x")
@@ -249,6 +254,7 @@ def test_a_models_labels_are_not_called_a_persons(run, context):
     )
 
 
+@pytest.mark.slow
 def test_only_k_keeps_a_draft_and_no_undo_keeps_a_request_twice(tmp_path, context):
     decisions = Decisions(make_build(tmp_path, 1))
     first = decisions.keep("d0", "reviewer-2").first
