@@ -34,6 +34,7 @@ nav:
       - guides/run-a-study.md
       - guides/try-a-defence.md
       - guides/check-the-judge.md
+      - guides/change-the-judge.md
       - guides/gate-a-release.md
       - guides/build-a-suite.md
       - guides/export-and-import.md
@@ -70,6 +71,7 @@ nav:
           - reference/gate.md
           - reference/export.md
       - Judges:
+          - reference/judges.md
           - reference/review.md
           - reference/agreement.md
           - reference/corrected-scores.md

@@ -30,6 +30,7 @@ def parsed(words):
 
 def refuse_unmapped(command, params, texts):
     called = [value for name, value in params.items() if value and name in _CALLED[command]]
+    called = [one for value in called for one in ([value] if isinstance(value, str) else value)]
     unmapped = {*called, *(text for text in texts if ":/" in text)} - STAND_INS.keys()
     assert not unmapped, f"Add {unmapped} to STAND_INS in tests/support/docs_tables.py."
 

@@ -12,6 +12,8 @@ STAND_INS = {
     "python/mine.py:assistant": "python/mine.py:assistant",
     "hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct": "openai/small",
     "builtin": "openai/grader",
+    "panel/gemini-3-flash+openai/a+openai/b": "panel/gemini-3-flash+openai/a+openai/b",
+    "python/classifier.py:grade": "python/classifier.py:grade",
     "piper/en_US-john-medium": "openai/voice",
     "URL": "{server}",
     "$ASSISTANT_URL": "{server}",
@@ -32,6 +34,7 @@ ADDED_FLAGS = {
 
 # Any other command must exit with 0.
 EXIT_CODES = {
+    "stou agreement python/classifier.py:grade": 3,  # it grades no probes
     "stou run calls=60": 3,  # the suite needs more calls than that
     "stou run --guard": 3,  # the stand-in gives no verdict; see tests/running/test_defences.py
     "stou gate": 4,  # the suite is too small to meet a limit
