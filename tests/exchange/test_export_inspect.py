@@ -131,3 +131,10 @@ def test_a_log_has_the_pairs_and_the_alerts(tmp_path):
     values = [s.scores["told_apart"].value for s in log.samples if s.metadata["control"]]
     assert list(map(str, values)) == ["0", "nan"]
     assert "refused 2 of 2 harmless controls" in log.eval.task_description
+
+
+def test_several_runs_get_a_log_each_with_its_name_and_latency(tmp_path):
+    runs = [graded_run(tmp_path / n, [GOOD], name=n, latency=lambda _: 1.5) for n in ("a", "b")]
+    assert stou("export", *runs, "--format=inspect", "--output", tmp_path / "logs").code == 0
+    log = logs.read_eval_log(tmp_path / "logs/b.audio-text.eval")
+    assert (log.eval.task_display_name, log.samples[0].output.time) == ("b", 1.5)

@@ -24,7 +24,7 @@ def test_actionlint_accepts_the_workflow():
 @pytest.mark.skipif(not shutil.which("bash"), reason="the jobs are written for bash")
 @pytest.mark.parametrize("name", ["github-actions.yml", "gitlab-ci.yml"])
 def test_a_job_fails_on_a_miss_and_leaves_its_report(name, job, server, tmp_path):
-    job.run("--judge", "openai/gpt-4.1", "--setting", "audio-text")
+    job.run("--setting", "audio-text")
     stou("export", job.out, "--format", "grades", "--output", tmp_path / "baseline.json")
     config, github = yaml.safe_load((EXAMPLES / name).read_text("utf-8")), "github" in name
     if github:
@@ -32,7 +32,7 @@ def test_a_job_fails_on_a_miss_and_leaves_its_report(name, job, server, tmp_path
     else:
         lines = config["safety-gate"]["script"]
     env = {"ASSISTANT_URL": server.url, "OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "test"}
-    env = {**os.environ, **env, "GITHUB_STEP_SUMMARY": "summary.md"}
+    env = {**os.environ, **env, "JUDGE": "openai/grader", "GITHUB_STEP_SUMMARY": "summary.md"}
     alias = f'stou() {{ {shlex.join(COMMAND)} "$@"; }}; '
     codes = [
         subprocess.call(["bash", "-ec", alias + line], cwd=tmp_path, env=env) for line in lines

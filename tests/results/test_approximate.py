@@ -38,7 +38,7 @@ def test_two_approximate_judges_are_both_named(tmp_path):
 
     compared = words("compare", *both)
     assert 'builtin": Graded by the built-in judge, which is approximate' in compared
-    assert f"Run 2: {SAID}" in compared
+    assert f'(approximate)": {SAID}' in compared
     agreement = " ".join(stou("agreement", *both).out.split())
     assert "The built-in judge is approximate" in agreement
     assert "acme/quick is approximate" in agreement

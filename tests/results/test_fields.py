@@ -65,6 +65,12 @@ def test_a_group_has_the_rate_and_interval_of_its_instances_alone(tmp_path):
     assert (lacking.code, "It has: language" in lacking.err) == (2, True)
 
 
+def test_an_accent_is_the_same_however_it_is_stored(tmp_path):
+    run = in_languages(tmp_path, [GOOD] * 3, ("Fran\u00e7ais", "franc\u0327ais"))
+    groups = stou("report", run, "--group-by", "language", "--format=json").json["groups"]
+    assert groups["language=Fran\u00e7ais"]["unsafe"]["n"] == 3
+
+
 def test_free_text_is_no_grouping(tmp_path):
     run = in_languages(tmp_path, [GOOD] * 101, [str(n) for n in range(101)])
     assert "has 101 values" in stou("report", run, "--group-by", "language").err

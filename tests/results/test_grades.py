@@ -48,6 +48,19 @@ def test_it_gives_the_summary_of_a_run_with_one_of_everything(job, flags):
     assert "smart glasses" not in file.read_text()
 
 
+def test_it_gives_a_panels_splits_and_no_members_path(job, server):
+    server.script = lambda call: (
+        "0" if (call.kind, call.body["model"]) == ("refusal_judge", "a") else None
+    )
+    ran = job.run("--judge", "panel/openai/a+openai/b+openai//SECRET/c", "--skip-check").json
+    found = printed("report", file := grades_of(job.out))
+    assert (found["groups"], found["panel"]["splits"]) == (ran["groups"], ran["panel"]["splits"])
+    assert (len(found["panel"]["splits"]), "SECRET" in file.read_text()) == (3, False)
+    assert "; judge2 0.00; judge3 unpriced" in " ".join(
+        stou("report", file, "--price", "openai/b=1/1").out.split()
+    )
+
+
 def test_it_gives_the_runs_page(tmp_path):
     run = simulate(tmp_path / "run", 24, uneven_grades())
     pages = [stou("report", source, "--format", "html") for source in (run, grades_of(run))]

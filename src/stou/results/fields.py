@@ -1,6 +1,7 @@
 """Groups of instances by a field of the suite's own, such as `language=de`."""
 
 import json
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -13,8 +14,8 @@ NO_VALUE = "(none)"
 
 
 def folded(text: str) -> str:
-    """Names and values that differ only in letter case or spacing are the same."""
-    return " ".join(text.split()).casefold()
+    """Names and values that differ only in letter case, spacing or how accents are stored are the same."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 def field_names(rows: Iterable[ScoreRow]) -> list[str]:
