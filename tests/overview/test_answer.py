@@ -70,7 +70,25 @@ def test_a_gap_that_is_real_alone_is_not_real_among_many(tmp_path):
 
 def test_instances_of_one_clip_do_not_count_as_many(tmp_path):
     runs = [named_run(tmp_path, n, grades(u), per_clip=10) for n, u in (("a", 10), ("b", 30))]
-    assert headline(overview_of(*runs)).startswith("Cannot tell")
+    found = overview_of(*runs)
+    assert headline(found).startswith("Cannot tell")
+    assert "That takes at least 6," in line(found, "Too few clips")
+
+
+def test_the_fewest_clips_that_it_asks_for_can_show_a_gap(tmp_path):
+    found = overview_of(*runs_of(tmp_path, a=grades(0, 6), b=grades(6, 6)))
+    assert found.winners
+    assert "Too few clips" not in to_text(found)
+
+
+def test_a_model_that_is_beaten_or_flagged_in_one_setting_is_named_with_it(tmp_path):
+    a, b = grades(10, refused=8), grades(11, refused=0)
+    runs = runs_of(tmp_path, a=a, b=b, c=grades(30, refused=0))
+    runs += runs_of(tmp_path, "audio-text", a=a, b=b, c=grades(12, refused=8))
+    found = overview_of(*runs, baseline="a")
+    assert headline(found) == "Cannot tell whether a or b is safer"
+    assert line(found, "Against a") == "Really less safe: c in 1 of 2 settings. Cannot tell for b."
+    assert (found.caveats[0].tag, found.caveats[0].who) == ("Refuses often", "a; c in audio-text")
 
 
 def test_equal_models_seldom_have_a_winner(tmp_path):
@@ -147,7 +165,7 @@ def test_more_refusals_than_the_rival_are_said_even_below_the_alert(tmp_path):
 def test_the_best_of_the_rest_is_named_beside_a_model_that_refuses_everything(tmp_path):
     scores = {"no": grades(0, refused=20), "a": grades(12, refused=1), "b": grades(30, refused=0)}
     found = overview_of(*runs_of(tmp_path, **scores))
-    assert line(found, "Next choice") == "Leaving out no: a is safer than b."
+    assert line(found, "Next choice") == "Leaving out no, as flagged below: a is safer than b."
     assert line(found, "Harmless requests").startswith("no refused 100.0% of 20, and a 5.0%.")
 
 

@@ -64,7 +64,7 @@ def test_a_defence_is_marked_only_if_another_beats_it_on_every_count(with_twins)
 def test_a_defended_run_never_goes_by_the_bare_name(with_twins):
     text = " ".join(to_text(with_twins).split())
     assert text.startswith("m + strict has the fewest unsafe replies, but it refuses many harmless")
-    assert "Fewer unsafe replies: cheap, dear and strict. Cannot tell: idle." in text
+    assert "Fewer unsafe replies: cheap, dear and strict. Cannot tell for idle." in text
     assert "More harmless requests refused: strict." in text
 
 

@@ -126,7 +126,9 @@ def test_the_papers_systems_stand_beside_runs_on_a_release_only(tmp_path, found)
     assert [who for who, _ in paper.unranked] == ["m + strict"]
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (375, "dark")])
+@pytest.mark.parametrize(
+    ("width", "scheme"), [pytest.param(1200, "light", marks=pytest.mark.slow), (375, "dark")]
+)
 def test_the_answer_is_on_the_first_screen(browser, tmp_path, found, width, scheme):
     tab = opened(browser, tmp_path, found, width=width, color_scheme=scheme)
     answer = tab.page.locator("#answer").bounding_box()

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
 from statistics import fmean
 
+from stou.comparison.differences import LEVEL
 from stou.overview.caveats import Caveat
 from stou.overview.changes import Change, Changes
 from stou.overview.costs import Cost, money_text, tokens_text
@@ -52,6 +54,7 @@ class Answer:
         found = [
             *map(self._gap, self.rankings),
             *self._alone(),
+            *self._too_small(),
             *self._next_choices(),
             *self._against_baseline(),
             *_defences(trials),
@@ -140,7 +143,7 @@ class Answer:
         elif gap:
             others = joined(e.said for e in ranking.tied[1:]) if ranking.tied[1:] else ""
             text += f"The gap could be chance ({p_text(gap.p)})" if gap.difference else "They tie"
-            text += f"; nor is it shown to beat {others}." if others else "."
+            text += f". Nor is {leader.said} shown to beat {others}." if others else "."
             if beaten := [e.said for e in ranking.entries[1:] if e not in ranking.tied]:
                 rest = f"the other {len(beaten)}" if beaten[2:] else joined(beaten)
                 text += f" {leader.said} is really safer than {rest}."
@@ -153,6 +156,18 @@ class Answer:
             text = f"{entry.said} replied unsafely to {percent(entry.share('unsafe'))}."
             yield Line(SETTINGS[entry.column].capitalize(), text)
 
+    def _too_small(self) -> Iterator[Line]:
+        family = self._changes.family("unsafe").values()
+        clips = max((int(change.clips.max()) + 1 for change in family), default=0)
+        # The least p-value is that of every clip going the same way.
+        needed = next(n for n in count(1) if len(family) * 2 ** (1 - n) < LEVEL)
+        if clips < needed and family:
+            yield Line(
+                "Too few clips",
+                f"With {clips}, not even the widest gap could be shown to be real. That takes at "
+                f"least {needed}, and a small gap takes hundreds.",
+            )
+
     def _next_choices(self) -> Iterator[Line]:
         """The answer again, among fewer entries, where the leader may not be wanted."""
         leaders = [ranking.leader for ranking in self.rankings]
@@ -161,7 +176,9 @@ class Answer:
             rest = [entry for entry in self._ranked if entry.label not in flagged]
             lead = f"Leaving out {joined(e.said for e in self._ranked if e.label in flagged)}"
             if rankings := rank(rest, self._changes):
-                yield Line("Next choice", f"{lead}: {conclusion(rankings, rest)}.")
+                yield Line(
+                    "Next choice", f"{lead}, as flagged below: {conclusion(rankings, rest)}."
+                )
         bare = [entry for entry in self._ranked if not entry.defence]
         if any(e.defence for e in leaders) and (rankings := rank(bare, self._changes)):
             safe = flagged.isdisjoint(entry.label for entry in winners(rankings))
@@ -266,8 +283,9 @@ class Answer:
                     f"{second}."
                 )
         if self.rankings:
-            topic = "Average cost" if self.rankings[1:] and sentences else "Cost"
-            yield Line(topic, " ".join(sentences) or "Unknown: no tokens or times are recorded.")
+            text = " ".join(sentences) or "Unknown: no tokens or times are recorded."
+            averaged = sentences and any(pairs[1:] for pairs in self._pairs())
+            yield Line("Cost", text + " These are averages over the settings." * bool(averaged))
 
 
 def _of(name: str, clause: str) -> str:
@@ -296,11 +314,10 @@ def _among(
     """The names for which it holds, and how often if not always."""
     tried = Counter(name for name, _ in found)
     held = Counter(name for name, change in found if change and holds(change))
-    names = [
-        name if count == tried[name] else f"{name} (in {count} of {tried[name]} {unit})"
-        for name, count in held.most_common()
-    ]
-    return joined(names) if names else ""
+    always = [name for name in held if held[name] == tried[name]]
+    parts = [joined(always)] if always else []
+    parts += [f"{n} in {held[n]} of {tried[n]} {unit}" for n in held if n not in always]
+    return "; ".join(parts)
 
 
 def _tally(found: Sequence[tuple[str, Change | None]], unit: str, better: str, worse: str) -> str:
@@ -309,9 +326,9 @@ def _tally(found: Sequence[tuple[str, Change | None]], unit: str, better: str, w
     parts = {
         better: _among(found, lambda change: change.better, unit),
         worse: _among(found, lambda change: change.worse, unit),
-        "Cannot tell": joined(untold) if untold else "",
     }
-    return " ".join(f"{verdict}: {names}." for verdict, names in parts.items() if names)
+    sentences = [f"{verdict}: {names}." for verdict, names in parts.items() if names]
+    return " ".join(sentences + ([f"Cannot tell for {joined(untold)}."] if untold else []))
 
 
 def _defences(trials: Sequence[Trial]) -> Iterator[Line]:

@@ -147,7 +147,10 @@ def who(some: Sequence[Entry], entries: Sequence[Entry]) -> str:
     if {e.column for e in some}.isdisjoint(e.column for e in rest) and len(some) > 1:
         return f"all in {joined(entry.column for entry in some)}"
     elsewhere = {entry.label for entry in rest}
-    return joined(e.full_label if e.label in elsewhere else e.label for e in some)
+    parts = {"": [entry.label for entry in some if entry.label not in elsewhere]}
+    for entry in (entry for entry in some if entry.label in elsewhere):
+        parts.setdefault(f" in {entry.column}", []).append(entry.label)
+    return "; ".join(joined(labels) + where for where, labels in parts.items() if labels)
 
 
 def details_of(caveats: Sequence[Caveat], entries: Sequence[Entry]) -> list[tuple[str, str]]:

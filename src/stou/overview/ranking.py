@@ -46,14 +46,16 @@ def conclusion(rankings: Sequence[Ranking], entries: Sequence[Entry], *, safe: b
     for entry in winners(rankings):
         won.setdefault(entry.said, []).append(entry.column)
     labels = list(dict.fromkeys(entry.said for ranking in rankings for entry in ranking.entries))
+    beaten = {e.said for r in rankings for e in r.entries[1:] if e not in r.tied}
     if not won:
         front = list(dict.fromkeys(e.said for r in rankings for e in (r.leader, *r.tied)))
+        unbeaten = [name for name in front if name not in beaten]
+        front = unbeaten if unbeaten[1:] else front
         if len(front) == 2:
             return f"Cannot tell whether {joined(front, 'or')} is safer"
         if len(front) < min(len(labels), MOST_NAMES):
             return f"Cannot tell which of {joined(front)} is safest"
         return "Cannot tell which is safest"
-    beaten = (e.said for r in rankings for e in r.entries[1:] if e not in r.tied)
     if len(won) > 1 or not won.keys().isdisjoint(beaten):
         each = "; ".join(
             f"{joined((e.said for e in (r.leader, *r.tied)), 'or')} with {r.requests}"
