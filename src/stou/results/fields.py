@@ -14,7 +14,7 @@ NO_VALUE = "(none)"
 
 
 def folded(text: str) -> str:
-    """Names and values that differ only in letter case, spacing or how accents are stored are the same."""
+    """Names and values are matched whatever their case, spacing and encoding of accents."""
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
