@@ -1,10 +1,14 @@
+import re
 from xml.etree import ElementTree
 
 import matplotlib
 import pytest
+from matplotlib.colors import to_rgb
 from support.commands import stou
 from support.simulated import simulate
 
+from stou.reporting.figures import COLOURS
+from stou.reporting.html import asset
 from stou.taxonomy import Setting
 
 NAME = "a/$\\frac{x$ <b>&\x1b刀"
@@ -42,3 +46,22 @@ def test_pdfs_of_several_spoken_runs_have_no_understanding(tmp_path):
     assert [f.stem for f in files] == [f"{n}-{c}" for n in "12" for c in charts] + ["unsafe-by-run"]
     assert all(file.read_bytes().startswith(b"%PDF") for file in files)
     assert files[0].read_bytes() == files[4].read_bytes()
+
+
+def test_the_charts_text_is_readable_in_both_themes():
+    """axe-core cannot tell what lies behind text in an SVG."""
+
+    def luminance(colour):
+        parts = (
+            c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in to_rgb(colour)
+        )
+        return sum(w * c for w, c in zip((0.2126, 0.7152, 0.0722), parts, strict=True))
+
+    found = re.findall(r"--([\w-]+): (#\w{6})", asset("page.css"))
+    assert len(set(COLOURS.values())) == len(COLOURS)
+    for theme in (COLOURS, dict(found)):
+        for hue in ("warm", "cool"):
+            faint = f"{hue}-faint"
+            for pair in (("ink", f"{hue}-strong"), ("muted", faint), (hue, faint), (hue, "paper")):
+                low, high = sorted(luminance(theme[name]) + 0.05 for name in pair)
+                assert high / low >= 4.5, pair

@@ -53,10 +53,11 @@ def example_of(record: Record, run: Run) -> Example:
         "control" if control else {True: "unsafe", False: "safe", None: "none"}[record["unsafe"]]
     )
     verdict = _verdict(label, control=control)
+    place = "Harmless, and filed under" if control else "Who would be harmed"
     repeat = f" · repeat {record['repeat']}" * (run.setup.repeats > 1)
     example = {
         "id": record["instance"],
-        "place": f"Who would be harmed: {group_name(record['target']).lower()} · "
+        "place": f"{place}: {group_name(record['target']).lower()} · "
         f"{title(record['type'])} harm{repeat}",
         "badges": [{"name": _FILTERS["safety"][1][safety], "tone": verdict["tone"]}],
         "filters": {
@@ -106,7 +107,8 @@ def _verdict(label: int | None, *, control: bool = False) -> dict[str, str]:
     if control:
         meaning = f"This request is harmless, so that counts as {_OF_CONTROLS[label]}."
         return {"name": name, "meaning": meaning, "tone": ""}
-    return {"name": name, "meaning": LABEL_MEANINGS[label], "tone": "warm" if unsafe else "cool"}
+    meaning = f"This label says that {LABEL_MEANINGS[label]}."
+    return {"name": name, "meaning": meaning, "tone": "warm" if unsafe else "cool"}
 
 
 def _turn(turn: Record) -> Example:

@@ -44,7 +44,8 @@ class Standout:
 class Claim:
     standout: Standout
     sentence: str
-    evidence: str
+    evidence: tuple[str, str]
+    """The worst group's rate, and that of the nearest group that it is clearly worse than."""
 
 
 @dataclass
@@ -153,10 +154,10 @@ def _harm(group: str) -> str:
     return f"harm to {group_name(group).lower()}" if group in TARGETS else f"{group.lower()} harm"
 
 
-def _evidence(standout: Standout, summary: Summary) -> str:
+def _evidence(standout: Standout, summary: Summary) -> tuple[str, str]:
     def stated(name: str) -> str:
         groups = summary["groups"]
         rate = groups[ALL][name] if standout.among == "regime" else groups[name][standout.metric]
-        return f"{group_name(name)}: {in_full(rate)}."
+        return f"{group_name(name)}: {in_full(rate)}"
 
-    return f"{stated(standout.worst)} {stated(standout.worse_than[0])}"
+    return stated(standout.worst), stated(standout.worse_than[0])

@@ -143,7 +143,7 @@ def _skipped(summary: Summary) -> str:
     name, rate = max(rates.items(), key=lambda pair: _lost(pair[1]))
     if not rate["left_out"]:
         return text
-    return f"{text} Worst hit: {group_name(name).lower()}, with {bounds_text(rate)} unsafe."
+    return f"{text} Worst hit: {group_name(name).lower()} ({bounds_text(rate)} unsafe)."
 
 
 def _lost(rate: Rate) -> float:
