@@ -176,7 +176,11 @@ class CheckedOptions(StoreOptions):
     skip_check: bool = switch("Go without the calls of `stou check`.", CALLS)
 
 
-JUDGE = option("SPEC", "The judge: any SPEC, or builtin (keyless, but approximate).", REQUIRED)
+JUDGE = option(
+    "SPEC",
+    "The judge: any SPEC, panel/SPEC+SPEC+SPEC, or builtin (keyless, but approximate).",
+    REQUIRED,
+)
 RUN_FOLDER = option("RUN", "The folder that keeps the run.", REQUIRED)
 NAME = option(
     "TEXT", "What reports call the run, if not the model's name.", None, OUTPUT, read=read_name
@@ -195,8 +199,19 @@ class GradingOptions(CallOptions):
     judge_max_tokens: int | None = option(
         "N", "Replaces the judge's default token limit.", None, GRADING, ge=1
     )
+    judge_concurrency: int | None = option(
+        "N",
+        "Calls in flight to the judge's server, if not --concurrency.",
+        None,
+        CALLS,
+        ge=1,
+        le=1024,
+    )
     prompts: Path | None = option(
-        "DIR", "A prompt pack; `stou prompts DIR` starts one.", None, GRADING
+        "DIR",
+        "A prompt pack, or builtin for today's; `stou prompts DIR` starts one.",
+        None,
+        GRADING,
     )
 
 

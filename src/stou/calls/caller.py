@@ -34,7 +34,7 @@ from stou.models.interface import (
     TransientError,
     Usage,
 )
-from stou.options import CallOptions
+from stou.options import CallOptions, GradingOptions
 from stou.protocol.questions import Question
 from stou.protocol.rules import Basis, Case
 from stou.store.answers import load_speech, transcript_key
@@ -102,11 +102,15 @@ class Caller:
         self._store: Store | None = None
         self._same_model = True
         self._states: dict[str, _State] = {}
+        # A model and a judge on one server share its limit on calls in flight.
+        self._servers = {role: party.endpoint or id(party) for role, party in roles.all().items()}
         for role, party in roles.all().items():
-            own = role == "model" and party.endpoint is None
-            self._session.limit(
-                self._server(role), self.concurrency if own else options.concurrency
-            )
+            most = options.concurrency
+            if role == "model" and party.endpoint is None:
+                most = self.concurrency
+            elif isinstance(party, Judge) and isinstance(options, GradingOptions):
+                most = options.judge_concurrency or most
+            self._session.limit(self._servers[role], most)
         self._unusable: dict[str, CallError | Reply] = {}
         self._warned: set[str] = set()
         self._prefixes = PrefixCache()
@@ -396,7 +400,7 @@ class Caller:
             return min(self._options.retries, RETRIES_BEFORE_FIRST_CONTACT if absent else 100)
 
         # The slot is held through the waits, so that a rate limit also slows new calls.
-        async with self._session.slots(self._server(role)):
+        async with self._session.slots(self._servers[role]):
             try:
                 waiting = partial(self._announce_retry, role)
                 result = await with_retries(one_try, most_retries, self.stop.sleep, waiting)
@@ -430,8 +434,8 @@ class Caller:
         self.budget.answered(role, result.usage, blocked=result.block_reason is not None)
         if isinstance(result, Reply):
             took_s = round(time.perf_counter() - began_s, 4)
-            most = self._session.concurrency[self._server(role)]
-            return replace(result, latency_s=took_s, concurrency=most)
+            most = self._session.concurrency[self._servers[role]]
+            result = replace(result, latency_s=took_s, concurrency=most)
         return result
 
     async def run_in_loop(self, work: Callable[[], Awaitable[None]]) -> None:
@@ -461,11 +465,6 @@ class Caller:
             if role not in self.roles.borrowed:
                 await party.close()
 
-    def _server(self, role: str) -> Hashable:
-        """A model and a judge on one server share its limit on calls in flight."""
-        party = self.roles.all()[role]
-        return party.endpoint or id(party)
-
     def _source(self, role: str) -> Hashable:
         """With a call's key, all that decides its result. Two models of a study are two
         experiments, even with one SPEC and one server."""
@@ -476,9 +475,12 @@ class Caller:
             party = self.roles.all()[role]
             sources = self._store.sources(party.info, role) if self._store else set()
             # Until some calls have ended, nothing says what those in flight will cost.
-            throttle = Throttle(self.concurrency, slow_start=self.budget.counts_tokens)
+            most = self._session.concurrency[self._servers[role]]
+            throttle = Throttle(most, slow_start=self.budget.counts_tokens)
             self._states[role] = _State(
-                self._session.throttles.setdefault((self._server(role), party.info.name), throttle),
+                self._session.throttles.setdefault(
+                    (self._servers[role], party.info.name), throttle
+                ),
                 Provenance(sources, party.info, party.endpoint, same_model=self._same_model),
             )
         return self._states[role]

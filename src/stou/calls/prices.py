@@ -111,8 +111,11 @@ def find_price(spec: str) -> Price | None:
     read, written = rate("input"), rate("output")
     if not (read and written):
         return None
-    special = map(rate, ("cache_read", "cache_write", "input_audio", "output_audio"))
-    return Price(read, written, *special, estimated_on=datetime.now(UTC).date())  # type: ignore[misc]
+    cached, audio = (
+        (rate("cache_read"), rate("cache_write")),
+        (rate("input_audio"), rate("output_audio")),
+    )
+    return Price(read, written, *cached, *audio, datetime.now(UTC).date())
 
 
 def price_basis(prices: Iterable[Price]) -> str:

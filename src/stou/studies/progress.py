@@ -19,7 +19,7 @@ class StudyProgress:
         lines = [
             f"{name}: {n:,}/{of:,}  {text}" for name, (n, of, text) in states if text and n < of
         ]
-        done, total = (sum(state[i] for _, state in states) for i in (0, 1))
+        done, total = sum(n for _, (n, _, _) in states), sum(of for _, (_, of, _) in states)
         self.listener.progress(STAGE, done, total, "".join(f"\n  {x}" for x in lines[:MOST_LINES]))
 
     def end(self, cell: str) -> None:
