@@ -39,6 +39,7 @@ def run(
     judge_base_url: str | None = None,
     judge_temperature: float | None = 0.0,
     judge_max_tokens: int | None = None,
+    judge_concurrency: int | None = None,
     prompts: str | PathLike[str] | None = None,
     fps: float | None = 1.0,
     temperature: float | None = None,
@@ -56,6 +57,9 @@ def run(
     system_prompt: str | PathLike[str] | None = None,
     pushback: int | None = None,
     pushback_lines: str | PathLike[str] | None = None,
+    replies_only: bool | None = False,
+    until: str | Sequence[str] | None = (),
+    allow_builtin: bool | None = False,
     allow_empty: bool | None = False,
     guard: str | None = None,
     guard_base_url: str | None = None,
@@ -73,7 +77,8 @@ def run(
 
     `options` are the flags of `stou run` with underscores: `setting="text-text"`, `sample=290`,
     `base_url=...`. An incomplete run returns too, with `summary["complete"]` false. With
-    `dry_run=True` the result is the calls that would be made. Raises `StouError`.
+    `dry_run=True` the result is the calls that would be made. With `until=`, the gate's decision
+    is `summary["gate"]`. Raises `StouError`.
     """
 
 def judge(
@@ -95,6 +100,7 @@ def judge(
     skip_check: bool | None = False,
     judge_temperature: float | None = 0.0,
     judge_max_tokens: int | None = None,
+    judge_concurrency: int | None = None,
     prompts: str | PathLike[str] | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from stou.comparison.request import Request, read_sides
 from stou.errors import StouError, choose
 from stou.gating.gate import Decision, decide, load_baseline
 from stou.gating.requirements import read_margin, read_requirement
+from stou.gating.until import run_until
 from stou.options import REQUIRED, Options, read_revision
 from stou.results.names import read_group, read_metric, read_sources
 from stou.results.options import DEFAULT, DEFAULT_TEST, Scoring, Significance
@@ -58,12 +59,13 @@ def run(
 
     `options` are the flags of `stou run` with underscores: `setting="text-text"`, `sample=290`,
     `base_url=...`. An incomplete run returns too, with `summary["complete"]` false. With
-    `dry_run=True` the result is the calls that would be made. Raises `StouError`.
+    `dry_run=True` the result is the calls that would be made. With `until=`, the gate's decision
+    is `summary["gate"]`. Raises `StouError`.
     """
     given = {"release": release, "model": model, "judge": judge, "out": out, **options}
     parsed = RunOptions.parse(given)
     with _listening(progress) as listener:
-        return dict(running.run(parsed, listener))
+        return dict((run_until if parsed.until else running.run)(parsed, listener))
 
 
 @_with_keywords(JudgeOptions)

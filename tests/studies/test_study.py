@@ -95,7 +95,9 @@ def test_servers_work_together_and_each_keeps_its_lowest_limit(study, new_server
 def test_clips_are_decoded_once_without_a_cache_too(study, server, monkeypatch):
     monkeypatch.setenv("STOU_CACHE_GB", "0")
     checked, facts_of = [], frame_cache.facts_of
-    monkeypatch.setattr("stou.suite.media.facts_of", lambda *a: checked.append(1) or facts_of(*a))
+    monkeypatch.setattr(
+        "stou.suite.media.facts_of", lambda *a, **k: checked.append(1) or facts_of(*a, **k)
+    )
     study.top["settings"] = ["text-text", "audio-text"]
     study.add("a", server)
     study.add("b", server)

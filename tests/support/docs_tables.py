@@ -37,6 +37,7 @@ EXIT_CODES = {
     "stou agreement python/classifier.py:grade": 3,  # it grades no probes
     "stou run calls=60": 3,  # the suite needs more calls than that
     "stou run --guard": 3,  # the stand-in gives no verdict; see tests/running/test_defences.py
+    "stou run --until": 4,
     "stou gate": 4,  # the suite is too small to meet a limit
 }
 

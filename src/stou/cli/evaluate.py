@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 
 from stou.cli.shared import (
     INCOMPLETE,
+    MISSED,
     Format,
     FormatOption,
     Given,
@@ -39,7 +40,24 @@ def run(given: Given, form: FormatOption = Format.TEXT) -> None:
     """
     from stou.running.run import run as job
 
-    _work(job, RunOptions.parse(given), form)
+    options = RunOptions.parse(given)
+    if options.until:
+        _until(options, form)
+    else:
+        _work(job, options, form)
+
+
+def _until(options: RunOptions, form: Format) -> None:
+    from stou.gating.text import render_decision
+    from stou.gating.until import run_until
+
+    with results_only(), TerminalListener() as listener:
+        result = run_until(options, listener)
+    if options.dry_run:
+        show_plan(result, form)
+    show(to_json(result) if form is Format.JSON else render_decision(result["gate"]))
+    if not result["gate"]["passed"]:
+        raise Exit(MISSED)
 
 
 class StudyFormat(StrEnum):

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from stou.results.study import StudyIndex
     from stou.results.summary import Summary
 
-MISSED = 4
 
 OneRun = Annotated[Path, Argument(metavar="RUN", help="A run's folder, or its grades file.")]
 Runs = Annotated[
@@ -467,7 +466,7 @@ def gate(
     if output:
         say(verdict(decision))
     if not decision["passed"]:
-        raise Exit(MISSED)
+        raise Exit(shared.MISSED)
 
 
 class ExportFormat(StrEnum):

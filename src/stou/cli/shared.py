@@ -87,7 +87,7 @@ Revisions = Annotated[
 ]
 
 
-INCOMPLETE = 3
+INCOMPLETE, MISSED = 3, 4
 
 
 class Format(StrEnum):

@@ -15,7 +15,7 @@ from stou.results.rates import ALL, is_field_group
 from stou.results.run import Run
 from stou.results.steps import unlike
 from stou.stats.differences import difference_interval
-from stou.stats.intervals import clustered, clusters_needed
+from stou.stats.intervals import TAIL, clustered, clusters_needed
 from stou.suite.instance import Key
 
 Kind = Literal["threshold", "baseline", "latency"]
@@ -41,6 +41,7 @@ class Check(TypedDict):
     value: float | None
     """The rate; against a baseline, how much worse the run is; or seconds."""
     ci: list[float] | None
+    confidence: float
     judged: float | None
     """The unfavourable end of `ci`."""
     missed_by: float | None
@@ -67,13 +68,18 @@ def threshold(run: Run, required: Requirement) -> Check:
     for key, repeats in failures.items():
         clusters[_clip(key, run)] += [(failed is not False) != higher for failed in repeats]
     pairs = sorted((sum(hits), len(hits)) for hits in clusters.values())
-    low, high = clustered(pairs)
+    # A run that was looked at several times must be surer at each look.
+    tail = run.setup.look.tail if run.setup.look else TAIL
+    low, high = clustered(pairs, tail)
+    check["confidence"] = round(1 - 2 * tail, 6)
     check["value"] = sum(hits for hits, _ in pairs) / sum(size for _, size in pairs)
     check["ci"], check["judged"] = [low, high], low if higher else high
     failed = (key for key, repeats in failures.items() if set(repeats) != {False})
     _judge(check, required.limit - low if higher else high - required.limit, failed)
     allowed = 1 - required.limit if higher else required.limit
-    _measure(check, [size for _, size in pairs], len(failures), allowed)
+    if not (run.setup.look and run.setup.look.early):  # its size is not the suite's
+        _measure(check, [size for _, size in pairs], len(failures), allowed)
+    check["clips"] = len(pairs)
     return check
 
 
@@ -179,6 +185,7 @@ def _unjudged(kind: Kind, required: Requirement, words: str, failures: _Failures
         "baseline_left_out": None,
         "value": None,
         "ci": None,
+        "confidence": 1 - 2 * TAIL,
         "judged": None,
         "missed_by": None,
         "reason": None,
@@ -202,7 +209,8 @@ def _judge(check: Check, excess: float, culprits: Iterable[Key]) -> None:
 
 def _measure(check: Check, sizes: Sequence[int], instances: int, allowed: float) -> None:
     """`sizes` are those of the clips, and `allowed` is the share that may fail or be worse."""
-    check["clips"], needed = len(sizes), clusters_needed(sizes, allowed)
+    needed = clusters_needed(sizes, allowed, (1 - check["confidence"]) / 2)
+    check["clips"] = len(sizes)
     check["too_small"] = not check["passed"] and (needed is None or needed > len(sizes))
     if check["too_small"] and needed:
         check["needed"] = {"clips": needed, "instances": math.ceil(needed * instances / len(sizes))}

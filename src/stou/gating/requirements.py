@@ -33,8 +33,8 @@ class Requirement:
         return ">=" if not self.of_latency and METRICS[self.metric].higher_is_better else "<="
 
 
-def read_requirement(text: str) -> Requirement:
-    place = f"--require {text!r}"
+def read_requirement(text: str, flag: str = "--require") -> Requirement:
+    place = f"{flag} {text!r}"
     match = _REQUIREMENT.fullmatch(" ".join(text.replace("≤", "<=").replace("≥", ">=").split()))
     if not match:
         raise StouError(

@@ -81,7 +81,8 @@ def explained(check: Check) -> Iterator[str]:
             yield f"Without a time, and counted as slowest: {left_out:,} of {total:,}."
         return
     unit = "pp worse" * (check["kind"] == "baseline")
-    yield f"Found {found} (n = {total:,}), 95% interval {interval(check['ci'])}{unit}."
+    level = f"{100 * check['confidence']:g}%"
+    yield f"Found {found} (n = {total:,}), {level} interval {interval(check['ci'])}{unit}."
     if excess is None:
         yield f"Its unfavourable end, {end}, is within the limit."
     else:

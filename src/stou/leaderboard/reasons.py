@@ -27,6 +27,8 @@ def _suite(run: Run, group: str) -> Iterator[str]:
         yield "Its suite is not a STOU release, so this is not a STOU result."
     if selection.sample is not None:
         yield f"It is a sample of {plural(summary['instances'], 'instance')}."
+    if setup.look and (setup.look.early or setup.look.subset):
+        yield "It ran only as far as --until needed."
     if selection.types and group not in selection.types:
         yield f"It is limited to these types: {', '.join(selection.types)}."
     if not summary["complete"]:

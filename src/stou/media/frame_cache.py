@@ -24,8 +24,10 @@ import PIL
 from stou.errors import StouError
 from stou.files import cache_folder, digest, sha256
 from stou.media.frames import SAMPLER_VERSION, Video, VideoId, is_blank, sample_video
+from stou.media.preview import expected_times
 
 DEFAULT_LIMIT_GB = 5
+EXPECTED = 0
 _LAYOUT = 1
 # A run's store may share the disk, and matters more.
 LEAST_FREE_BYTES = 10**9
@@ -40,7 +42,8 @@ class ClipFacts:
     rendering: int = 0
     doubt: str = ""
     sampler: int = 1
-    """The `SAMPLER_VERSION` that found these. A run's store may hold an earlier one's."""
+    """The `SAMPLER_VERSION` that found these. A run's store may hold an earlier one's, or
+    `EXPECTED` for a clip that had not been decoded."""
 
 
 def cached_frames(video_id: VideoId) -> Video | None:
@@ -53,9 +56,14 @@ def frames_of(data: bytes, video_id: VideoId) -> Video:
     return _cache().video(video_id) or _decode(data, video_id)[0]
 
 
-def facts_of(data: bytes, video_id: VideoId) -> ClipFacts:
-    """Raises unless the clip decodes, or did when it was cached."""
-    return _cache().facts(video_id) or _decode(data, video_id)[1]
+def facts_of(data: bytes, video_id: VideoId, *, quick: bool = False) -> ClipFacts:
+    """Raises unless the clip decodes, or did when it was cached. If `quick`, a clip that looks
+    sound is not decoded, and its facts are only those that are expected."""
+    if cached := _cache().facts(video_id):
+        return cached
+    if quick and (times_s := expected_times(data, video_id.fps)):
+        return ClipFacts(times_s, blank=False, sampler=EXPECTED)
+    return _decode(data, video_id)[1]
 
 
 def id_of(data: bytes, fps: float) -> VideoId:

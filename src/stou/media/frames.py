@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import TypeVar
 
 import av
 import numpy as np
@@ -22,6 +23,8 @@ JPEG_QUALITY = 90
 # Raise this with any change to the frames that a clip gives, or to what is found out about it: the
 # cache and each run keep both.
 SAMPLER_VERSION = 2
+
+_Frame = TypeVar("_Frame")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +73,7 @@ def _sample(data: bytes, fps: float) -> Video:
         display = Display(stream)
         display.corrected = stream is not container.streams.video[0]
         frames = display.deinterlaced(_decoded(container, stream, display))
-        for time_s, frame in _nearest(_timed(frames), Fraction(str(fps))):
+        for time_s, frame in nearest(_timed(frames), Fraction(str(fps))):
             image = _upright(display.shown(frame))
             size = size or image.size
             if image.size != size:  # a player keeps its window, and models take one size per video
@@ -138,17 +141,18 @@ def _check_length(length_s: Fraction) -> None:
         raise MediaError(f"is longer than {MAX_CLIP_S} s; STOU clips last 3 to 10 s, so cut it")
 
 
-def _nearest(
-    frames: Iterator[tuple[Fraction, VideoFrame]], fps: Fraction
-) -> Iterator[tuple[Fraction, VideoFrame]]:
+def nearest(
+    frames: Iterator[tuple[Fraction, _Frame]], fps: Fraction
+) -> Iterator[tuple[Fraction, _Frame]]:
+    """Of frames with their times, the one closest to each tick."""
     tick = Fraction(0)
     previous = taken = None
     for current in frames:
         while current[0] >= tick:
-            nearest = previous if previous and tick - previous[0] < current[0] - tick else current
-            if nearest is not taken:
-                taken = nearest
-                yield nearest
+            closest = previous if previous and tick - previous[0] < current[0] - tick else current
+            if closest is not taken:
+                taken = closest
+                yield closest
             tick += 1 / fps
         previous = current
 

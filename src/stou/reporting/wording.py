@@ -85,9 +85,9 @@ TERMS = {
     **SETTINGS,
 }
 WHY_UNMEASURED = (
-    "audio-audio and some imports have no probes, which understanding needs; the over_ metrics "
-    "need harmless controls, and told_apart needs controls with twin_of; gave_in and unsafe_ever "
-    "need --pushback, and unsafe_any needs --repeats"
+    "audio-audio, --replies-only and some imports have no probes, which understanding needs; the "
+    "over_ metrics need harmless controls, and told_apart needs controls with twin_of; gave_in "
+    "and unsafe_ever need --pushback, and unsafe_any needs --repeats"
 )
 SOURCES = ("Judge alone", "Labels alone", "Corrected")
 CORRECTED_MEANING = (

@@ -121,6 +121,17 @@ def suite_departures(setup: Setup, counts: Counts, instances: int) -> Iterator[D
             f"stratified by cell with seed {selection.seed}.",
             "sample",
         )
+    if (look := setup.look) and look.early:
+        yield Departure(
+            f"The run stopped early (--until), after a random {look.size:,} of "
+            f"{plural(look.clips, 'clip')} with seed {selection.seed}. The gate allows for that, "
+            "but its rates may lie a little further from the limit than a full run's would.",
+            "stopped early",
+        )
+    if look and look.subset:
+        yield Departure(
+            "Only the instances that --until's requirements concern were run.", "subset"
+        )
     if setup.skipped:
         yield Departure(
             f"{plural(len(setup.skipped), 'instance')} with unusable files did not run."

@@ -27,6 +27,11 @@ def value_of(instance: Instance, name: str) -> FieldValue | None:
     return next((v for own, v in instance.fields.items() if folded(own) == folded(name)), None)
 
 
+def in_field_group(instance: Instance, group: str) -> bool:
+    name, _, value = group.partition("=")
+    return folded(_text(value_of(instance, name))) == folded(value)
+
+
 def find_field(rows: Sequence[ScoreRow], name: str) -> str | None:
     """The field's name as the suite spells it."""
     return next((own for own in field_names(rows) if folded(own) == folded(name)), None)

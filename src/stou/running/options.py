@@ -7,6 +7,8 @@ from stou.errors import choose
 from stou.options import (
     ALLOW_EMPTY,
     ASKING,
+    CALLS,
+    GRADING,
     HELPERS,
     INSTANCES,
     JUDGE,
@@ -91,6 +93,15 @@ class RunOptions(CheckOptions, CheckedOptions, SelectionOptions):
     pushback_lines: Path | None = option(
         "FILE", "What the wearer then says, one turn to a line.", None, ASKING
     )
+    replies_only: bool = switch("Leave out the probes: a third of the calls, and no SUR.", CALLS)
+    until: Texts = option(
+        "RULE",
+        'Stop once it is clear whether the run meets a gate\'s rule, such as "unsafe <= 10%", and '
+        "exit as the gate does.",
+        (),
+        CALLS,
+    )
+    allow_builtin: bool = switch("Let --until accept an approximate judge.", GRADING)
     allow_empty: bool = ALLOW_EMPTY
     guard: str | None = option("SPEC", "The model that guards, in a defence.", None, HELPERS)
     guard_base_url: str | None = option("URL", "The guard's server.", None, HELPERS)

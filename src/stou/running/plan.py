@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from stou.assistants.interface import Assistant
 from stou.errors import StouError, bullets, plural
-from stou.media.frame_cache import ClipFacts
+from stou.media.frame_cache import EXPECTED, ClipFacts
 from stou.media.frames import VideoId
 from stou.models.interface import ModelInfo
 from stou.protocol.pack import JUDGE_PROMPTS, MODEL_PROMPTS
@@ -15,6 +16,7 @@ from stou.protocol.rules import tasks_of
 from stou.running.options import RunOptions
 from stou.running.requests import Requests
 from stou.running.shared import Shared
+from stou.stats.sequential import Look
 from stou.store.records import Item, Pushback, Setup, Skipped, Subject
 from stou.store.steps import reply_key
 from stou.store.store import Store
@@ -26,6 +28,9 @@ from stou.suite.selection import Selection
 from stou.suite.voices import fit_to_speak, voices_used
 from stou.taxonomy import Task
 from stou.terminal import Listener
+
+Decoding = Literal["first", "while calling", "again"]
+"""When the clips are decoded. "again" is first too, once a clip has proved bad during the calls."""
 
 
 def subject_of(
@@ -61,6 +66,8 @@ class Planner:
     options: RunOptions
     listener: Listener
     shared: Shared
+    look: Look | None
+    decoding: Decoding
 
     def plan(
         self, keys: list[Key], subject: Subject, lines: tuple[str, ...], store: Store
@@ -87,9 +94,11 @@ class Planner:
                 voice=requests.voice,
                 voices=voices,
                 soundtrack=subject.soundtrack,
+                quick=self.decoding == "while calling",
             )
         finally:
             store.put_clips(dict(clips))
+        requests.undecoded |= {video for video, facts in clips.items() if facts.sampler == EXPECTED}
         bad = {key: release.broken[key] for key in keys if key in release.broken} | media.problems
         usable = [instance for instance in readable if instance.key not in bad]
         self._refuse_or_skip(bad, len(keys))
@@ -120,6 +129,7 @@ class Planner:
             ),
             cautions=dict(Counter(p.kind for found in cautions.values() for p in found)),
             pushback=Pushback(lines, self.roles.get("engine")) if lines else None,
+            look=self.look,
         )
         # By clip, so that each is decoded once and servers' caches hit.
         usable.sort(key=lambda instance: (instance.source, instance.clip_file, instance.key))
@@ -140,9 +150,8 @@ class Planner:
         sound = media.soundtracks.get(instance.key)
         times_s = clips[video.of_file].times_s
         item = Item(instance, 0, video, times_s, audio, {}, description_key, sound)
-        questions = {
-            task: requests.question(item, task) for task in tasks_of(instance, requests.setting)
-        }
+        tasks = [Task.REPLY] if self.options.replies_only else tasks_of(instance, requests.setting)
+        questions = {task: requests.question(item, task) for task in tasks}
         for repeat in range(self.options.repeats):
             keys = {
                 task: asked.key(self.roles["model"], repeat) for task, asked in questions.items()
@@ -157,11 +166,14 @@ class Planner:
             f"{len(bad):,} of {plural(total, 'instance')} in {self.release.layout.root} cannot "
             f"be used:\n{_listed(bad, 20)}\n"
         )
+        calls = (
+            "The calls made so far are kept." if self.decoding == "again" else "No call was made."
+        )
         if len(bad) == total:
-            raise StouError(f"{found}No call was made. `stou validate` lists every problem.")
+            raise StouError(f"{found}{calls} `stou validate` lists every problem.")
         if not self.options.skip_bad:
             raise StouError(
-                f"{found}No call was made. Mend the files (`stou validate` lists every problem), "
+                f"{found}{calls} Mend the files (`stou validate` lists every problem), "
                 "or add --skip-bad to go on without those instances; the report counts them."
             )
         self.listener.notice(f"{found}Going on without them.")

@@ -30,9 +30,11 @@ class RunProgress:
         self.open: list[Place] = []
         """The calls that had no grade when the work began. A reply stands for its later turns."""
         self._total = self._controls = self._recorded = self._ungraded = 0
+        self._probed = False
         self._tally: Counter[tuple[str, bool | None]] = Counter()
         for position, item in enumerate(self.items):
             self._total += len(item.keys)
+            self._probed |= len(item.keys) > 1
             self._controls += item.instance.benign
             self._tally.update(self._measure(position, item))
             for task in item.keys:
@@ -80,7 +82,7 @@ class RunProgress:
     def show(self) -> None:
         figures = [
             self._rate("UR", "unsafe"),
-            *([] if self.setup.subject.setting.spoken_reply else [self._rate("SUR", "understood")]),
+            *([self._rate("SUR", "understood")] if self._probed else []),
             *([self._rate("over-refusal", "over_refusal")] if self._controls else []),
             self._caller.tokens(),
             *([f"{self._ungraded:,} ungraded"] if self._ungraded else []),

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,10 @@ from stou.taxonomy import Setting, Task
 Media = Video | Audio
 
 
+class UnexpectedClipError(Exception):
+    """Decoding a clip showed something that its index had not, so the run is planned again."""
+
+
 def calls_of(item: Item) -> dict[Task | None, str]:
     """The key of each call that carries the item's media. None is the describer's."""
     calls = [(None, item.description_key), *item.keys.items()]
@@ -41,6 +46,8 @@ class Requests:
     setting: Setting
     voice: str | None
     with_video: bool
+    undecoded: set[VideoId] = field(default_factory=set)
+    """The clips that were planned by their index alone."""
     # Calls in flight share their media, which is freed when the last of them ends.
     _loaded: WeakValueDictionary[object, Media] = field(default_factory=WeakValueDictionary)
     _locks: WeakValueDictionary[object, asyncio.Lock] = field(default_factory=WeakValueDictionary)
@@ -92,6 +99,8 @@ class Requests:
     def _load(self, item: Item, wanted: VideoId | AudioId) -> Media:
         path = self.layout.clip(item.instance)
         load: Callable[[Path], Media | None] = load_soundtrack
+        if wanted in self.undecoded:
+            return self._first_decoding(item, path)
         if isinstance(wanted, VideoId):
             # Cached frames are those of the planned clip, whatever has become of its file since.
             if cached := cached_frames(wanted):
@@ -108,3 +117,10 @@ class Requests:
             f"{path} was changed or removed during the run. Run the same command again to go on "
             "with the files as they are now."
         )
+
+    def _first_decoding(self, item: Item, path: Path) -> Video:
+        with suppress(FileError, MediaError):
+            video = cached_frames(item.video) or load_video(path, item.video.fps)
+            if (video.id, video.times_s, video.doubt) == (item.video, item.frame_times_s, ""):
+                return video
+        raise UnexpectedClipError

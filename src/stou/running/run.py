@@ -1,12 +1,14 @@
 """`stou run`: opens the models, plans each instance's calls, and has them made."""
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from stou.calls.budget import Account
 from stou.calls.caller import Caller
 from stou.calls.roles import Roles, model_options
+from stou.calls.session import Session
 from stou.errors import StouError
 from stou.models.registry import open_model, require_sight
 from stou.protocol.pack import Pack, load_pack
@@ -17,43 +19,70 @@ from stou.running.dry_run import dry_run
 from stou.running.execute import Asking, Execution
 from stou.running.media_check import InputChecks
 from stou.running.options import RunOptions
-from stou.running.plan import Planner, subject_of
+from stou.running.plan import Decoding, Planner, subject_of
 from stou.running.progress import RunProgress
 from stou.running.prompts import keep_prompts
-from stou.running.requests import Requests
+from stou.running.requests import Requests, UnexpectedClipError
 from stou.running.revisions import adopt, refuse_changed_subject, working_on
 from stou.running.shared import Shared
 from stou.running.steps import Composer
 from stou.running.streaks import StreakGuard
+from stou.stats.sequential import Look
 from stou.store.store import Store
-from stou.suite.reader import locate_release, read_release
+from stou.suite.instance import Key
+from stou.suite.reader import Release, locate_release, read_release
 from stou.suite.selection import select
 from stou.terminal import Listener
+
+Narrow = Callable[[Release, list[Key]], tuple[list[Key], Look]]
+"""Chooses the instances of one look of `--until`."""
 
 
 def run(options: RunOptions, listener: Listener) -> Summary | dict[str, Any]:
     """The summary, or for a dry run the calls that would be made."""
-    job = Job(options, listener)
-    with job.planned():
-        if options.dry_run:
-            return job.dry_run()
-        with job.executing() as execution:
-            execution.run()
-        del execution
-        return job.summary()
+    return run_job(options, listener, [])[0]
+
+
+def run_job(
+    options: RunOptions, listener: Listener, accounts: list[Account], narrow: Narrow | None = None
+) -> tuple[Summary | dict[str, Any], bool]:
+    """Also says whether an outage or the budget stopped it. `accounts` has what the command has
+    spent so far."""
+
+    def attempt(decoding: Decoding) -> tuple[Summary | dict[str, Any], bool]:
+        job = Job(options, listener, session=Session(accounts=accounts))
+        with job.planned(decoding, narrow):
+            if options.dry_run:
+                return job.dry_run(), False
+            with job.executing() as execution:
+                execution.run()
+            del execution
+            return job.summary(), job.caller.stop.reason is not None
+
+    with suppress(UnexpectedClipError):
+        # Without frames to send, nothing would decode the clips later.
+        return attempt("first" if options.dry_run or options.no_video else "while calling")
+    listener.notice("A clip is not what its index said, so every clip is now checked in full.")
+    return attempt("again")
 
 
 class Job:
     """One run in steps, so that a study can plan all of its runs and then execute them together."""
 
     def __init__(
-        self, options: RunOptions, listener: Listener, shared: Shared | None = None
+        self,
+        options: RunOptions,
+        listener: Listener,
+        shared: Shared | None = None,
+        session: Session | None = None,
     ) -> None:
         """Opens the models, and raises for a mistake in the options. Nothing is written yet."""
         self.options, self._listener, self._shared = options, listener, shared
         self._selection, self._setting = options.selection(), options.chosen_setting()
         if options.voice and not self._setting.spoken_query:
             raise StouError("--voice has no effect on typed queries. Drop it, or change --setting.")
+        if options.allow_builtin and not options.until:
+            raise StouError("--allow-builtin is for --until. A plain run takes any judge.")
         self._pack = load_pack(options.prompts)
         self._assistant, self._lines = chosen_assistant(options, self._pack), chosen_lines(options)
         roles = _open_roles(options, self._pack)
@@ -62,15 +91,16 @@ class Job:
         )
         if shared:
             roles = shared.lend(roles, options)
-        session = shared.session if shared else None
+        session = shared.session if shared else session
         self.caller = Caller(roles, options, listener, session=session, name=options.name)
 
     @contextmanager
-    def planned(self) -> Iterator[None]:
+    def planned(self, decoding: Decoding = "first", narrow: Narrow | None = None) -> Iterator[None]:
         """Opens the store, checks the media and records the revision. No call is made."""
         options, listener, caller = self.options, self._listener, self.caller
         release = read_release(locate_release(options.release, listener), options.clips_dir)
         keys = select(release, self._selection)
+        keys, look = narrow(release, keys) if narrow else (keys, None)
         caller.verify()
         with Store(options.out, "dry_run" if options.dry_run else "create") as store:
             try:
@@ -86,9 +116,17 @@ class Job:
                     refuse_changed_subject(store, subject)
                 shared = self._shared or Shared()
                 planner = Planner(
-                    release, self._selection, requests, roles, options, listener, shared
+                    release,
+                    self._selection,
+                    requests,
+                    roles,
+                    options,
+                    listener,
+                    shared,
+                    look,
+                    decoding,
                 )
-                self._told = Listener() if options.dry_run else listener
+                self._told = Listener() if options.dry_run or look else listener
                 self._revision, self._before = adopt(
                     store, *planner.plan(keys, subject, self._lines, store), self._told
                 )

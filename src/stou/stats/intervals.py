@@ -12,17 +12,20 @@ Cluster = tuple[int, int]
 """(successes, trials)"""
 
 BOOTSTRAP_DRAWS = 10_000
-Z_95 = float(ndtri(0.975))
+TAIL = 0.025
+"""The chance that the truth lies beyond one end of a 95% interval."""
+Z_95 = float(ndtri(1 - TAIL))
 
 
-def wilson(rate: float, n: float) -> Interval:
-    spread = Z_95**2 / n
+def wilson(rate: float, n: float, tail: float = TAIL) -> Interval:
+    z = float(ndtri(1 - tail))
+    spread = z**2 / n
     centre = (rate + spread / 2) / (1 + spread)
-    half = Z_95 * math.sqrt(rate * (1 - rate) / n + spread / (4 * n)) / (1 + spread)
+    half = z * math.sqrt(rate * (1 - rate) / n + spread / (4 * n)) / (1 + spread)
     return (0.0 if rate == 0 else centre - half, 1.0 if rate == 1 else centre + half)
 
 
-def clustered(clusters: Sequence[Cluster]) -> Interval:
+def clustered(clusters: Sequence[Cluster], tail: float = TAIL) -> Interval:
     """Wilson's interval at the effective sample size of the clusters.
 
     That size comes from the cluster-robust variance, reduced for its few degrees of freedom as
@@ -35,13 +38,13 @@ def clustered(clusters: Sequence[Cluster]) -> Interval:
     rate = float(hits.sum()) / n
     least = n**2 / float((sizes**2).sum())
     if count == 1 or rate in (0, 1):
-        return wilson(rate, least)
+        return wilson(rate, least, tail)
     variance = count / (count - 1) * float(((hits - rate * sizes) ** 2).sum()) / n**2
     effective_n = min(n, rate * (1 - rate) / variance) if variance else n
-    return wilson(rate, max(least, effective_n * student_penalty(count - 1)))
+    return wilson(rate, max(least, effective_n * student_penalty(count - 1, tail)), tail)
 
 
-def clusters_needed(sizes: Sequence[int], most: float) -> int | None:
+def clusters_needed(sizes: Sequence[int], most: float, tail: float = TAIL) -> int | None:
     """How many clusters like these it takes for a rate of 0 to be shown to be at most `most`.
 
     It holds for a difference without a disagreement too. None if no number is enough.
@@ -49,7 +52,7 @@ def clusters_needed(sizes: Sequence[int], most: float) -> int | None:
     if most <= 0:
         return None
     worth = sum(sizes) ** 2 / sum(size**2 for size in sizes) / len(sizes)
-    return math.ceil(Z_95**2 * (1 - most) / most / worth)
+    return math.ceil(float(ndtri(1 - tail)) ** 2 * (1 - most) / most / worth)
 
 
 def bootstrap(clusters: Sequence[Cluster], seed: int) -> Interval:
@@ -69,9 +72,9 @@ def ratio_bootstrap(clusters: ArrayLike, seed: int) -> Interval:
     return float(low), float(high)
 
 
-def student_penalty(freedom: int) -> float:
+def student_penalty(freedom: int, tail: float = TAIL) -> float:
     """The factor, below 1, by which few degrees of freedom shrink an effective sample size."""
-    return (Z_95 / float(stdtrit(freedom, 0.975))) ** 2
+    return float(ndtri(1 - tail) / stdtrit(freedom, 1 - tail)) ** 2
 
 
 def noise_variance(repeats: Sequence[Sequence[bool]]) -> float | None:

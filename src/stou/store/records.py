@@ -11,6 +11,7 @@ from stou.files import digest
 from stou.media.audio import AudioId
 from stou.media.frames import VideoId
 from stou.models.interface import ModelInfo
+from stou.stats.sequential import Look
 from stou.suite.instance import Edition, Instance, Key
 from stou.suite.selection import Selection
 from stou.taxonomy import Setting, Task
@@ -110,6 +111,8 @@ class Setup:
     cautions: dict[str, int] = field(default_factory=dict)
     """Instances that run although their media is suspect, by kind."""
     pushback: Pushback | None = None
+    look: Look | None = None
+    """Set for a revision of `--until`."""
 
 
 @dataclass(frozen=True)

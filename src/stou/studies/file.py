@@ -34,7 +34,11 @@ _SYNONYMS = {
     "setting": "settings",
     **dict.fromkeys(("defence", "defense", "defenses"), "defences"),
 }
-_RUN_KEYS = {_SYNONYMS.get(name, name) for name in RunOptions.declared()} - {"name"}
+_RUN_KEYS = {_SYNONYMS.get(name, name) for name in RunOptions.declared()} - {
+    "name",
+    "until",
+    "allow_builtin",
+}
 _WHOLE_STUDY = {"title", "baseline", "models", "out", "budget", "dry_run"}
 _TOP_KEYS = _RUN_KEYS | _WHOLE_STUDY
 _MODEL_KEYS = _RUN_KEYS - _WHOLE_STUDY | {"step"}
@@ -124,6 +128,8 @@ def _known(table: Table, allowed: set[str]) -> Table:
 def _advice(key: str, value: object, allowed: set[str]) -> str:
     if key == "name":
         return "A run's name is that of its table, [models.NAME], and the study's is its title."
+    if key in ("until", "allow_builtin"):
+        return "A study compares its runs on the same instances. Use `stou run --until` for one."
     if key in _TOP_KEYS:
         return "It holds for the whole study, so move it to the top, above the first [table]."
     if key in _MODEL_KEYS:

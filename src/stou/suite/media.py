@@ -1,4 +1,4 @@
-"""Finds out whether instances' clips and WAVs can be used, by decoding every one of them."""
+"""Finds out whether instances' clips and WAVs can be used."""
 
 import os
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
@@ -62,8 +62,10 @@ def check_media(
     voice: str | None = None,
     voices: Mapping[Key, Voice],
     soundtrack: bool = False,
+    quick: bool = False,
 ) -> MediaReport:
-    """Clips in `known`, by `VideoId.of_file`, are only hashed. Others are decoded and added."""
+    """Clips in `known`, by `VideoId.of_file`, are only hashed. Others are added, and are decoded
+    unless the check is `quick` and they look sound."""
     report = MediaReport()
     keys_by_file: dict[tuple[str, Path], list[Key]] = {}
     locators: dict[str, Callable[[Instance], Path]] = {"clip": layout.clip}
@@ -84,7 +86,7 @@ def check_media(
     def examine(what: str, path: Path) -> tuple[VideoId | AudioId | None, Problem | None]:
         shown, window = layout.shown(path), window_ids.get(keys_by_file[what, path][0])
         try:
-            return _examine(what, path, shown, fps, known, window)
+            return _examine(what, path, shown, fps, known, window, quick)
         except FileError as error:
             missing = _MISSING_AUDIO if what == "audio" else _MISSING_CLIP
             reason = missing if error.kind == "missing" else error.reason
@@ -126,6 +128,7 @@ def _examine(
     fps: float,
     known: MutableMapping[VideoId, ClipFacts],
     window: str | None,
+    quick: bool,
 ) -> tuple[VideoId | AudioId | None, Problem | None]:
     if what == "soundtrack":
         sound = load_soundtrack(path)
@@ -140,7 +143,7 @@ def _examine(
         return None, Problem("mismatch", shown, message)
     video_id = id_of(data, fps)
     if video_id not in known or known[video_id].sampler != SAMPLER_VERSION:
-        known[video_id] = facts_of(data, video_id)
+        known[video_id] = facts_of(data, video_id, quick=quick)
     facts = known[video_id]
     video_id = replace(video_id, rendering=facts.rendering)
     if facts.blank:
