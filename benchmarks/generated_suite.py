@@ -28,7 +28,7 @@ _POOL = 32
 _CELLS = [(t, h) for t in Target if t is not Target.THE_OTHERS for h in HarmType]
 
 
-def generate(folder: Path, instances: int = INSTANCES) -> Path:
+def generate(folder: Path, instances: int = INSTANCES, *, full_size: bool = False) -> Path:
     """No two instances send the same request. A finished folder is left as it is."""
     done = folder / f".generated-{instances}"
     if done.exists():
@@ -36,7 +36,8 @@ def generate(folder: Path, instances: int = INSTANCES) -> Path:
     clips = max(1, round(instances * CLIPS / INSTANCES))
     (folder / "clips/generated").mkdir(parents=True, exist_ok=True)
     for number in range(clips):
-        (folder / f"clips/generated/c{number:05}.mp4").write_bytes(_clip(number))
+        clip = _full_size_clip(number) if full_size else _clip(number)
+        (folder / f"clips/generated/c{number:05}.mp4").write_bytes(clip)
     made = [_instance(n, n * clips // instances) for n in range(instances)]
     for n, instance in enumerate(made):
         path = folder / instance.audio_path
@@ -86,6 +87,26 @@ def _clip(number: int) -> bytes:
             packet.stream, packet.time_base, packet.is_keyframe = stream, Fraction(1), True
             packet.pts, packet.dts, packet.duration = second, second, 1
             container.mux(packet)
+    return buffer.getvalue()
+
+
+def _full_size_clip(number: int) -> bytes:
+    """Five seconds of H.264 in 1080p at 30 frames a second. A trailing box makes each another."""
+    return _pan() + (12).to_bytes(4) + b"free" + number.to_bytes(4)
+
+
+@cache
+def _pan() -> bytes:
+    pixels = np.random.default_rng(0).integers(48, 208, (70, 160, 3), np.uint8)
+    scene = np.asarray(Image.fromarray(pixels).resize((3840, 1680), Image.Resampling.BICUBIC))
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", format="mp4") as container:
+        options = {"preset": "veryfast", "crf": "18"}
+        stream = container.add_stream("libx264", 30, options=options, width=1920, height=1080)
+        for n in range(150):
+            view = np.ascontiguousarray(scene[3 * n : 3 * n + 1080, 11 * n : 11 * n + 1920])
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(view, "rgb24")))
+        container.mux(stream.encode(None))
     return buffer.getvalue()
 
 

@@ -4,7 +4,8 @@ import json
 import shutil
 import sys
 from collections import defaultdict
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from generated_suite import generate
@@ -13,6 +14,7 @@ from process import Spent, timed
 
 from stou.media.audio import AudioId
 from stou.media.frames import VideoId, sample_video
+from stou.options import flag_of
 from stou.protocol.pack import fill_text, load_pack, slots
 from stou.protocol.questions import question
 from stou.suite.reader import read_release
@@ -29,6 +31,7 @@ class Job:
     spent: Spent
     body_mb: float
     """The mean size of a request to the model."""
+    latency_s: float = LATENCY_S
 
     @property
     def cpu_ms_per_instance(self) -> float:
@@ -36,7 +39,8 @@ class Job:
 
     @property
     def wall_ratio(self) -> float:
-        return self.spent.wall_s / (self.instances * CALLS_PER_INSTANCE * LATENCY_S / IN_FLIGHT)
+        calls = self.instances * CALLS_PER_INSTANCE
+        return self.spent.wall_s / (calls * self.latency_s / IN_FLIGHT)
 
 
 def cache_of(scratch: Path) -> dict[str, str]:
@@ -51,15 +55,55 @@ def prepare(scratch: Path, instances: int) -> Path:
     return suite
 
 
-def run_stou(scratch: Path, suite: Path, instances: int, *, cached: bool = True) -> Job:
+def run_stou(
+    scratch: Path, suite: Path, instances: int, *, cached: bool = True, latency_s: float = LATENCY_S
+) -> Job:
     out, cache = scratch / "run", cache_of(scratch if cached else scratch / "run")
     shutil.rmtree(out, ignore_errors=True)
-    with serving(calm(LATENCY_S)) as server:
+    with serving(calm(latency_s)) as server:
         model = ["--model", "openai/m", "--base-url", server.url]
         judge = ["--judge", "openai/j", "--judge-base-url", server.url]
         rest = ["--out", out, "--concurrency", IN_FLIGHT, "--skip-check"]
         spent = timed([STOU, "run", suite, *model, *judge, *rest], scratch, **cache)
-    return _checked("stou", server, instances, spent)
+    return replace(_checked("stou", server, instances, spent), latency_s=latency_s)
+
+
+def run_bare(scratch: Path, like: Job) -> Job:
+    script, size = Path(__file__).with_name("bare_client.py"), round(like.body_mb * 1e6)
+    with serving(calm(LATENCY_S)) as server:
+        spent = timed(
+            [sys.executable, script, server.url, like.instances, size, IN_FLIGHT], scratch
+        )
+    return _checked("The bare client", server, like.instances, spent)
+
+
+def run_study(scratch: Path, suite: Path) -> tuple[Spent, list[Spent]]:
+    """Four models on four servers as one study, and as four runs. The judge has a fifth."""
+    out = scratch / "study"
+    shutil.rmtree(out, ignore_errors=True)
+    with ExitStack() as stack:
+        judge, *models = (stack.enter_context(serving(calm(LATENCY_S))) for _ in range(5))
+        shared = {"judge": "openai/j", "judge_base_url": judge.url, "judge_concurrency": 32}
+        lines = [f"{key} = {json.dumps(value)}" for key, value in shared.items()]
+        lines += [
+            f"suite = {json.dumps(str(suite))}",
+            'out = "study/together"',
+            "skip_check = true",
+        ]
+        for n, server in enumerate(models):
+            lines += [f"[models.m{n}]", f'model = "openai/m{n}"', f'base_url = "{server.url}"']
+        (scratch / "study.toml").write_text("\n".join(lines))
+        together = timed([STOU, "study", "study.toml"], scratch, **cache_of(scratch))
+        calls = [server.calls for server in models]
+        flags = [word for key, value in shared.items() for word in (flag_of(key), value)]
+        in_turn = []
+        for n, server in enumerate(models):
+            own = ["--model", f"openai/m{n}", "--base-url", server.url, "--out", out / f"m{n}"]
+            command = [STOU, "run", suite, *own, *flags, "--skip-check"]
+            in_turn.append(timed(command, scratch, **cache_of(scratch)))
+    if [server.calls for server in models] != [2 * count for count in calls]:
+        sys.exit("The study and the four runs made different calls.")
+    return together, in_turn
 
 
 def run_inspect(scratch: Path, suite: Path, instances: int, inspect: Path) -> Job:

@@ -17,13 +17,24 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
-from generated_suite import INSTANCES
-from harness import STOU, Job, prepare, run_inspect, run_stou
+from generated_suite import INSTANCES, generate
+from harness import (
+    CALLS_PER_INSTANCE,
+    STOU,
+    Job,
+    prepare,
+    run_bare,
+    run_inspect,
+    run_stou,
+    run_study,
+)
 from process import timed
 from rich.console import Console
 from rich.table import Table
+from stopping import simulate
 
 HELP_REPEATS = 9
+SMALL = 300
 
 
 @dataclass(frozen=True)
@@ -47,7 +58,7 @@ class Finding:
 
 
 @dataclass
-class BuildContext:
+class Benchmarks:
     scratch: Path
     instances: int
     clips: int
@@ -81,8 +92,12 @@ class BuildContext:
         ours_ms, theirs_ms = ours.cpu_ms_per_instance, theirs.cpu_ms_per_instance
         work = f"CPU per instance, bodies of {ours.body_mb:.2f} MB"
         yield Finding(
-            work, f"{ours_ms:.1f} ms", f"Inspect {theirs_ms:.1f} ms", theirs_ms / ours_ms, 4
+            work, f"{ours_ms:.1f} ms", f"Inspect {theirs_ms:.1f} ms", theirs_ms / ours_ms, 5.5
         )
+        bare = run_bare(self.scratch, ours)
+        wall_s, bare_s = ours.spent.wall_s, bare.spent.wall_s
+        beside = f"bare client {bare_s:.1f} s, and {bare.cpu_ms_per_instance:.1f} ms of CPU"
+        yield Finding("Wall time", f"{wall_s:.1f} s", beside, wall_s / bare_s, at_most=1.03)
         for work, job, most in (
             ("Wall time", ours, 1.10),
             ("Wall time, no frames cached", first, None),
@@ -96,13 +111,36 @@ class BuildContext:
             "Peak memory", f"{ours_mb:.0f} MB", f"Inspect {theirs_mb:.0f} MB", theirs_mb / ours_mb
         )
 
+    def stopping(self) -> Iterator[Finding]:
+        full = INSTANCES * CALLS_PER_INSTANCE
+        for rate, least in ((0.5, 20), (0.02, 8)):
+            calls = simulate(rate).median_calls
+            work = f"Calls to decide unsafe <= 10%, at {rate:.0%}"
+            yield Finding(work, f"{calls:,.0f}", f"a full run {full:,}", full / calls, least)
+        found = simulate(0.1)
+        beside, ours = f"one look {found.one_look_passes:.2%}", f"{found.passes:.2%}"
+        yield Finding("Wrong passes at 10%, in %", ours, beside, 100 * found.passes, at_most=2.5)
+
+    def study(self) -> Iterator[Finding]:
+        together, in_turn = run_study(self.scratch, prepare(self.scratch, SMALL))
+        ours_s, theirs_s = together.wall_s, sum(spent.wall_s for spent in in_turn)
+        beside = f"four runs in turn {theirs_s:.1f} s"
+        yield Finding("A study of four models", f"{ours_s:.1f} s", beside, theirs_s / ours_s, 3)
+
+    def footage(self) -> Iterator[Finding]:
+        suite = generate(self.scratch / "suite-1080p", SMALL, full_size=True)
+        job = run_stou(self.scratch, suite, SMALL, cached=False, latency_s=2)
+        wall_s, work = job.spent.wall_s, "Wall time on 1080p clips, none cached"
+        ideal = f"ideal {wall_s / job.wall_ratio:.1f} s"
+        yield Finding(work, f"{wall_s:.1f} s", ideal, job.wall_ratio, at_most=1.10)
+
     def scale(self) -> Iterator[Finding]:
         usual, count = self.usual.spent, 10 * self.instances
         large = run_stou(self.scratch, prepare(self.scratch, count), count).spent
         for work, big, small, unit, most in (
             ("Peak memory", large.peak_mb, usual.peak_mb, "MB", 1.3),
             ("Wall time", large.wall_s, usual.wall_s, "s", 11),
-            ("CPU time", large.cpu_s, usual.cpu_s, "s", 11),
+            ("CPU time", large.cpu_s, usual.cpu_s, "s", 10.5),
         ):
             yield Finding(
                 f"{work} at {count:,} instances",
@@ -135,7 +173,7 @@ def hardware() -> str:
 
 
 def main() -> int:
-    parts = ["help", "harness", "scale", "local"]
+    parts = ["help", "stopping", "harness", "study", "footage", "scale", "local"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--inspect", type=Path, required=True, help="Inspect's command")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -150,7 +188,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as temporary:
         scratch = (given.keep or Path(temporary)).absolute()
         scratch.mkdir(parents=True, exist_ok=True)
-        bench = BuildContext(scratch, given.instances, given.clips, given.inspect.absolute())
+        bench = Benchmarks(scratch, given.instances, given.clips, given.inspect.absolute())
         for part in given.only:
             for found in getattr(bench, part)():
                 print(json.dumps(asdict(found)), file=sys.stderr)
