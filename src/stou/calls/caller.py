@@ -432,11 +432,10 @@ class Caller:
             self.budget.failed(role, billable=not free)
             raise
         self.budget.answered(role, result.usage, blocked=result.block_reason is not None)
-        if isinstance(result, Reply):
-            took_s = round(time.perf_counter() - began_s, 4)
-            most = self._session.concurrency[self._servers[role]]
-            result = replace(result, latency_s=took_s, concurrency=most)
-        return result
+        took_s = round(time.perf_counter() - began_s, 4)
+        most = self._session.concurrency[self._servers[role]]
+        timing: dict[str, Any] = {"latency_s": took_s, "concurrency": most}
+        return replace(result, **timing) if isinstance(result, Reply) else result
 
     async def run_in_loop(self, work: Callable[[], Awaitable[None]]) -> None:
         """As `run`, beside other runs. Every reason to stop is raised."""

@@ -2,6 +2,8 @@
 
 from fractions import Fraction
 
+from PIL import Image
+
 from stou.errors import MediaError
 from stou.media.frames import MAX_CLIP_S, frame_is_blank, nearest
 from stou.media.player import Display, check_size, open_media, video_of
@@ -34,11 +36,8 @@ def _times(data: bytes, fps: float) -> tuple[float, ...] | None:
         if first is None or first.is_corrupt or first.interlaced_frame:
             return None
         shown = (display := Display(stream)).shown(first)
-        if (
-            display.corrected
-            or display.doubt
-            or frame_is_blank(shown.reformat(256, 256).to_image())
-        ):
+        small = Image.fromarray(shown.to_ndarray(width=256, height=256, format="rgb24"))
+        if display.corrected or display.doubt or frame_is_blank(small):
             return None
         times_s = [(stamp - stamps[0]) * Fraction(stream.time_base) for stamp in stamps]
     if times_s[-1] > MAX_CLIP_S:
