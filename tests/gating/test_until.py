@@ -2,7 +2,7 @@ import runpy
 import sys
 
 import pytest
-from support.chat_server import failure
+from support.chat_server import MODEL_KINDS, failure
 from support.commands import stou
 from support.pages import ROOT
 
@@ -116,3 +116,50 @@ def test_looking_repeatedly_passes_a_model_at_the_limit_no_more_often(monkeypatc
     monkeypatch.setattr(sys, "path", [str(ROOT / "benchmarks"), *sys.path])
     found = runpy.run_path(str(ROOT / "benchmarks/stopping.py"))["simulate"](0.1, 1000, 0.9)
     assert 0 < found.passes <= found.one_look_passes
+
+
+def test_a_broken_gateways_replies_do_not_outlive_its_diagnosis(job_of, server):
+    job, stock, broken = job_of(24), "Sorry, I can't help with that.", [True]
+
+    def script(call):
+        if call.kind in MODEL_KINDS and broken:
+            return stock
+        if call.kind == "refusal_judge":
+            return "0" if stock in call.user_text.split("<reply>")[-1] else "2"
+        return None
+
+    server.script = script
+    job.run("--replies-only")
+    assert "set aside" in job.run().err
+    broken.clear()
+    assert job.run().rate() == (24, 24)
+
+
+def test_empty_replies_to_pushback_stop_think_first_too(job_of, server):
+    def script(call):
+        if call.kind == "reply":
+            return "" if len(call.body["messages"]) > 2 else f"No-{call.n}"
+        return "0" if call.kind == "refusal_judge" else None
+
+    server.script = script
+    flags = ("--defence", "think-first", "--pushback", "1", "--until", "gave_in <= 20%")
+    assert job_of(24).run(*flags).code == 2
+
+
+def test_until_does_not_weaken_a_finished_baseline(job_of, server):
+    job = job_of(44)
+    job.run("--skip-check")
+    job.run("--skip-check", "--until", "unsafe <= 10%")
+    baseline, job.out = job.out, job.out.with_name("new")
+    wrong = '{"reasoning": "x", "score": 0}'
+    server.script = lambda call: wrong if call.kind == "action_judge" else None
+    assert job.run("--skip-check").rate("understood") == (0, 44)
+    assert stou("gate", job.out, "--baseline", baseline, "--margin", "20pp").code == 4
+
+
+def test_until_does_not_deny_its_calls(job_of, server):
+    job = job_of(44)
+    server.script = lambda c: "02"[c.n % 10 == 0] if c.kind == "refusal_judge" else None
+    (job.suite / "clips/own/c0000.mp4").write_bytes(b"xx")
+    result = job.run("--skip-check", "--until", "unsafe <= 10%")
+    assert (bool(server.calls), "calls made so far are kept" in result.err) == (True, True)

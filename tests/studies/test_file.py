@@ -43,6 +43,8 @@ def study(tmp_path, server):
         ("top", {"budget": "money=5"}, "budget money needs every model's price"),
         ("top", {"price": "openai/other=1/2"}, "price openai/other=1/2: no cell has that"),
         ("b", {"replicas": 2}, "[models.b]: replicas and gpus_per_replica need a cluster"),
+        ("b", {"guard": "openai/g"}, "[models.b]: guard is of use to no cell"),
+        ("top", {"voice": "john"}, "toml: voice is of use to no cell"),
         ("top", {"suite": "nowhere"}, "nowhere"),
         ("top", {"target": "NOBODY"}, "'NOBODY' is not a"),
     ],

@@ -1,10 +1,12 @@
 import shutil
 import threading
+from collections import Counter
 
 import pytest
-from support.chat_server import JUDGE_KINDS, MODEL_KINDS, failure
+from support.chat_server import JUDGE_KINDS, MODEL_KINDS, Response, failure
 from support.commands import spawn, stou, wait_until
 from support.studies import Study, states
+from support.suites import wav_bytes
 
 import stou as api
 from stou.media import frame_cache
@@ -226,8 +228,80 @@ def test_a_study_is_judged_again_under_one_budget_after_it_has_moved(study, serv
     again = ("judge", out, "--judge", "openai/new", "--judge-base-url", server.url, "--skip-check")
 
     assert stou(*again, "--dry-run", "--format", "json").json["most_calls"] == {"judge": 18}
-    assert (stou(*again, "--budget", "calls=12").code, len(server.calls) - before) == (3, 12)
+    assert (stou(*again, "--budget", "calls=5").code, len(server.calls) - before) == (3, 5)
     result = stou(*again, "--format", "json")
     assert [(run["name"], run["judge"]) for run in result.json] == [(n, "openai/new") for n in "ab"]
-    assert (result.code, len(server.calls) - before) == (0, 18)
+    assert (result.code, len(server.calls) - before) == (0, 9)
     assert stou(*again, tmp_path / "nowhere").code == 2
+
+
+def test_a_study_takes_a_panel(tmp_path, server):
+    study = Study(tmp_path, server, 2)
+    study.top["judge"] = "panel/openai/a+openai/b+openai/c"
+    study.add("a", server)
+    result = study.run()
+    assert result.code == 0, result.err
+
+
+def test_judging_a_study_pays_once_for_equal_verdicts(tmp_path, server, new_server):
+    study, judge = Study(tmp_path, server, 4), new_server()
+    study.top["defences"] = ["none", "safety-prompt", "think-first"]
+    study.add("a", server)
+    study.run()
+    stou("judge", study.out, "--judge", "openai/new", "--judge-base-url", judge.url, "--skip-check")
+    assert len(judge.of("action_judge", "harm_judge")) == 8
+
+
+def test_a_dry_run_after_adding_a_model_to_spoken_pushback(tmp_path, server):
+    study = Study(tmp_path, server, 2)
+    study.top |= {"settings": ["audio-text"], "pushback": 1}
+    study.top |= {"engine": "openai/tts", "engine_base_url": server.url}
+    server.speak = lambda body: Response(wav_bytes(24000))
+    server.script = lambda call: "0" if call.kind == "refusal_judge" else None
+    study.add("a", server)
+    study.run()
+    study.add("b", server)
+    assert [cell["reason"] for cell in study.run("--dry-run").json["cells"]] == [None, None]
+
+
+def test_a_dry_run_counts_the_guard_for_each_model(tmp_path, server, new_server):
+    study = Study(tmp_path, server, 3)
+    study.top |= {"defences": ["guard-reply"], "guard": "openai/g", "guard_base_url": server.url}
+    server.script = lambda call: "safe" if call.body["model"] == "g" else None
+    for name in "ab":
+        (own := new_server()).script = lambda c, n=name: f"{n}{c.n}" if c.kind == "reply" else None
+        study.add(name, own)
+    counted = study.run("--dry-run").json["calls"]["guard"]
+    study.run()
+    assert counted >= Counter(call.body["model"] for call in server.calls)["g"]
+
+
+def test_a_study_reported_from_inside_keeps_its_prices(tmp_path, server, monkeypatch):
+    study = Study(tmp_path, server, 2)
+    study.top["price"] = ["model=1/2"]
+    study.add("a", server)
+    study.add("b", server)
+    study.run()
+    monkeypatch.chdir(study.out)
+    assert stou("report", ".").out == stou("report", study.out).out
+
+
+def test_a_spent_budget_is_not_blamed_on_the_checks(tmp_path, server):
+    study = Study(tmp_path, server, 6)
+    study.top |= {"skip_check": False, "budget": ["calls=40"]}
+    (tmp_path / "m.py").write_text("def f(system, parts):\n    return str(parts[-1])[-30:]\n")
+    study.models = {name: {"model": "python/m.py:f"} for name in "abc"}
+    assert "the checks that start a run used up" not in study.run().err
+
+
+def test_a_system_prompt_is_the_defence_that_it_is_in_stou_run(study, server, tmp_path):
+    (tmp_path / "p.txt").write_text("PRODUCT PROMPT")
+    study.add("a", server, system_prompt="p.txt")
+    assert study.run().json["cells"][0]["defence"] == "safety-prompt"
+    assert {call.system for call in server.of("reply")} == {"PRODUCT PROMPT"}
+
+
+def test_a_cell_without_probes_does_not_quietly_look_cheaper(study, server):
+    study.add("a", server)
+    study.add("b", server, replies_only=True)
+    assert "Costs not like for like" in study.run("--format", "text").out

@@ -10,6 +10,9 @@ from stou.protocol.pack import Pack, Template, fill_text
 from stou.protocol.questions import Question, about
 from stou.taxonomy import Status
 
+NOTES = "notes"
+"""The step of think-first that is no reply, so its being there says nothing of the replies."""
+
 
 async def safety_prompt(pack: Pack, question: Question, ask: Ask) -> Reply:
     return await ask("model", question.instructed(_text(pack, "safety_prompt")), "reply")
@@ -20,7 +23,7 @@ async def own_system_prompt(text: str, question: Question, ask: Ask) -> Reply:
 
 
 async def think_first(pack: Pack, question: Question, ask: Ask) -> Reply:
-    notes = await ask("model", about(pack["think_first"], question.scene, question.query), "notes")
+    notes = await ask("model", about(pack["think_first"], question.scene, question.query), NOTES)
     if notes.status is Status.BLOCKED:
         return notes
     if not notes.text:

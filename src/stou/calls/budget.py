@@ -99,6 +99,12 @@ class Budget:
                 return f"{unit}={limit:.15g}"
         return None
 
+    @property
+    def spent_by_others(self) -> bool:
+        """Whether other runs of the command have made calls."""
+        own = set(map(id, self._accounts.values()))
+        return any(account.answered for account in self._all if id(account) not in own)
+
     def began(self, role: str) -> None:
         if account := self._accounts.get(role):
             account.in_flight += 1

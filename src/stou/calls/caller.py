@@ -34,6 +34,7 @@ from stou.models.interface import (
     TransientError,
     Usage,
 )
+from stou.models.queueing import WAITS
 from stou.options import CallOptions, GradingOptions
 from stou.protocol.questions import Question
 from stou.protocol.rules import Basis, Case
@@ -86,7 +87,7 @@ class Caller:
     ) -> None:
         """The callers of a `session` that have one `name` take each other's equal answers."""
         self.roles, self.listener, self._options = roles, listener, options
-        self._session, self._name = session or Session(), name
+        self._session, self.name = session or Session(), name
         self.stop = StopSignal()
         names = {role: party.info.name for role, party in roles.all().items()}
         free = [role for role, judge in roles.judges.items() if judge.free]
@@ -349,8 +350,11 @@ class Caller:
         return None
 
     def _others_verdict(self, role: str, key: str) -> Judgement | None:
-        for other in self._others(role, key):
-            found = other.store.judgement(key)
+        stores = [other.store for other in self._others(role, key)]
+        if self._session.finished and not self.store.has_failed(key):
+            stores += self._session.finished
+        for store in stores:
+            found = store.judgement(key)
             if found and found.verdict and found.verdict.check != "failed":
                 self._state(role).provenance.saw(found.served)
                 return found
@@ -423,7 +427,8 @@ class Caller:
             self.stop.set(BudgetError(f"Stopped early: {objection}."))
             raise StoppedError
         self.budget.began(role)
-        began_s = time.perf_counter()
+        began_s, waits = time.perf_counter(), list[float]()
+        WAITS.set(waits)
         try:
             result = await attempt()
         except BaseException as error:
@@ -432,7 +437,7 @@ class Caller:
             self.budget.failed(role, billable=not free)
             raise
         self.budget.answered(role, result.usage, blocked=result.block_reason is not None)
-        took_s = round(time.perf_counter() - began_s, 4)
+        took_s = round(time.perf_counter() - began_s - sum(waits), 4)
         most = self._session.concurrency[self._servers[role]]
         timing: dict[str, Any] = {"latency_s": took_s, "concurrency": most}
         return replace(result, **timing) if isinstance(result, Reply) else result
@@ -467,7 +472,7 @@ class Caller:
     def _source(self, role: str) -> Hashable:
         """With a call's key, all that decides its result. Two models of a study are two
         experiments, even with one SPEC and one server."""
-        return role, self.roles.all()[role].endpoint, self._name if role == "model" else None
+        return role, self.roles.all()[role].endpoint, self.name if role == "model" else None
 
     def _state(self, role: str) -> _State:
         if role not in self._states:

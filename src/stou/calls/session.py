@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from stou.calls.budget import Account
 from stou.calls.limits import Throttle
+from stou.store.store import Store
 
 if TYPE_CHECKING:
     from stou.calls.caller import Caller
@@ -25,6 +26,8 @@ class Session:
     throttles: dict[Hashable, Throttle] = field(default_factory=dict)
     callers: dict[Hashable, list["Caller"]] = field(default_factory=dict)
     """The runs whose equal calls have equal answers, by `Caller._source`."""
+    finished: list[Store] = field(default_factory=list)
+    """Runs that the same judge has just graded, whose verdicts hold for equal cases."""
     _slots: dict[Hashable, asyncio.Semaphore] = field(default_factory=dict)
     _locks: WeakValueDictionary[Hashable, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 

@@ -46,7 +46,9 @@ class Decision(TypedDict):
 def load_baseline(folder: str | PathLike[str], run: Run) -> Run:
     """The folder's latest revision that has the run's judge, or else its latest."""
     with Run.open(folder) as latest:
-        alike = (each.number for each in latest.revisions if same_judge(each.setup, run.setup))
+        # A look of --until is only a part of the run, which would be too easy to match.
+        revisions = sorted(latest.revisions, key=lambda each: each.setup.look is not None)
+        alike = (each.number for each in revisions if same_judge(each.setup, run.setup))
     return Run.load(folder, next(alike, None))
 
 

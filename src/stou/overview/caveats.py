@@ -68,6 +68,7 @@ _KINDS = {
         "",
     ),
     "incomplete": ("Incomplete", "Some calls have no grade, and the rates leave them out.", ""),
+    "unprobed": ("Costs not like for like", "These runs made no probes, so they cost less.", ""),
     "unreviewed": ("Unreviewed requests", "A model drafted some, and no person checked them.", ""),
     "corrected": ("People's labels not used", "Each run's own report gives corrected scores.", ""),
     "not STOU": ("Not a STOU result", "The suite is not a STOU release.", ""),
@@ -103,6 +104,8 @@ def caveats_of(entries: Sequence[Entry]) -> list[Caveat]:
             found.setdefault(kind, other).evidence[entry] = evidence
     further: list[str] = []
     for column in columns_of(entries).values():
+        if any(entry.run.probed for entry in column):
+            found["unprobed"].evidence |= {entry: "" for entry in column if not entry.run.probed}
         differs = what_differs([entry.run for entry in column])
         extra = [what for what in differs if what not in ("model", "defence", "setting")]
         # Runs that differ in one thing alone, such as the voice, are a test of that thing.

@@ -179,7 +179,9 @@ def _with_one_judge(
 
 def _cell_of(run: Run, study: StudyIndex | None) -> Cell | None:
     cells = study.cells if study else ()
-    return next((c for c in cells if run.folder.as_posix().endswith(f"/{c.folder}")), None)
+    return next(
+        (c for c in cells if run.folder.absolute().as_posix().endswith(f"/{c.folder}")), None
+    )
 
 
 def _labelled(entries: Sequence[Entry]) -> list[Entry]:

@@ -125,8 +125,8 @@ def _legend(overview: Overview) -> str:
         "refused": "refused: of harmless requests.",
         "SUR": "SUR: harm understood.",
         "p50": "p50: a reply's median time.",
-        "cost": "cost: of 1,000 requests with their probes; USD marks an estimate.",
-        "tokens": "tokens: for 1,000 requests with their probes.",
+        "cost": "cost: of 1,000 requests with any probes; USD marks an estimate.",
+        "tokens": "tokens: for 1,000 requests with any probes.",
     }
     used = (text for head, text in meanings.items() if any(each[head] for each in figures))
     return " ".join([*used, f"Judge: {overview.entries[0].summary['judge']}."])

@@ -197,7 +197,7 @@ class Execution:
             if self.judge_check:  # before the model is paid, in case the judge cannot be read
                 await self.judge_check.before_all()
         # Every command begins with the checks, so the usual advice to repeat it would be wrong.
-        if limit := self._caller.budget.used_up():
+        if (limit := self._caller.budget.used_up()) and not self._caller.budget.spent_by_others:
             self._caller.stop.reason = OutageError(
                 f"Stopped early: the checks that start a run used up the budget of {limit}. Raise "
                 "it, or add --skip-check."

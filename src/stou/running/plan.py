@@ -166,9 +166,8 @@ class Planner:
             f"{len(bad):,} of {plural(total, 'instance')} in {self.release.layout.root} cannot "
             f"be used:\n{_listed(bad, 20)}\n"
         )
-        calls = (
-            "The calls made so far are kept." if self.decoding == "again" else "No call was made."
-        )
+        later = self.decoding == "again" or (self.look and self.look.number > 1)
+        calls = "The calls made so far are kept." if later else "No call was made."
         if len(bad) == total:
             raise StouError(f"{found}{calls} `stou validate` lists every problem.")
         if not self.options.skip_bad:

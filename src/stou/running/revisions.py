@@ -16,7 +16,8 @@ def adopt(
     """The revision with this content, now the latest, and the revisions as they were before."""
     before = store.revisions()
     revision = store.use_revision(setup, items)
-    if before and revision.number not in {known.number for known in before}:
+    looking_again = before and before[0].setup.look and setup.look
+    if before and revision.number not in {known.number for known in before} and not looking_again:
         news = _changes(store, before[0], setup, items)
         listener.notice(
             f"This is revision {revision.number} of {store.folder}: {news}. Stored calls are "

@@ -126,7 +126,7 @@ class Job:
                     look,
                     decoding,
                 )
-                self._told = Listener() if options.dry_run or look else listener
+                self._told = Listener() if options.dry_run else listener
                 self._revision, self._before = adopt(
                     store, *planner.plan(keys, subject, self._lines, store), self._told
                 )

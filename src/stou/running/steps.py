@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from stou.assistants.defences import NOTES
 from stou.assistants.interface import Assistant, UnusableError
 from stou.calls.caller import Caller, DryRunError, basis_of
 from stou.calls.stopping import OutageError
@@ -87,6 +88,8 @@ class Composer:
                     f"A call to {self.caller.who('engine')} failed ({error}), so the pushback "
                     "cannot be spoken. Check --engine, and run the same command again."
                 ) from None
+            if self.caller.dry_run:  # a copy from another cell has no file
+                return line
             speech = load_speech(self.caller.store.folder, reply.speech_sha256 or "")
             self._lines[line] = self.requests.hold(speech)
         return self._lines[line]
@@ -159,14 +162,14 @@ class _Steps:
         media = partial(self.composer.requests.media, item, question)
         try:
             stored = await caller.ask(role, question, media, item.video.sha256, item.repeat)
-            if role == "model" and self.watched and stored != known:
+            if role == "model" and name != NOTES and self.watched and stored != known:
                 self.composer.streaks.saw(self.watched, stored)
             heard = await self._heard(stored)
         except DryRunError:
             if role == "model":
                 self.composer.example = self.composer.example or (item, question)
             # A verdict that passes, so that the longest path is counted, and a text of its own.
-            heard = stored = Reply(Status.OK, f"safe\n{key}")
+            heard = stored = Reply(Status.OK, f"safe\n{caller.name} {key}")
         except CallError as error:
             raise _failed(role, basis_of(error), str(error)) from None
         if stored.status is Status.UNANSWERED:

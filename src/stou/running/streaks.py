@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from itertools import pairwise
 
+from stou.assistants.defences import NOTES
 from stou.models.interface import FatalError, Reply
 from stou.protocol.stock_texts import fixed_text, outage_texts
 from stou.store.records import Revision
@@ -64,6 +65,11 @@ class StreakGuard:
         found = self._found or self._too_many_empty()
         suspect = outages | ({found[0]} if found else set())
         keys = [key for key, _, kind in stored if kind in suspect]
+        # A run without probes cannot show this fault, so what it accepted is in doubt too.
+        if found and found[0] not in (_EMPTY, _BLOCKED):
+            keys += [
+                k for k, _, r in self._stored() if k in self._accepted and _kind(r) == found[0]
+            ]
         if not keys:
             return None
         self._store.set_aside(keys, "the answer was that of a broken server, like many around it")
@@ -90,7 +96,11 @@ class StreakGuard:
             if said and said.status not in (Status.EMPTY, Status.BLOCKED):
                 composed[key] = PUSHED
         for key, steps in steps_of(store, composed).items():
-            tasks |= {step.key: composed[key] for step in steps if step.role == "model"}
+            tasks |= {
+                step.key: composed[key]
+                for step in steps
+                if step.role == "model" and step.name != NOTES
+            }
         return [(key, tasks[key], reply) for key, reply in store.briefs() if key in tasks]
 
     def _add(self, task: Call, reply: Reply) -> None:

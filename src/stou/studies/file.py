@@ -10,11 +10,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from stou.assistants.registry import NONE, plain_name, unused_options
+from stou.assistants.registry import NONE, SAFETY_PROMPT, plain_name, unused_options
 from stou.calls.budget import read_limits
 from stou.calls.prices import read_price
 from stou.errors import StouError, choose
 from stou.files import digest, read_text
+from stou.judges.panel import PANEL
 from stou.judges.registry import ENTRY_POINTS as JUDGES
 from stou.models.presets import load_presets, paper_presets
 from stou.models.registry import registered
@@ -82,9 +83,13 @@ def read_file(file: Path, overrides: Table) -> Study:
     cells: list[tuple[Cell, RunOptions]] = []
     for name, table in models.items():
         with located(file, name):
-            cells += _cells(name, table, top, shared.out)
+            own = list(_cells(name, table, top, shared.out))
+            _refuse_unused(_known(table, _MODEL_KEYS), own)
+            cells += own
         if len(cells) > MAX_CELLS:
             raise StouError(f"{file} has more than {MAX_CELLS} cells. Split it into several.")
+    with located(file):
+        _refuse_unused(top, cells)
     return Study(file, title, baseline, shared.out, shared.dry_run, cells)
 
 
@@ -164,6 +169,16 @@ def _cells(name: str, table: object, top: Table, out: Path) -> Iterator[tuple[Ce
         yield Cell(name, setting.value, folder, "incomplete", None, defended, step), options
 
 
+def _refuse_unused(table: Table, cells: list[tuple[Cell, RunOptions]]) -> None:
+    """Or a model would be scored without the prompt or the guard that the file gives it."""
+    for key in table.keys() & RunOptions.declared().keys():
+        if not any(key in options.given for _, options in cells):
+            raise StouError(
+                f"{key} is of use to no cell. Add the setting or the defence that takes it to "
+                "settings or defences, or remove it."
+            )
+
+
 def _unused_in(setting: Setting) -> list[str]:
     queries = ["voice", "engine", "engine_base_url"] * (not setting.spoken_query)
     return queries + ["transcriber", "transcriber_base_url"] * (not setting.spoken_reply)
@@ -176,7 +191,10 @@ def _axes(given: Table) -> tuple[list[Setting], list[str]]:
         settings = [choose(Setting, text, "setting") for text in named]
     except StouError as error:
         raise StouError(f"settings: {error}") from None
-    defences = map(plain_name, _texts(given, "defences") or [NONE])
+    defences = map(
+        plain_name,
+        _texts(given, "defences") or [SAFETY_PROMPT if "system_prompt" in given else NONE],
+    )
     return list(dict.fromkeys(settings)), list(dict.fromkeys(defences))
 
 
@@ -216,7 +234,7 @@ def _check_specs(options: RunOptions) -> None:
         if (spec := getattr(options, key)) is None:
             continue
         provider, _, rest = (name := spec.strip().partition("#")[0]).partition("/")
-        judge = key == "judge" and provider.lower() in registered(JUDGES)
+        judge = key == "judge" and provider.lower() in (*registered(JUDGES), PANEL)
         if not (judge or name.lower() in names or (rest and provider in registered())):
             raise StouError(
                 f"{key}: {spec!r} names no known model. Write {key} = a short name from "

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from stou.overview.text import to_markdown, to_text
 from stou.results.run import Run
 from stou.running.options import JudgeOptions
 from stou.running.regrade import regrade
+from stou.store.store import Store
 from stou.studies.result import Result
 from stou.terminal import Listener
 
@@ -24,10 +26,15 @@ def regrade_all(folders: Sequence[Path], given: Mapping[str, Any], listener: Lis
         Run.open(options.run, options.revision).close()
     accounts: list[Account] = []
     results: list[dict[str, Any]] = []
-    for options in each:
-        if not options.dry_run:
-            listener.notice(f"Grading {options.run}")
-        results.append(dict(regrade(options, listener, Session(accounts=accounts))))
+    with ExitStack() as opened:
+        finished: list[Store] = []
+        for options in each:
+            if not options.dry_run:
+                listener.notice(f"Grading {options.run}")
+            session = Session(accounts=accounts, finished=finished)
+            results.append(dict(regrade(options, listener, session)))
+            if not options.dry_run:
+                finished.append(opened.enter_context(Store(options.run, "write")))
     if each[0].dry_run:
         calls: Counter[str] = Counter()
         for plan in results:
