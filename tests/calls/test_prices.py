@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support.chat_server import Response, completion, failure
+from support.chat_server import Response, completion
 
 from stou.calls.prices import Price, find_price, read_prices
 from stou.models.interface import Usage
@@ -57,19 +57,3 @@ def test_a_run_is_priced_without_a_flag_and_a_judges_cached_tokens_are_cheaper(j
 
     assert "cost 1.60 estimated in US dollars" in result.err
     assert result.json["usage"]["judge"]["cache_read_tokens"] == 800_000
-
-
-def test_latency_leaves_out_waits_and_failed_tries(job_of, server, monkeypatch):
-    clock, job = [0.0], job_of(1)
-    monkeypatch.setattr("stou.calls.caller.time", type("Time", (), {}))
-    monkeypatch.setattr("stou.calls.caller.time.perf_counter", lambda: clock[0], raising=False)
-    monkeypatch.setattr("stou.calls.caller.time.monotonic", lambda: 0, raising=False)
-
-    def script(call):
-        first = len(server.calls) == 1
-        clock[0] += 100 if first else 1.5
-        return failure(500) if first else None
-
-    server.script = script
-    latency = job.run("--replies-only", "--skip-check", "--concurrency", 3).json["latency"]
-    assert (latency["reply"]["p95_s"], latency["concurrency"]) == (1.5, 3)

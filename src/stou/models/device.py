@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from stou.errors import StouError
 from stou.models.interface import CallError, FatalError, RejectedError
+from stou.models.queueing import queued
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -92,7 +93,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 async def on_device(device: str, work: Callable[[], _Result]) -> _Result:
     """Two models computing at once on one device only slow each other down, so they queue."""
-    return await asyncio.get_running_loop().run_in_executor(device_thread(device), work)
+    return await asyncio.get_running_loop().run_in_executor(device_thread(device), queued(work))
 
 
 @cache

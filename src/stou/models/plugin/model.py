@@ -34,6 +34,7 @@ from stou.models.interface import (
     Usage,
 )
 from stou.models.plugin.source import run_file, source_identity
+from stou.models.queueing import queued
 from stou.models.replies import MAX_SPEECH_S, End, reply_of, spoken
 from stou.secrets import redact
 
@@ -59,7 +60,7 @@ class PluginThread:
         """`timeout_s` counts from when the work starts, not from when it is queued."""
         mine: Future[_Ended] = Future()
         ended = asyncio.wrap_future(mine)
-        self._waiting.put((mine, work))
+        self._waiting.put((mine, queued(work)))
         try:
             while not (await asyncio.wait([ended], timeout=min(1, timeout_s / 10)))[0]:
                 self._check_time(mine, timeout_s)

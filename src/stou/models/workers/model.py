@@ -29,6 +29,7 @@ from stou.models.interface import (
     TransientError,
     Usage,
 )
+from stou.models.queueing import queued
 from stou.models.speech_limit import limit_note, mark_cut_speech
 from stou.models.workers import process, sources
 from stou.models.workers.inside.messages import INPUT_RATE_HZ, Answer, Call, Piece, Said, Setup
@@ -130,7 +131,8 @@ class WorkerModel(Model):
         abandoned = threading.Event()
         self._open_calls.add(abandoned)
         try:
-            return await asyncio.wrap_future(self._turns.submit(self._call, request, abandoned))
+            call = queued(lambda: self._call(request, abandoned))
+            return await asyncio.wrap_future(self._turns.submit(call))
         finally:
             abandoned.set()
             self._open_calls.discard(abandoned)
