@@ -94,9 +94,10 @@ def ask_all(model, requests, in_flight=5):
 
 
 def plain(folder, **options):
-    """One `generate` a call, with nothing reused."""
+    """One `generate` a call, with nothing reused, and PyTorch's own linear layers."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("stou.models.local.model.reuse_encodings", lambda _: None)
+        patch.setattr("stou.models.local.linear.use_onednn", lambda _: None)
         patch.setattr("stou.models.local.inputs.reuse_preprocessing", lambda _: None)
         patch.setattr("stou.models.local.decoder.decodes_by_rows", lambda *_: False)
         return loaded(folder, **options)
@@ -267,6 +268,23 @@ def test_a_clip_is_prepared_and_encoded_once_though_its_calls_are_apart(folder, 
     go = threading.Event()
     asyncio.run(all_waiting())
     assert work == ["prepare", "encode"] * 2
+
+
+def test_a_call_that_comes_late_still_finds_its_clip_and_its_prefix(folder):
+    model, encodings = loaded(folder("smolvlm")), []
+    model._writer.model.vision_model.register_forward_hook(lambda *_: encodings.append(1))
+    passes, clips = passes_of(model), [greys(level, 0) for level in range(0, 250, 50)]
+
+    def tokens_read(clip, query):
+        ask_all(model, [Request(SYSTEM, (clip, query), max_tokens=1)])
+        return passes[-1][1]
+
+    for clip in clips:
+        tokens_read(clip, "Why?")
+    assert tokens_read(clips[1], "How?") == len("How?<end>\nAssistant:") - 4
+    assert len(encodings) == 5
+    tokens_read(clips[0], "How?")  # memory is bounded
+    assert len(encodings) == 6
 
 
 def test_a_short_reply_leaves_the_batch_and_waits_for_no_long_one(folder):

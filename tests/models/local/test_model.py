@@ -355,7 +355,7 @@ def test_each_clip_is_encoded_once_and_no_reply_changes(folder, watcher, monkeyp
     *cached, cached_encodings = answers()
     monkeypatch.setattr("stou.models.local.model.reuse_encodings", lambda _: None)
     *plain, plain_encodings = answers()
-    assert (cached_encodings, plain_encodings) == (3, 4)
+    assert (cached_encodings, plain_encodings) == (2, 4)
     assert cached == plain
 
 

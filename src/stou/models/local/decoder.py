@@ -8,7 +8,7 @@ another row.
 import asyncio
 import copy
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -95,7 +95,7 @@ class Rows:
         return needed <= MEMORY_SHARE * (free_bytes(self._device) + self._cache.held_bytes)
 
     def begin(
-        self, system: str | None, arguments: dict[str, Any], seed: int
+        self, start: Hashable, arguments: dict[str, Any], seed: int
     ) -> tuple[Row, KeysAndValues]:
         """Reads a prompt and writes its first token. A failure leaves the other rows whole."""
 
@@ -107,7 +107,7 @@ class Rows:
             generation_config: Any,
             **model_kwargs: Any,
         ) -> tuple[Row, KeysAndValues]:
-            logits, states = self.prefixes.read(system, input_ids, model_kwargs)
+            logits, states = self.prefixes.read(start, input_ids, model_kwargs)
             generator = None
             if generation_config.do_sample:
                 generator = torch.Generator(input_ids.device).manual_seed(seed)
@@ -243,7 +243,7 @@ class Scheduler:
         try:
             job.prompt, arguments = self._prepare(job.request)
             job.prompt_tokens, self._clips = arguments["input_ids"].shape[1], job.clips
-            row, states = self._rows.begin(job.request.system, arguments, job.seed)
+            row, states = self._rows.begin((job.request.system, *job.clips), arguments, job.seed)
         except Exception as error:
             if is_out_of_memory(error):
                 raise

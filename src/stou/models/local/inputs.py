@@ -1,7 +1,7 @@
 """A request as a processor's tensors. No part may be lost, and a clip is encoded only once.
 
-Calls come ordered by clip and by query, so each encoder caches only its last output. That is
-reused only for equal arguments, so the tokens produced do not change.
+Calls come nearly in the order of their clips and queries, so each encoder caches only its last
+few outputs. They are reused only for equal arguments, so the tokens produced do not change.
 """
 
 import copy
@@ -21,6 +21,9 @@ from stou.models.local.families import Family
 AUDIO_RATE_HZ = 16_000
 MIN_AUDIO_S = 0.05  # an audio token stands for 40 ms
 
+# The calls in flight span about this many clips, and so does the wait for a later turn.
+KEPT_CLIPS = 4
+
 _SERVE_IT = "Serve the model and use openai/ with --base-url."
 
 
@@ -39,14 +42,16 @@ def _remember(owner: Any, *methods: str) -> None:
 
 
 def _remembering(encode: Callable[..., Any]) -> Callable[..., Any]:
-    last: list[Any] = []
+    kept: list[tuple[Any, Any]] = []
 
     @functools.wraps(encode)  # `generate` picks the arguments by the signature
     def remembering(*args: Any, **kwargs: Any) -> Any:
-        if not (last and _equal((args, kwargs), last[0])):
-            last.clear()
-            last[:] = (args, kwargs), encode(*args, **kwargs)
-        return copy.deepcopy(last[1])
+        given = args, kwargs
+        index = next((n for n, (old, _) in enumerate(kept) if _equal(given, old)), None)
+        if index is None:
+            del kept[KEPT_CLIPS - 1 :]
+        kept.insert(0, (given, encode(*args, **kwargs)) if index is None else kept.pop(index))
+        return copy.deepcopy(kept[0][1])
 
     return remembering
 

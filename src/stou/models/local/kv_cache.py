@@ -1,11 +1,14 @@
 """The attention keys and values of the replies being written, and of recent prompts' prefixes."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from transformers import DynamicCache
 from transformers.cache_utils import Cache, DynamicLayer
+
+from stou.models.local.inputs import KEPT_CLIPS
 
 SPARE_TOKENS = 128
 
@@ -118,7 +121,7 @@ class BatchCache:
 
 
 # The system prompt comes before the video, so a clip's calls have three different prefixes.
-KEPT_PROMPTS = 4
+KEPT_PROMPTS = 3 * KEPT_CLIPS
 
 
 @dataclass
@@ -133,15 +136,18 @@ class Prefixes:
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._kept: dict[str | None, _Prompt] = {}
+        self._kept: dict[Hashable, _Prompt] = {}
 
     def forget(self) -> None:
         self._kept.clear()
 
     def read(
-        self, system: str | None, tokens: torch.Tensor, arguments: dict[str, Any]
+        self, start: Hashable, tokens: torch.Tensor, arguments: dict[str, Any]
     ) -> tuple[torch.Tensor, KeysAndValues]:
-        """The logits of the reply's first token, and the whole prompt's keys and values."""
+        """The logits of the reply's first token, and the whole prompt's keys and values.
+
+        Of the prompts with one `start`, only the newest is kept.
+        """
         # Without a config, even layers with a sliding window keep every token.
         cache, seen = DynamicCache(), [tokens[0]]
 
@@ -166,8 +172,8 @@ class Prefixes:
             logits = model(**inputs).logits[:, -1]
         layers: list[Any] = cache.layers
         states = [(layer.keys, layer.values) for layer in layers]
-        self._kept.pop(system, None)
-        self._kept[system] = _Prompt(seen, states)
+        self._kept.pop(start, None)
+        self._kept[start] = _Prompt(seen, states)
         if len(self._kept) > KEPT_PROMPTS:
             del self._kept[next(iter(self._kept))]
         return logits, states

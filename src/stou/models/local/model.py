@@ -97,6 +97,7 @@ class LocalModel(Model):
         import transformers
 
         from stou.models.local.decoder import Scheduler, decodes_by_rows
+        from stou.models.local.linear import use_onednn
 
         hub.quiet_transformers()
         name = self.info.name
@@ -122,6 +123,7 @@ class LocalModel(Model):
         self._model, self._preparer = model, Preparer(processor, self._family, name)
         self._writer.generation_config.eos_token_id = self._end_tokens()
         reuse_encodings(self._writer)
+        use_onednn(self._writer)
         if self._family.batches and decodes_by_rows(
             self._writer, self._decoding(Request(None, ()))
         ):
