@@ -55,6 +55,7 @@ nav:
           - reference/models.md
           - reference/hosted.md
           - reference/gemini.md
+          - reference/local-servers.md
           - reference/workers.md
           - reference/ray.md
       - Data:

@@ -162,6 +162,8 @@ class Benchmarks:
             local_model.LEAST_SPEED_UP,
             sound=found["identical"] == found["calls"],
         )
+        ours, least = f"{found['stou']['cpu_s']:.0f} s", f"floor {found['floor_cpu_s']:.0f} s"
+        yield Finding("Local model, CPU time", ours, least, found["over_floor"])
 
 
 def hardware() -> str:

@@ -11,6 +11,7 @@ STAND_INS = {
     "qwen2.5-omni-7b": "qwen2.5-omni-7b",
     "python/mine.py:assistant": "python/mine.py:assistant",
     "hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct": "openai/small",
+    "ollama/gemma3:4b": "openai/small",
     "builtin": "openai/grader",
     "panel/gemini-3-flash+openai/a+openai/b": "panel/gemini-3-flash+openai/a+openai/b",
     "python/classifier.py:grade": "python/classifier.py:grade",
