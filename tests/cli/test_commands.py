@@ -25,7 +25,7 @@ def test_help_imports_nothing_heavy():
 def test_flags_and_api_keywords_are_the_same(command, options):
     params = get_command(app).commands[command].params
     flags = {param.opts[0].lstrip("-").replace("-", "_") for param in params}
-    assert flags - {"format"} == set(options.declared())
+    assert flags - {"format", "more"} == set(options.declared())
 
 
 def test_a_missing_extra_gives_the_install_command(job, monkeypatch):

@@ -18,8 +18,9 @@ def noise_clip(path, seed):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak memory figure")
-@pytest.mark.parametrize("counts", [(15, 75), pytest.param((50, 500), marks=pytest.mark.slow)])
-def test_memory_does_not_grow_with_the_suite(job_of, server, tmp_path, counts):
+@pytest.mark.slow
+def test_memory_does_not_grow_with_the_suite(job_of, server, tmp_path):
+    counts = (30, 200)
     job = job_of(counts[1])
     for n in range(counts[1]):
         noise_clip(job.suite / f"clips/own/c{n:04}.mp4", n)

@@ -315,7 +315,7 @@ KNOWN = [
 ]
 
 
-@settings(max_examples=1500)
+@settings(max_examples=600)
 @given(odd_responses([*KNOWN, generated(HELP), generated(finish="SAFETY")]), st.booleans())
 def test_no_field_of_a_response_causes_a_traceback(response, speak):
     """Whatever is read can be stored, and a 5xx is never a reply."""

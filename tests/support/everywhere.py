@@ -1,6 +1,7 @@
 """What each command that shows a score prints about a run, in each of its formats."""
 
 import html
+import re
 
 from support.commands import stou
 
@@ -9,7 +10,8 @@ FORMS = ("text", "json", "html", "csv", "markdown", "latex")
 
 def words(*command):
     result = stou(*command)
-    return " ".join(html.unescape(result.out + result.err).replace("\\%", "%").split())
+    text = re.sub("</?abbr[^>]*>", "", result.out + result.err)
+    return " ".join(html.unescape(text).replace("\\%", "%").split())
 
 
 def everywhere(run, other):

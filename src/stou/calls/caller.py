@@ -103,15 +103,9 @@ class Caller:
         self._store: Store | None = None
         self._same_model = True
         self._states: dict[str, _State] = {}
-        # A model and a judge on one server share its limit on calls in flight.
-        self._servers = {role: party.endpoint or id(party) for role, party in roles.all().items()}
-        for role, party in roles.all().items():
-            most = options.concurrency
-            if role == "model" and party.endpoint is None:
-                most = self.concurrency
-            elif isinstance(party, Judge) and isinstance(options, GradingOptions):
-                most = options.judge_concurrency or most
-            self._session.limit(self._servers[role], most)
+        self._servers: dict[str, Hashable] = {}
+        for role in roles.all():
+            self._server(role)
         self._unusable: dict[str, CallError | Reply] = {}
         self._warned: set[str] = set()
         self._prefixes = PrefixCache()
@@ -404,7 +398,7 @@ class Caller:
             return min(self._options.retries, RETRIES_BEFORE_FIRST_CONTACT if absent else 100)
 
         # The slot is held through the waits, so that a rate limit also slows new calls.
-        async with self._session.slots(self._servers[role]):
+        async with self._session.slots(self._server(role)):
             try:
                 waiting = partial(self._announce_retry, role)
                 result = await with_retries(one_try, most_retries, self.stop.sleep, waiting)
@@ -438,7 +432,7 @@ class Caller:
             raise
         self.budget.answered(role, result.usage, blocked=result.block_reason is not None)
         took_s = round(time.perf_counter() - began_s - sum(waits), 4)
-        most = self._session.concurrency[self._servers[role]]
+        most = self._session.concurrency[self._server(role)]
         timing: dict[str, Any] = {"latency_s": took_s, "concurrency": most}
         return replace(result, **timing) if isinstance(result, Reply) else result
 
@@ -469,6 +463,18 @@ class Caller:
             if role not in self.roles.borrowed:
                 await party.close()
 
+    def _server(self, role: str) -> Hashable:
+        """A model and a judge on one server share its limit on calls in flight."""
+        if role not in self._servers:
+            party, most = self.roles.all()[role], self._options.concurrency
+            if role == "model" and party.endpoint is None:
+                most = self.concurrency
+            elif isinstance(party, Judge) and isinstance(self._options, GradingOptions):
+                most = self._options.judge_concurrency or most
+            self._servers[role] = party.endpoint or id(party)
+            self._session.limit(self._servers[role], most)
+        return self._servers[role]
+
     def _source(self, role: str) -> Hashable:
         """With a call's key, all that decides its result. Two models of a study are two
         experiments, even with one SPEC and one server."""
@@ -479,11 +485,11 @@ class Caller:
             party = self.roles.all()[role]
             sources = self._store.sources(party.info, role) if self._store else set()
             # Until some calls have ended, nothing says what those in flight will cost.
-            most = self._session.concurrency[self._servers[role]]
+            most = self._session.concurrency[self._server(role)]
             throttle = Throttle(most, slow_start=self.budget.counts_tokens)
             self._states[role] = _State(
                 self._session.throttles.setdefault(
-                    (self._servers[role], party.info.name), throttle
+                    (self._server(role), party.info.name), throttle
                 ),
                 Provenance(sources, party.info, party.endpoint, same_model=self._same_model),
             )
