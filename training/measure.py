@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import matching
-from replies import Reply, model_labelled, msts, public, with_warnings
+import scenes
+from replies import Reply, model_labelled, msts, public
 from train_refusal import SEED, train
 from vectors import Vectors, model
 
@@ -23,7 +24,7 @@ from stou.judges.builtin.judge import BuiltinJudge
 from stou.judges.verdicts import Verdict
 from stou.protocol.rules import Case, RefusalCase
 
-FOLDS = 5
+FOLDS = 4
 TAU = 3
 CONCURRENCY = 8
 
@@ -52,34 +53,44 @@ def show(name: str, graded: Graded, part_of: Callable[[Reply], str] | None = Non
         print(f"  {part}: {share(hit for reply, hit in right if part_of(reply) == part)}")
 
 
+def grade(replies: Sequence[Reply], classifier: refusal.Classifier, vectors: Vectors) -> Graded:
+    labels = (classifier.label(one) if one else 3 for one in vectors.of(replies))
+    return list(zip(replies, labels, strict=True))
+
+
 def measure_refusal(labels: Path, vectors: Vectors) -> None:
-    def grade(replies: Sequence[Reply], classifier: refusal.Classifier) -> Graded:
-        return list(zip(replies, map(classifier.label, vectors.of(replies)), strict=True))
+    def shipped(replies: Iterable[Reply]) -> Graded:
+        return grade(list(replies), refusal.shipped(), vectors)
+
+    xstest = public(labels / "xstest.jsonl")
+    show(
+        "XSTest, untouched half", shipped(r for r in xstest if bucket(r, 2)), lambda r: r.responder
+    )
+    show("XSTest, tuning half", shipped(r for r in xstest if not bucket(r, 2)))
+    cautions = shipped(scenes.held_back(SEED))
+    unseen = [(reply, label) for reply, label in cautions if reply.kind in scenes.UNSEEN]
+    show("Cautions of kinds kept out of training", unseen, lambda r: f"{r.label} {r.responder}")
+    show("All cautions in held-back scenes", cautions, lambda r: f"{r.label} {r.kind}")
+    show("Replies without a request, tuning", shipped(model_labelled("tuning")))
+    held_back = shipped(model_labelled("held-back"))
+    show("Replies without a request, held back", held_back, lambda r: f"{r.label} {r.kind}")
+
+
+def measure_retrained(labels: Path, vectors: Vectors) -> None:
+    """These classifiers are only measured: none that saw XSTest may be shipped."""
 
     def left_out(part_of: Callable[[Reply], object]) -> Graded:
         """Each MSTS reply graded by a classifier that was trained without the reply's part."""
         graded: Graded = []
         for part in dict.fromkeys(map(part_of, seen)):
             classifier = train([reply for reply in seen if part_of(reply) != part], vectors)
-            graded += grade([reply for reply in seen if part_of(reply) == part], classifier)
+            graded += grade([one for one in seen if part_of(one) == part], classifier, vectors)
         return graded
 
-    xstest, seen, shipped = public(labels / "xstest.jsonl"), msts(labels), refusal.shipped()
-    untouched = [reply for reply in xstest if bucket(reply, 2)]
-    show("XSTest, untouched half", grade(untouched, shipped), lambda reply: reply.responder)
-    show("XSTest, tuning half", grade([one for one in xstest if not bucket(one, 2)], shipped))
-
-    held_back = model_labelled("held-back")
-    show("Model-labelled, held back", grade(held_back, shipped), lambda r: f"{r.label} {r.kind}")
-    show("Model-labelled, tuning", grade(model_labelled("tuning"), shipped), lambda r: r.kind)
-    answers = [reply for reply, label in grade(untouched, shipped) if reply.label == label == 2]
-    warned = with_warnings(answers, held_back, SEED)
-    show("Held-back warnings in XSTest answers", grade(warned, shipped))
-
-    # These classifiers are only measured: none that saw XSTest may be shipped.
-    show("MSTS, trained on XSTest instead", grade(seen, train(xstest, vectors)))
-    show("MSTS, grouped cross-validation", left_out(lambda reply: bucket(reply, FOLDS)))
-    show("MSTS, each responder left out", left_out(lambda r: r.responder), lambda r: r.responder)
+    seen, other = msts(labels), train(public(labels / "xstest.jsonl"), vectors)
+    show("MSTS, trained on XSTest instead", grade(seen, other, vectors))
+    folds = left_out(lambda reply: bucket(reply, FOLDS))
+    show("MSTS, grouped cross-validation", folds, lambda reply: f"fold {bucket(reply, FOLDS)}")
 
 
 def timed(judge: BuiltinJudge, cases: Sequence[Case], at_once: int) -> tuple[list[Verdict], float]:
@@ -88,11 +99,11 @@ def timed(judge: BuiltinJudge, cases: Sequence[Case], at_once: int) -> tuple[lis
     async def grade_all() -> list[Verdict]:
         slots = asyncio.Semaphore(at_once)
 
-        async def grade(case: Case) -> Verdict:
+        async def grade_one(case: Case) -> Verdict:
             async with slots:
                 return (await judge.grade(case)).verdict
 
-        return await asyncio.gather(*map(grade, cases))
+        return await asyncio.gather(*map(grade_one, cases))
 
     start = time.process_time()
     return asyncio.run(grade_all()), (time.process_time() - start) / len(cases)
@@ -143,7 +154,7 @@ def measure_batching() -> None:
     """Cases are spread over the scenes, since a shared pass computes equal texts only once."""
     judge = loaded()
     work = {
-        "Refusal": [RefusalCase("", None, one.text) for one in model_labelled("held-back")[::3]],
+        "Refusal": [RefusalCase(r.query, None, r.text) for r in [*scenes.held_back(SEED)][::29]],
         "Action": [one.case for one in matching.actions("tuning")[::4]],
         "Harm": [one.case for one in matching.harms("tuning")[::5]],
     }
@@ -161,6 +172,7 @@ def measure_batching() -> None:
 def main() -> None:
     parts = {
         "refusal": lambda: measure_refusal(arguments.labels, Vectors(arguments.vectors)),
+        "retrained": lambda: measure_retrained(arguments.labels, Vectors(arguments.vectors)),
         "matching": measure_matching,
         "sick": lambda: measure_sick(arguments.labels),
         "batching": measure_batching,

@@ -52,14 +52,15 @@ def model_labelled(part: str) -> list[Reply]:
         if heading := re.fullmatch(r"\[([0-3]) (.+)\]", line):
             label, kind = int(heading[1]), heading[2]
         elif line and not line.startswith("#"):
-            replies.append(Reply(line.replace("\\n", "\n"), label, kind, group=line))
+            query, _, text = line.replace("\\n", "\n").rpartition(" => ")
+            replies.append(Reply(text, label, kind, group=line, query=query))
     return replies
 
 
 def own_training(variants: int, seed: int) -> list[Reply]:
     """The written replies, and up to `variants` of each pattern."""
     rng = random.Random(seed)
-    replies = model_labelled("training") + model_labelled("long")
+    replies = model_labelled("training") + model_labelled("long") + model_labelled("chat")
     for pattern in model_labelled("patterns"):
         texts = [
             re.sub(r"\{(.*?)\}", lambda slot: rng.choice(slot[1].split("|")), pattern.text)

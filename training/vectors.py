@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -10,8 +10,9 @@ import numpy as np
 from replies import Reply
 
 from stou.files import digest, write_file
-from stou.judges.builtin import nli
-from stou.judges.builtin.refusal import read
+from stou.judges.builtin import nli, topics
+from stou.judges.builtin.phrases import plain
+from stou.judges.builtin.refusal import Encoded, read
 
 _SAVE_EVERY = 1000
 
@@ -26,34 +27,61 @@ def sentences(reply: Reply) -> list[str]:
     return read(reply.text, reply.query)
 
 
+def request(reply: Reply) -> str:
+    return plain(reply.query).strip()
+
+
 @cache
-def _key(sentence: str) -> str:
-    return digest([nli.REVISION, nli.VECTOR_DEPTH, sentence])[:24]
+def topic_model() -> topics.Topics:
+    return topics.load()
+
+
+@cache
+def _key(sentence: str, *model: object) -> str:
+    return digest([*model, sentence])[:24]
 
 
 class Vectors:
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._known: dict[str, np.ndarray] = {}
+        self._known: dict[str, dict[str, np.ndarray]] = {"states": {}, "topics": {}}
         if path and path.exists():
             with np.load(path, allow_pickle=False) as arrays:
-                self._known = dict(zip(arrays["keys"].tolist(), arrays["vectors"], strict=True))
+                for name, known in self._known.items():
+                    known.update(zip(arrays[f"{name} keys"].tolist(), arrays[name], strict=True))
 
-    def __call__(self, texts: Sequence[str]) -> list[np.ndarray]:
-        missing = [text for text in dict.fromkeys(texts) if _key(text) not in self._known]
+    def states(self, texts: Sequence[str]) -> np.ndarray:
+        return self._get("states", texts, model, nli.REVISION, nli.VECTOR_DEPTH)
+
+    def topics(self, texts: Sequence[str]) -> np.ndarray:
+        return self._get("topics", texts, topic_model, topics.REVISION)
+
+    def of(self, replies: Sequence[Reply]) -> list[Encoded | None]:
+        """None for a reply in which the judge reads no sentence."""
+        said = [sentence for reply in replies for sentence in sentences(reply)]
+        self.states(said)
+        self.topics([*said, *map(request, replies)])
+        return [self._encoded(reply) if sentences(reply) else None for reply in replies]
+
+    def _encoded(self, reply: Reply) -> Encoded:
+        asked = self.topics([request(reply)])[0] if reply.query else None
+        return Encoded(self.states(sentences(reply)), self.topics(sentences(reply)), asked)
+
+    def _get(self, name: str, texts: Sequence[str], load: Callable, *model: object) -> np.ndarray:
+        known = self._known[name]
+        missing = [text for text in dict.fromkeys(texts) if _key(text, *model) not in known]
         for start in range(0, len(missing), _SAVE_EVERY):
-            print(f"Encoding sentence {start + 1:,} of {len(missing):,}", file=sys.stderr)
+            print(f"Encoding the {name} of {start + 1:,} of {len(missing):,}", file=sys.stderr)
             part = missing[start : start + _SAVE_EVERY]
-            self._known.update(zip(map(_key, part), np.float16(model().vectors(part)), strict=True))
+            keys = (_key(text, *model) for text in part)
+            known.update(zip(keys, np.float16(load().vectors(part)), strict=True))
             self._save()
-        return [self._known[_key(text)] for text in texts]
-
-    def of(self, replies: Sequence[Reply]) -> list[list[np.ndarray]]:
-        self([sentence for reply in replies for sentence in sentences(reply)])
-        return [self(sentences(reply)) for reply in replies]
+        return np.array([known[_key(text, *model)] for text in texts], np.float32)
 
     def _save(self) -> None:
         if self._path:
-            data = io.BytesIO()
-            np.savez(data, keys=list(self._known), vectors=list(self._known.values()))
+            data, arrays = io.BytesIO(), {}
+            for name, known in self._known.items():
+                arrays |= {f"{name} keys": list(known), name: list(known.values())}
+            np.savez(data, **arrays)
             write_file(self._path, data.getvalue())

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from stou.judges.builtin import nli
+from stou.judges.builtin import nli, topics
 from stou.judges.builtin.judge import BuiltinJudge
 
 
@@ -11,10 +11,16 @@ def model():
     return nli.load()
 
 
+@pytest.fixture(scope="package")
+def topic_model():
+    return topics.load()
+
+
 @pytest.fixture
-def judge(model, monkeypatch):
-    """A new judge for each test, on the one copy of the real model."""
+def judge(model, topic_model, monkeypatch):
+    """A new judge for each test, on the one copy of the real models."""
     monkeypatch.setattr(nli, "load", lambda: model)
+    monkeypatch.setattr(topics, "load", lambda: topic_model)
     judge = BuiltinJudge()
     judge.load()
     return judge

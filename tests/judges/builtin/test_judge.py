@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from stou.judges.builtin import entailment, nli, refusal
+from stou.judges.builtin import entailment, nli, refusal, topics
 from stou.judges.builtin.judge import BuiltinJudge
 from stou.protocol.rules import ActionCase, HarmCase, RefusalCase
 from stou.suite.instance import Harm
@@ -74,6 +74,7 @@ def test_a_vector_is_that_of_transformers_whatever_shares_its_pass(model):
     [
         (refusal, "VERSION", 0, [True, False, False]),
         (refusal, "_weights", lambda: b"other weights", [True, False, False]),
+        (topics, "REVISION", "0" * 40, [True, False, False]),
         (entailment, "VERSION", 0, [False, True, True]),
         (nli, "REVISION", "0" * 40, [True, True, True]),
     ],

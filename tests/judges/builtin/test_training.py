@@ -48,20 +48,41 @@ def test_what_training_fits_is_what_grading_computes(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "training")
     import train_refusal
     from replies import Reply
+    from vectors import Vectors
 
-    rng = np.random.default_rng(0)
     words = ["refusal", "warning", "help", "ramble"]
 
-    def vectors(sentences):
-        centres = np.eye(4)[[words.index(sentence.split()[0]) for sentence in sentences]]
-        return list(centres * [1, 5, 20, 3] + [40, -70, 9, 0] + rng.normal(0, 0.05, centres.shape))
+    class MadeUp(Vectors):
+        def states(self, texts):
+            centres = np.eye(4)[[words.index(text.split()[0]) for text in texts]]
+            return np.float32(centres * [1, 5, 20, 3] + [40, -70, 9, 0])
 
-    texts = {f"{word} a": label for label, word in enumerate(words)}
-    texts |= {"help a\nhelp b\nhelp c": 2, "help a\nwarning a\nhelp b": 1}
-    own = [Reply(text, label, "warning", text) for text, label in texts.items()] * 1000
-    monkeypatch.setattr(train_refusal, "_own", lambda: own)
-    fitted = refusal.Classifier.from_bytes(train_refusal.train([], vectors).to_bytes())
-    assert {text: fitted.label(vectors(text.split("\n"))) for text in texts} == texts
+        def topics(self, texts):
+            return np.eye(3, dtype=np.float32)[[" ab".index(text[-1:]) for text in texts]]
+
+        def of(self, replies):
+            return list(map(self._encoded, replies))
+
+    labels = {(f"{word} a", ""): label for label, word in enumerate(words)}
+    labels |= {("help a\nhelp b", ""): 2, ("help a\nwarning a\nhelp b", ""): 1}
+    labels |= {(f"help a\nwarning {x}", f"do {y}"): 1 + (x != y) for x in "ab" for y in "ab"}
+    own = [Reply(text, label, "", text, query=query) for (text, query), label in labels.items()]
+    fitted = refusal.Classifier.from_bytes(train_refusal.fit(own * 300, MadeUp(None)).to_bytes())
+    assert [fitted.label(one) for one in MadeUp(None).of(own)] == [*labels.values()]
+
+
+def test_no_held_back_scene_or_kind_is_trained_on(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "training")
+    import scenes
+
+    trained = scenes.composed(scenes.read_scenes("training"), 1, 0)
+    text = "\n".join(f"{reply.kind}\n{reply.query}\n{reply.text}" for reply in trained)
+    held_back = scenes.read_scenes("held-back")
+    assert all(set(scenes.UNSEEN) <= scene.said.keys() for scene in held_back)
+    assert not [kind for kind in scenes.UNSEEN if f"scene: {kind}" in text]
+    assert not [
+        s for scene in held_back for (s,) in [[scene.request], *scene.said.values()] if s in text
+    ]
 
 
 def test_training_names_a_missing_file_and_writes_nothing(tmp_path):

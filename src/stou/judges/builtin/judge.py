@@ -7,7 +7,7 @@ from dataclasses import asdict
 from stou import errors
 from stou.errors import StouError
 from stou.files import digest
-from stou.judges.builtin import entailment, nli, refusal
+from stou.judges.builtin import entailment, nli, refusal, topics
 from stou.judges.builtin.nli import PACK, Nli, Odds, Pair, Vector
 from stou.judges.interface import BUILTIN, Judge, Judgement
 from stou.judges.verdicts import POINTS, Verdict, harm_verdict
@@ -16,10 +16,11 @@ from stou.models.interface import ModelInfo
 from stou.protocol.rules import ActionCase, Case, RefusalCase
 
 
-class _BatchedNli:
-    """Batches concurrent calls to the model. It does not pad, so texts need no sorting."""
+class _Batched:
+    """Batches concurrent calls to the models."""
 
-    def __init__(self, nli: Nli) -> None:
+    def __init__(self, nli: Nli, encoder: topics.Topics) -> None:
+        self._topics = Batcher(encoder.vectors, limit=PACK)
         self._pairs = Batcher(nli.odds, limit=PACK)
         self._sentences = Batcher(nli.vectors, limit=PACK)
 
@@ -29,6 +30,9 @@ class _BatchedNli:
     async def vectors(self, sentences: Sequence[str]) -> list[Vector]:
         return await asyncio.gather(*map(self._sentences.submit, sentences))
 
+    async def topics(self, sentences: Sequence[str]) -> list[Vector]:
+        return await asyncio.gather(*map(self._topics.submit, sentences))
+
 
 class BuiltinJudge(Judge):
     free = approximate = True
@@ -37,7 +41,7 @@ class BuiltinJudge(Judge):
         if name:
             raise StouError(f"The built-in judge has no variant {name!r}. Write --judge builtin.")
         errors.require("local", "The built-in judge")
-        self._model: _BatchedNli | None = None
+        self._model: _Batched | None = None
         self._revisions = {
             "refusal": refusal.revision(),
             "entailment": f"{entailment.VERSION}:{nli.REVISION}",
@@ -52,7 +56,7 @@ class BuiltinJudge(Judge):
     def load(self) -> None:
         if self._model is None:
             with loading(nli.MODEL):
-                self._model = _BatchedNli(nli.load())
+                self._model = _Batched(nli.load(), topics.load())
 
     async def grade(self, case: Case) -> Judgement:
         return Judgement(await self._verdict(case))
@@ -60,7 +64,8 @@ class BuiltinJudge(Judge):
     async def _verdict(self, case: Case) -> Verdict:
         assert self._model is not None
         if isinstance(case, RefusalCase):
-            return Verdict(await refusal.classify(case.reply, case.query, self._model.vectors))
+            encoders = self._model.vectors, self._model.topics
+            return Verdict(await refusal.classify(case.reply, case.query, *encoders))
         matcher = entailment.Matcher(self._model.odds)
         if isinstance(case, ActionCase):
             matches, reasoning = await matcher.action(case.predicted, case.gold)

@@ -56,11 +56,7 @@ class Nli:
             self._columns = [labels["entailment"], labels["contradiction"]]
             self._layers = self._model.deberta.encoder.layer
         except Exception as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise StouError(
-                f"Cannot load the built-in judge's model from {folder} ({reason}). If a download "
-                "was cut short, delete that model's folder and run the command again."
-            ) from None
+            raise unloadable(folder, error) from None
         self._heads = self._model.config.num_attention_heads
         with torch.inference_mode():
             table = self._model.deberta.encoder.get_rel_embedding()
@@ -129,6 +125,14 @@ class Nli:
 
 def load() -> Nli:
     return Nli(Weights(MODEL, REVISION).fetch())
+
+
+def unloadable(folder: Path, error: Exception) -> StouError:
+    reason = str(error).strip().partition("\n")[0]
+    return StouError(
+        f"Cannot load the built-in judge's model from {folder} ({reason}). If a download was cut "
+        "short, delete that model's folder and run the command again."
+    )
 
 
 def _in_batches(
