@@ -152,10 +152,11 @@ MAX_TOKENS = 64
 
 _DOWNLOADS = """\
 The demo evaluates a small model on a generated sample suite, on this machine and without a key.
-It downloads these from huggingface.co, unless they are cached (1.8 GB in all):
+It downloads these from huggingface.co, unless they are cached (1.9 GB in all):
   HuggingFaceTB/SmolVLM2-256M-Video-Instruct     1,030 MB  the model under test
   openai/whisper-base                              290 MB  hears the queries for it
   MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli     380 MB  the built-in judge
+  sentence-transformers/all-MiniLM-L6-v2            90 MB  its second model
   rhasspy/piper-voices, en_US-ljspeech-medium       65 MB  speaks the queries"""
 _NO_SPEECH = """\
 Piper is not installed, so the suite lacks spoken queries: run it with --setting text-text.
