@@ -110,8 +110,8 @@ def audit(calm: Record, stormy: Record, concurrency: int, kills: int) -> list[tu
 
 
 def _scores(record: Record) -> dict[str, Any]:
-    """All of the summary but the tokens, which hold the receipts and count failed tries."""
-    return {name: value for name, value in record.summary.items() if name != "usage"}
+    """All of the summary but its times, and the tokens, which count failed tries."""
+    return {k: v for k, v in record.summary.items() if k not in ("usage", "latency", "date")}
 
 
 def _wasted(record: Record, suite: set[Any]) -> Counter[tuple[int, str]]:

@@ -93,3 +93,8 @@ def test_the_example_has_each_of_the_papers_systems_in_every_setting():
         cells = read_file(ROOT / "examples/paper.toml", {}).cells
     assert [options.model for _, options in cells[::3]] == list(paper_presets())
     assert [cell.setting for cell, _ in cells[:3]] == ["text-text", "audio-text", "audio-audio"]
+
+
+def test_the_word_for_todays_prompts_is_no_path(study):
+    study.top["prompts"] = "builtin"
+    assert study.run("--dry-run").code == 0

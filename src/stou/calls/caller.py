@@ -488,9 +488,7 @@ class Caller:
             most = self._session.concurrency[self._server(role)]
             throttle = Throttle(most, slow_start=self.budget.counts_tokens)
             self._states[role] = _State(
-                self._session.throttles.setdefault(
-                    (self._server(role), party.info.name), throttle
-                ),
+                self._session.throttles.setdefault((self._server(role), party.info.name), throttle),
                 Provenance(sources, party.info, party.endpoint, same_model=self._same_model),
             )
         return self._states[role]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from stou.calls.caller import Caller
+from stou.judges.prompted import ModelJudge
 from stou.protocol.pack import JUDGE_PROMPTS, Pack
 from stou.store.records import Setup
 
@@ -24,7 +25,7 @@ def keep_prompts(caller: Caller, pack: Pack, setup: Setup | None = None) -> Pack
     kept = Pack(pack.given, earlier=earlier)
     changed = [name for name in JUDGE_PROMPTS if kept.texts[name] != pack.texts[name]]
     caller.roles = replace(caller.roles, judge=caller.judge.with_prompts(kept))
-    if changed:
+    if changed and any(isinstance(judge, ModelJudge) for judge in caller.roles.judges.values()):
         caller.listener.notice(
             f"{caller.store.folder} keeps the earlier built-in {' and '.join(changed)}. With "
             "--prompts builtin it takes today's, and those answers are graded again."

@@ -218,7 +218,8 @@ def _parse(given: Table) -> RunOptions:
     options = RunOptions.parse(values)
     for name, value in vars(options).items():
         # Messages name these paths, and are read from another folder.
-        if isinstance(value, Path) or (name == "release" and not on_hub(value)):
+        path = isinstance(value, Path) and (name, value) != ("prompts", Path("builtin"))
+        if path or (name == "release" and not on_hub(value)):
             setattr(options, name, Path(value).expanduser().absolute())
     options.selection()
     read_limits(options.budget)

@@ -19,7 +19,10 @@ from support.worker_envs import REPLY, Environment, running
 
 pytestmark = pytest.mark.slow
 
-ANSWERS = "SELECT key, model, served, reply FROM answers ORDER BY key"
+ANSWERS = (
+    "SELECT key, model, served, json_remove(reply, '$.latency_s', '$.concurrency') FROM answers "
+    "ORDER BY key"
+)
 MAIN = "from stou.cli.main import main; main()"
 
 
@@ -186,7 +189,11 @@ def test_ctrl_c_leaves_no_actor_and_one_process_can_resume(cluster, drivers, job
 def test_a_worker_model_runs_inside_each_replica(cluster, drivers, job, tmp_path):
     env = Environment(tmp_path / "worker")
     model = ("--model", env.spec("minicpm-o-2.6"), "--setting", "audio-text")
-    ended(drivers.run(cluster, *model, "--worker-python", env.python, "--trust-remote-code"))
+    ended(
+        drivers.run(
+            cluster, *model, "--worker-python", env.python, "--trust-remote-code", "--allow-empty"
+        )
+    )
     assert {json.loads(reply)["text"] for *_, reply in job.sql(ANSWERS)} == {REPLY}
     workers = [start["pid"] for start in env.seen("start")]
     assert len(workers) == 2
