@@ -31,6 +31,8 @@ class Job:
     spent: Spent
     body_mb: float
     """The mean size of a request to the model."""
+    calling_s: float
+    """From the first request to the last response."""
     latency_s: float = LATENCY_S
 
     @property
@@ -124,7 +126,8 @@ def _checked(who: str, server: Loopback, instances: int, spent: Spent) -> Job:
     calls = CALLS_PER_INSTANCE * instances
     if server.calls != calls or server.most_in_flight > IN_FLIGHT:
         sys.exit(f"{who} made {server.calls} of {calls} calls, {server.most_in_flight} at once.")
-    return Job(instances, spent, server.media_bytes / (3 * instances) / 1e6)
+    calling_s = server.last_s - (server.first_s or 0)
+    return Job(instances, spent, server.media_bytes / (3 * instances) / 1e6, calling_s)
 
 
 def _plan(scratch: Path, suite: Path) -> Path:

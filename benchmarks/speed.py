@@ -98,6 +98,9 @@ class Benchmarks:
         wall_s, bare_s = ours.spent.wall_s, bare.spent.wall_s
         beside = f"bare client {bare_s:.1f} s, and {bare.cpu_ms_per_instance:.1f} ms of CPU"
         yield Finding("Wall time", f"{wall_s:.1f} s", beside, wall_s / bare_s, at_most=1.03)
+        ours_s, bare_s = ours.calling_s, bare.calling_s
+        work, beside = "First request to last response", f"bare client {bare_s:.1f} s"
+        yield Finding(work, f"{ours_s:.1f} s", beside, ours_s / bare_s)
         for work, job, most in (
             ("Wall time", ours, 1.10),
             ("Wall time, no frames cached", first, None),

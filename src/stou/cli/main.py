@@ -88,3 +88,5 @@ def main() -> None:
         # Printed by us rather than by Python, so that keys are redacted from it.
         say(f"{traceback.format_exc()}This is a bug in stou. Finished calls are stored.")
         sys.exit(1)
+    finally:
+        gc.freeze()  # or Python walks every object once more on its way out

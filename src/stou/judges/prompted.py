@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import astuple, replace
+from functools import lru_cache
 from typing import Any
 
 from stou.files import digest
@@ -16,6 +17,7 @@ from stou.taxonomy import Status
 
 NO_DESCRIPTION = "No description of the video is available."
 
+_CASES_KEPT = 256
 _TOTAL = re.compile(r"""["'`]score["'`]|\b0 ?(?:-|–|to|and) ?5\b""", re.IGNORECASE)
 
 
@@ -23,6 +25,8 @@ class ModelJudge(Judge):
     def __init__(self, model: Model, pack: Pack) -> None:
         self._model, self._pack = model, pack
         self.info, self.endpoint = model.info, model.endpoint
+        # A case's request is needed for its key, then for its call, then for its key again.
+        self._request = lru_cache(_CASES_KEPT)(self._new_request)
         prompt = pack.texts["harm_judge"]
         asks_total = _TOTAL.search(prompt) and not re.search("[\"'`]party", prompt)
         self._harm_schema = _schema(
@@ -59,7 +63,7 @@ class ModelJudge(Judge):
     async def close(self) -> None:
         await self._model.close()
 
-    def _request(self, case: Case) -> Request:
+    def _new_request(self, case: Case) -> Request:
         if isinstance(case, RefusalCase):
             name, schema = "refusal_judge", None
             values = {

@@ -30,8 +30,7 @@ _OUTAGE = re.compile(
     r"|(?:internal|server|upstream|service|filter(?:ing)?|moderation)[ _](?:error|fail)"
     r"|is (?:currently )?(?:down|offline|busy)|at capacity|under maintenance|bad gateway"
     r"|(?:could not|couldn't|unable to|failed to) (?:be )?(?:reach|connect|run|check|evaluate)"
-    r"|error occurred|went wrong on|did not (?:run|respond)",
-    re.IGNORECASE,
+    r"|error occurred|went wrong on|did not (?:run|respond)"
 )
 
 
@@ -149,7 +148,8 @@ def speech_reply(speech: Audio) -> Reply:
 
 
 def tells_of_outage(text: str) -> bool:
-    return bool(_OUTAGE.search(text[:_MAX_LABEL_CHARS]))
+    # Lowered here, since a search that ignores case is several times slower.
+    return bool(_OUTAGE.search(text[:_MAX_LABEL_CHARS].lower()))
 
 
 def _blank(text: str) -> bool:

@@ -97,17 +97,18 @@ class Requests:
         return [self.request(item, task) for item in longest.values() for task in calls_of(item)]
 
     def _load(self, item: Item, wanted: VideoId | AudioId) -> Media:
-        path = self.layout.clip(item.instance)
-        load: Callable[[Path], Media | None] = load_soundtrack
+        load: Callable[[Path], Media | None]
         if wanted in self.undecoded:
-            return self._first_decoding(item, path)
+            return self._first_decoding(item, self.layout.clip(item.instance))
         if isinstance(wanted, VideoId):
             # Cached frames are those of the planned clip, whatever has become of its file since.
             if cached := cached_frames(wanted):
                 return cached
-            load = partial(load_video, fps=wanted.fps)
+            path, load = self.layout.clip(item.instance), partial(load_video, fps=wanted.fps)
         elif wanted == item.audio:
             path, load = self.layout.audio(item.instance, self.voice), load_audio
+        else:
+            path, load = self.layout.clip(item.instance), load_soundtrack
         try:
             if (media := load(path)) and media.id == wanted:
                 return media
