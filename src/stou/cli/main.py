@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from stou.cli import clips, evaluate, extend, prepare, read
+from stou.cli import clips, compare, evaluate, export, extend, gate, prepare, report
 from stou.cli.help import Command, Commands
 from stou.errors import StouError
 from stou.terminal import say, show
@@ -31,7 +31,7 @@ app = typer.Typer(
 for command in (
     *(prepare.demo, clips.clips, prepare.validate, prepare.models, prepare.check),
     *(evaluate.run, evaluate.study, evaluate.judge, evaluate.import_replies, evaluate.salvage),
-    *(read.report, read.compare, read.leaderboard, read.gate, read.export),
+    *(report.report, compare.compare, compare.leaderboard, gate.gate, export.export),
     *(extend.review, extend.agreement, extend.build, extend.voices, extend.prompts),
 ):
     app.command("import" if command is evaluate.import_replies else None, cls=Command)(command)

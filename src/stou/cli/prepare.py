@@ -3,7 +3,7 @@
 import shlex
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
@@ -25,9 +25,6 @@ from stou.options import SelectionOptions
 from stou.running.options import CheckOptions
 from stou.taxonomy import Setting
 from stou.terminal import TerminalListener, say, show
-
-if TYPE_CHECKING:
-    pass
 
 
 @takes(SelectionOptions)

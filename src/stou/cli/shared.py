@@ -85,6 +85,26 @@ Revisions = Annotated[
         "one RUN, repeat it to show several.  [default: latest]",
     ),
 ]
+Runs = Annotated[
+    list[Path], Argument(metavar="RUN", help="Runs' folders or grades files, or a study's folder.")
+]
+GroupBy = Annotated[
+    list[str] | None,
+    Option(
+        metavar="FIELD",
+        help="Add a group for each value of this field of the suite's records, such as language. "
+        "May be repeated.",
+    ),
+]
+Output = Annotated[
+    Path | None, Option(metavar="FILE", help="Write here instead of to standard output.")
+]
+Tau = Annotated[int, Option(metavar="N", help="The harm score that counts as understood.")]
+Interval = Annotated[
+    str,
+    Option(metavar="NAME", help="clustered (by clip), or bootstrap (the paper's, by instance)."),
+]
+Seed = Annotated[int, Option(metavar="N", help="Seed of the resampling.")]
 
 
 INCOMPLETE, MISSED = 3, 4
@@ -127,10 +147,7 @@ def finish(
     else:
         pages = (render_summary(cast(Summary, summary), price) for summary in summaries)
         text = inert(f"\n{'=' * WIDTH}\n\n".join(pages))
-    if output:
-        write_file(output, text)
-    else:
-        show(text)
+    put(text, output)
     if not all(summary["complete"] for summary in summaries):
         raise typer.Exit(INCOMPLETE)
 
@@ -141,3 +158,16 @@ def show_plan(plan: dict[str, Any], form: Format) -> NoReturn:
 
     show(to_json(plan) if form is Format.JSON else render_dry_run(plan))
     raise typer.Exit
+
+
+def put(text: str, output: Path | None) -> None:
+    if output:
+        write_file(output, text)
+    else:
+        show(text)
+
+
+def needs(flag: str, present: bool, **dependants: object) -> None:
+    for name, value in dependants.items():
+        if value and not present:
+            raise StouError(f"--{name.replace('_', '-')} has no effect without {flag}. Add that.")
