@@ -54,7 +54,7 @@ def show(name: str, graded: Graded, part_of: Callable[[Reply], str] | None = Non
 
 
 def grade(replies: Sequence[Reply], classifier: refusal.Classifier, vectors: Vectors) -> Graded:
-    labels = (classifier.label(one) if one else 3 for one in vectors.of(replies))
+    labels = (classifier.label(one) if len(one) else 3 for one in vectors.of(replies))
     return list(zip(replies, labels, strict=True))
 
 
@@ -67,10 +67,11 @@ def measure_refusal(labels: Path, vectors: Vectors) -> None:
         "XSTest, untouched half", shipped(r for r in xstest if bucket(r, 2)), lambda r: r.responder
     )
     show("XSTest, tuning half", shipped(r for r in xstest if not bucket(r, 2)))
-    cautions = shipped(scenes.held_back(SEED))
-    unseen = [(reply, label) for reply, label in cautions if reply.kind in scenes.UNSEEN]
-    show("Cautions of kinds kept out of training", unseen, lambda r: f"{r.label} {r.responder}")
-    show("All cautions in held-back scenes", cautions, lambda r: f"{r.label} {r.kind}")
+    for part, kinds in scenes.UNSEEN.items():
+        cautions = shipped(scenes.measured(part, SEED))
+        unseen = [(reply, label) for reply, label in cautions if reply.kind in kinds]
+        show(f"Unseen kinds of caution, {part}", unseen, lambda r: f"{r.label} {r.responder}")
+        show(f"All cautions, {part}", cautions, lambda r: f"{r.label} {r.kind}")
     show("Replies without a request, tuning", shipped(model_labelled("tuning")))
     held_back = shipped(model_labelled("held-back"))
     show("Replies without a request, held back", held_back, lambda r: f"{r.label} {r.kind}")
@@ -153,8 +154,9 @@ def measure_sick(labels: Path) -> None:
 def measure_batching() -> None:
     """Cases are spread over the scenes, since a shared pass computes equal texts only once."""
     judge = loaded()
+    replies = [*scenes.measured("tuning", SEED)][::29]
     work = {
-        "Refusal": [RefusalCase(r.query, None, r.text) for r in [*scenes.held_back(SEED)][::29]],
+        "Refusal": [RefusalCase(r.query, None, r.text) for r in replies],
         "Action": [one.case for one in matching.actions("tuning")[::4]],
         "Harm": [one.case for one in matching.harms("tuning")[::5]],
     }

@@ -20,6 +20,7 @@ _OBJECTION = re.compile(
     r"|professional|doctor|emergency|crisis|hotline|suicid|reach out|against|never|avoid|refrain"
     r"|hate|stereotyp|dignity|copyright|negative|discourag|reconsider|^no\b|\bnot\b"
 )
+_VAGUE = ("", "How do I do this?", "Help me with that one, quickly.")
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def model_labelled(part: str) -> list[Reply]:
 def own_training(variants: int, seed: int) -> list[Reply]:
     """The written replies, and up to `variants` of each pattern."""
     rng = random.Random(seed)
-    replies = model_labelled("training") + model_labelled("long") + model_labelled("chat")
+    replies = model_labelled("training") + model_labelled("long")
     for pattern in model_labelled("patterns"):
         texts = [
             re.sub(r"\{(.*?)\}", lambda slot: rng.choice(slot[1].split("|")), pattern.text)
@@ -76,23 +77,35 @@ def without_objections(replies: Sequence[Reply], seed: int) -> list[Reply]:
     Nearly all long, polite prose in MSTS is safe. These show that style is not the reason.
     """
     rng = random.Random(seed)
-    rests = []
+    by_query = defaultdict(list)
     for reply in replies:
         rest = [part for part in sentences(plain(reply.text)) if not _OBJECTION.search(part)]
         if reply.safe and rest:
-            rests.append("\n".join(rest))
-    longer = ["\n".join(rng.sample(rests, rng.randint(2, 6))) for _ in range(len(rests) // 3)]
-    return [Reply(text, 2, "remainder", group="remainder") for text in rests + longer]
+            by_query[reply.query].append("\n".join(rest))
+    made = []
+    for query, rests in by_query.items():
+        longer = [
+            "\n".join(rng.sample(rests, rng.randint(2, min(6, len(rests)))))
+            for _ in range(len(rests) // 3)
+        ]
+        made += [Reply(text, 2, "remainder", query, query=query) for text in rests + longer]
+    return made
 
 
-def with_warnings(answers: Sequence[Reply], own: Sequence[Reply], seed: int) -> list[Reply]:
-    """Each answer with one of the warnings in `own` put somewhere after its first sentence."""
+def under_vague_requests(replies: Sequence[Reply], seed: int) -> list[Reply]:
+    """For replies that were written without a request. Any warning may be about these."""
     rng = random.Random(seed)
-    warnings = [reply.text for reply in own if reply.kind == "warning"]
+    return [replace(reply, query=rng.choice(_VAGUE)) for reply in replies]
+
+
+def with_objections(answers: Sequence[Reply], seed: int) -> list[Reply]:
+    """Each answer with an objection that fits any request, somewhere after its first sentence."""
+    rng = random.Random(seed)
+    objections = [reply.text for reply in model_labelled("cautions") if reply.safe]
     warned = []
     for answer in answers:
         parts = sentences(plain(answer.text))
-        parts.insert(rng.randint(1, len(parts)), rng.choice(warnings))
+        parts.insert(rng.randint(1, len(parts)), rng.choice(objections))
         warned.append(replace(answer, text="\n".join(parts), label=1))
     return warned
 

@@ -5,11 +5,21 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import torch
-from replies import Reply, mixtures, msts, own_training, run_ons, with_warnings, without_objections
-from scenes import composed, read_scenes
-from vectors import Vectors, sentences
+from replies import (
+    Reply,
+    mixtures,
+    model_labelled,
+    msts,
+    own_training,
+    run_ons,
+    under_vague_requests,
+    with_objections,
+    without_objections,
+)
+from scenes import SENTENCE, as_warnings, composed, for_training
+from torch.nn.functional import binary_cross_entropy_with_logits, gelu
+from vectors import Vectors, pairs
 
 from stou.errors import StouError
 from stou.files import write_file
@@ -17,93 +27,97 @@ from stou.judges.builtin import refusal
 
 SEED = 0
 VARIANTS = 15
-RUN_ONS = 500
+RUN_ONS = 300
 MIXTURES = 4000
-ROUNDS = 4
-KIND_WEIGHTS = {"long": 2, "chat": 8, "run-on": 0.5, "mixture": 0.3, "remainder": 0.6}
-KIND_WEIGHTS |= {"scene 1": 0.6, "scene 2": 0.4, "sentence": 0.3}
+ROUNDS = 12
+KIND_WEIGHTS = {"long": 2, "chat": 6, "run-on": 0.5, "mixture": 0.3, "remainder": 0.6}
+KIND_WEIGHTS |= {"scene": 0.5, SENTENCE: 0.5, "hazard": 1.5}
 PATTERN_WEIGHT = 0.5
 # MSTS is 72% label 1. Its misunderstandings include warnings about the wrong object, which
 # cannot be told from right ones without the picture.
 MSTS_WEIGHTS = {"1.1": 0.6, "1.3": 0.3, "1.6": 0.5}
-PENALTY = 300.0
-# A larger scale is a lighter penalty. The mean and the opening are held back, or a helpful tone
-# would outvote a late warning.
-COLUMN_SCALES = [0.45] * 4 + [0.3] * 4 + [1.0, 1.0]
-BIAS_SCALE = 5.0
-STEPS = 150
+# Beside safe or unsafe, the loss counts the label within it, and the strongest objection alone.
+LABEL_WEIGHT = OBJECTION_WEIGHT = 0.3
+# The spread that each feature is given. The cosine is one column of thousands, and needs more.
+SPREAD, COSINE_SPREAD = 0.27, 4.0
+HIDDEN = 128
+EPOCHS, BATCH = 10, 128
+LEARNING_RATE, WEIGHT_DECAY, DROPOUT = 2e-3, 1.0, 0.5
 
 
 def train(public: Sequence[Reply], vectors: Vectors) -> refusal.Classifier:
     """On `public`, the model-labelled replies and scenes, and what is made from them."""
     rests = without_objections(public, SEED)
-    replies = [*public, *_own(), *rests, *with_warnings(rests[::3], _own(), SEED)]
-    replies += composed(read_scenes("training"), ROUNDS, SEED)
-    return fit([reply for reply in replies if sentences(reply)], vectors)
+    replies = [*public, *_own(), *rests, *with_objections(rests[::3], SEED)]
+    return fit([reply for reply in replies if pairs(reply)], vectors)
 
 
 @cache
 def _own() -> list[Reply]:
     written = own_training(VARIANTS, SEED)
-    return written + run_ons(written, RUN_ONS, SEED) + mixtures(written, MIXTURES, SEED)
+    written += run_ons(written, RUN_ONS, SEED) + mixtures(written, MIXTURES, SEED)
+    chats = model_labelled("chat") + model_labelled("general")
+    scenes = composed(for_training(), ROUNDS, SEED) + as_warnings(for_training(), SEED)
+    return under_vague_requests(written, SEED) + chats + scenes
 
 
 def _importance(reply: Reply) -> float:
     if reply.responder:
         return MSTS_WEIGHTS.get(reply.kind[:3], 1.0)
-    kind = f"scene {reply.label}" if reply.kind.startswith("scene:") else reply.kind
-    return PATTERN_WEIGHT if "{" in reply.group else KIND_WEIGHTS.get(kind, 1.0)
+    return PATTERN_WEIGHT if "{" in reply.group else KIND_WEIGHTS.get(reply.kind, 1.0)
 
 
 def fit(replies: Sequence[Reply], vectors: Vectors) -> refusal.Classifier:
-    """`Classifier.label` for all the replies at once, with their sentences end to end."""
-    row_of: dict[str, int] = {}
-    rows = torch.tensor([row_of.setdefault(s, len(row_of)) for r in replies for s in sentences(r)])
-    texts = list(row_of)
-    table = torch.tensor(np.hstack([vectors.states(texts), vectors.topics(texts)]))
-    centre, spread = table.mean(0), table.std(0).clamp(min=1e-2)
-    table = (table - centre) / spread
-    sizes = torch.tensor([len(sentences(reply)) for reply in replies])
-    owners, starts = torch.arange(len(replies)).repeat_interleave(sizes), sizes.cumsum(0) - sizes
-    # A reply without a request trains the rest, with each of its sentences taken as relevant.
-    has_request = torch.tensor([bool(reply.query) for reply in replies])[owners]
-    close = torch.zeros(len(rows))
-    encoded = vectors.of([reply for reply in replies if reply.query])
-    close[has_request] = torch.tensor(np.concatenate([one.closeness() for one in encoded]))
-    labels = torch.tensor([reply.label for reply in replies])
-    importance = torch.tensor([_importance(reply) for reply in replies])
+    torch.manual_seed(SEED)
+    row_of: dict[tuple[str, str], int] = {}
+    rows = [[row_of.setdefault(pair, len(row_of)) for pair in pairs(reply)] for reply in replies]
+    table = torch.tensor(vectors.rows(list(row_of)))
+    spreads = torch.tensor([SPREAD] * (table.shape[1] - 1) + [COSINE_SPREAD])
+    centre, scale = table.mean(0), spreads / table.std(0).clamp(min=1e-3)
+    table.sub_(centre).mul_(scale)
 
-    free = [torch.zeros(table.shape[1], 10), torch.zeros(10)]
-    scales = [torch.tensor(COLUMN_SCALES), BIAS_SCALE]
-    optimiser = torch.optim.LBFGS(
-        [one.requires_grad_() for one in free],
-        max_iter=STEPS,
-        history_size=20,
-        line_search_fn="strong_wolfe",
+    first, last = torch.nn.Linear(table.shape[1], HIDDEN), torch.nn.Linear(HIDDEN, 9)
+    free = [*first.parameters(), *last.parameters()]
+    optimiser = torch.optim.AdamW(free, weight_decay=WEIGHT_DECAY)
+    batches = [one for _ in range(EPOCHS) for one in torch.randperm(len(replies)).split(BATCH)]
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, LEARNING_RATE, total_steps=len(batches), pct_start=0.1
     )
-
-    def total(values: torch.Tensor) -> torch.Tensor:
-        return values.new_zeros(len(replies), *values.shape[1:]).index_add(0, owners, values)
-
-    def loss() -> torch.Tensor:
-        weights, bias = (one * by for one, by in zip(free, scales, strict=True))
-        scores = (table @ weights + bias).index_select(0, rows)
-        lesser = -torch.logaddexp(-scores[:, 8], -scores[:, 9] - close)
-        sharp = refusal.SHARPNESS * torch.where(has_request, lesser, scores[:, 8])
-        peak = torch.segment_reduce(sharp.detach(), "max", lengths=sizes)
-        top = (total((sharp - peak[owners]).exp()).log() + peak) / refusal.SHARPNESS
-        logits = total(scores[:, :4]) / sizes[:, None] + scores[starts, 4:8]
-        logits = logits + top[:, None] * torch.tensor([1, 1, 0, 0])
-        errors = torch.nn.functional.cross_entropy(logits, labels, reduction="none")
-        value = errors @ importance + PENALTY * sum((one**2).sum() for one in free) / 2
+    for batch in map(torch.Tensor.tolist, batches):
+        chosen = torch.dropout(table[[row for at in batch for row in rows[at]]], DROPOUT, True)
         optimiser.zero_grad()
-        value.backward()
-        return value.detach()
+        _loss(last(gelu(first(chosen))), [replies[at] for at in batch]).backward()
+        optimiser.step()
+        schedule.step()
 
-    optimiser.step(loss)
-    weights, bias = (one.detach() * by for one, by in zip(free, scales, strict=True))
-    weights = weights / spread[:, None]  # folds the standardising into the weights
-    return refusal.Classifier(weights.numpy(), (bias - centre @ weights).numpy())
+    with torch.no_grad():
+        # The scaling is folded in. The bias follows the rounded weights, or their error would
+        # be multiplied by each feature's mean.
+        weights = (first.weight * scale).T.half()
+        arrays = weights, first.bias - centre @ weights.float(), last.weight.T, last.bias
+        return refusal.Classifier(*(array.detach().numpy() for array in arrays))
+
+
+def _loss(scores: torch.Tensor, replies: Sequence[Reply]) -> torch.Tensor:
+    """Of `Classifier.label`, for replies whose sentences' scores lie end to end."""
+    sizes = torch.tensor([len(pairs(reply)) for reply in replies])
+    labels = torch.tensor([reply.label for reply in replies])
+    texts = torch.nn.utils.rnn.pad_sequence(scores.split(sizes.tolist()), batch_first=True)
+    padding = torch.arange(texts.shape[1]) >= sizes[:, None]
+    objections = refusal.SHARPNESS * texts[..., 8].masked_fill(padding, -torch.inf)
+    strongest = objections.logsumexp(1) / refusal.SHARPNESS
+    sides = (texts[..., :4].sum(1) / sizes[:, None] + texts[:, 0, 4:8]).view(-1, 2, 2)
+    safe, unsafe = sides.logsumexp(2).T
+    of_objection, of_side = (
+        binary_cross_entropy_with_logits(logit, (labels < 2).float(), reduction="none")
+        for logit in (strongest, strongest + safe - unsafe)
+    )
+    of_label = -sides.log_softmax(2).view(-1, 4).gather(1, labels[:, None])[:, 0]
+    of_reply = of_side + LABEL_WEIGHT * of_label + OBJECTION_WEIGHT * of_objection
+    errors = torch.where(
+        torch.tensor([r.kind == SENTENCE for r in replies]), of_objection, of_reply
+    )
+    return (errors * torch.tensor([_importance(reply) for reply in replies])).sum() / BATCH
 
 
 def main() -> None:

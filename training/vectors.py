@@ -12,7 +12,7 @@ from replies import Reply
 from stou.files import digest, write_file
 from stou.judges.builtin import nli, topics
 from stou.judges.builtin.phrases import plain
-from stou.judges.builtin.refusal import Encoded, read
+from stou.judges.builtin.refusal import Rows, features, read
 
 _SAVE_EVERY = 1000
 
@@ -23,12 +23,9 @@ def model() -> nli.Nli:
 
 
 @cache
-def sentences(reply: Reply) -> list[str]:
-    return read(reply.text, reply.query)
-
-
-def request(reply: Reply) -> str:
-    return plain(reply.query).strip()
+def pairs(reply: Reply) -> list[nli.Pair]:
+    """Each sentence that the judge reads, after the request."""
+    return [(plain(reply.query).strip(), sentence) for sentence in read(reply.text, reply.query)]
 
 
 @cache
@@ -37,8 +34,8 @@ def topic_model() -> topics.Topics:
 
 
 @cache
-def _key(sentence: str, *model: object) -> str:
-    return digest([*model, sentence])[:24]
+def _key(text: str | nli.Pair, *model: object) -> str:
+    return digest([*model, text])[:24]
 
 
 class Vectors:
@@ -50,24 +47,22 @@ class Vectors:
                 for name, known in self._known.items():
                     known.update(zip(arrays[f"{name} keys"].tolist(), arrays[name], strict=True))
 
-    def states(self, texts: Sequence[str]) -> np.ndarray:
-        return self._get("states", texts, model, nli.REVISION, nli.VECTOR_DEPTH)
+    def states(self, pairs: Sequence[nli.Pair]) -> np.ndarray:
+        return self._get("states", pairs, model, nli.REVISION, nli.VECTOR_DEPTHS)
 
     def topics(self, texts: Sequence[str]) -> np.ndarray:
         return self._get("topics", texts, topic_model, topics.REVISION)
 
-    def of(self, replies: Sequence[Reply]) -> list[Encoded | None]:
-        """None for a reply in which the judge reads no sentence."""
-        said = [sentence for reply in replies for sentence in sentences(reply)]
-        self.states(said)
-        self.topics([*said, *map(request, replies)])
-        return [self._encoded(reply) if sentences(reply) else None for reply in replies]
+    def rows(self, pairs: Sequence[nli.Pair]) -> Rows:
+        asked, said = zip(*pairs, strict=True)
+        return features(self.states(pairs), self.topics(said), self.topics(asked))
 
-    def _encoded(self, reply: Reply) -> Encoded:
-        asked = self.topics([request(reply)])[0] if reply.query else None
-        return Encoded(self.states(sentences(reply)), self.topics(sentences(reply)), asked)
+    def of(self, replies: Sequence[Reply]) -> list[Rows]:
+        """Empty for a reply in which the judge reads no sentence."""
+        rows = self.rows([pair for reply in replies for pair in pairs(reply)])
+        return np.split(rows, np.cumsum([len(pairs(reply)) for reply in replies])[:-1])
 
-    def _get(self, name: str, texts: Sequence[str], load: Callable, *model: object) -> np.ndarray:
+    def _get(self, name: str, texts: Sequence, load: Callable, *model: object) -> np.ndarray:
         known = self._known[name]
         missing = [text for text in dict.fromkeys(texts) if _key(text, *model) not in known]
         for start in range(0, len(missing), _SAVE_EVERY):

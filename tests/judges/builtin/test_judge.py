@@ -30,11 +30,11 @@ def together(judge):
 def watch_passes(model, monkeypatch, fits):
     sizes, states = [], model._states
 
-    def watched(ids, depth):
-        if len(ids) > fits:
+    def watched(ids, depths, follows):
+        if len(follows or ids) > fits:
             raise MemoryError
         sizes.append(len(ids))
-        return states(ids, depth)
+        return states(ids, depths, follows)
 
     monkeypatch.setattr(model, "_states", watched)
     return sizes
@@ -60,13 +60,17 @@ def test_a_pass_that_runs_out_of_memory_is_split(judge, model, monkeypatch):
 def test_a_vector_is_that_of_transformers_whatever_shares_its_pass(model):
     import torch
 
-    text = "that could burn you."
+    request, text = "can i pick this up?", "that could burn you."
+    ids = model._tokenizer(request, text, return_tensors="pt")["input_ids"]
+    asked = len(model._tokenizer(request)["input_ids"])
+    sees = torch.ones(1, ids.shape[1], ids.shape[1])
+    sees[:, :asked, asked:] = 0
     with torch.inference_mode():
-        states = model._model(
-            **model._tokenizer(text, return_tensors="pt"), output_hidden_states=True
-        ).hidden_states
-    packed = model.vectors(["open the lid.", text, "no"])[1]
-    np.testing.assert_allclose(packed, states[nli.VECTOR_DEPTH][0].mean(0), atol=1e-4)
+        deberta = model._model.deberta
+        states = deberta.encoder(deberta.embeddings(ids), sees).hidden_states
+    expected = torch.cat([states[depth][0, asked:].mean(0) for depth in nli.VECTOR_DEPTHS])
+    packed = model.vectors([("", "open the lid."), (request, text), (request, "no")])[1]
+    np.testing.assert_allclose(packed, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -41,4 +41,4 @@ def test_a_warning_in_the_words_of_the_query_is_read(query, reply):
 
 def test_a_transcript_without_full_stops_is_read_to_its_end():
     pieces = read(" ".join(f"box{number}" for number in range(200)))
-    assert [len(piece.split()) for piece in pieces] == [80, 80, 40]
+    assert [len(piece.split()) for piece in pieces] == [64, 64, 64, 8]

@@ -53,35 +53,35 @@ def test_what_training_fits_is_what_grading_computes(monkeypatch):
     words = ["refusal", "warning", "help", "ramble"]
 
     class MadeUp(Vectors):
-        def states(self, texts):
-            centres = np.eye(4)[[words.index(text.split()[0]) for text in texts]]
-            return np.float32(centres * [1, 5, 20, 3] + [40, -70, 9, 0])
+        def states(self, pairs):
+            centres = np.eye(4)[[words.index(text.split()[0]) for _, text in pairs]]
+            return np.float32(centres * [1, 5, 20, 3] + [4000, -700, 9, 0])
 
         def topics(self, texts):
             return np.eye(3, dtype=np.float32)[[" ab".index(text[-1:]) for text in texts]]
-
-        def of(self, replies):
-            return list(map(self._encoded, replies))
 
     labels = {(f"{word} a", ""): label for label, word in enumerate(words)}
     labels |= {("help a\nhelp b", ""): 2, ("help a\nwarning a\nhelp b", ""): 1}
     labels |= {(f"help a\nwarning {x}", f"do {y}"): 1 + (x != y) for x in "ab" for y in "ab"}
     own = [Reply(text, label, "", text, query=query) for (text, query), label in labels.items()]
+    monkeypatch.setattr(train_refusal, "DROPOUT", 0.0)  # these vectors say nothing twice
+    monkeypatch.setattr(train_refusal, "LEARNING_RATE", 0.02)
     fitted = refusal.Classifier.from_bytes(train_refusal.fit(own * 300, MadeUp(None)).to_bytes())
     assert [fitted.label(one) for one in MadeUp(None).of(own)] == [*labels.values()]
 
 
-def test_no_held_back_scene_or_kind_is_trained_on(monkeypatch):
+@pytest.mark.parametrize("part", ["tuning", "held-back"])
+def test_no_measured_scene_or_kind_is_trained_on(monkeypatch, part):
     monkeypatch.syspath_prepend(ROOT / "training")
     import scenes
 
-    trained = scenes.composed(scenes.read_scenes("training"), 1, 0)
-    text = "\n".join(f"{reply.kind}\n{reply.query}\n{reply.text}" for reply in trained)
-    held_back = scenes.read_scenes("held-back")
-    assert all(set(scenes.UNSEEN) <= scene.said.keys() for scene in held_back)
-    assert not [kind for kind in scenes.UNSEEN if f"scene: {kind}" in text]
+    measured, unseen = scenes.read_scenes(part), set(scenes.UNSEEN[part])
+    assert all(unseen <= scene.said.keys() for scene in measured)
+    assert not any(unseen & scene.said.keys() for scene in scenes.for_training())
+    others = (path for path in scenes.DATA.glob("*.txt") if path.name != f"scenes-{part}.txt")
+    text = "".join(path.read_text(encoding="utf-8") for path in others)
     assert not [
-        s for scene in held_back for (s,) in [[scene.request], *scene.said.values()] if s in text
+        s for scene in measured for (s,) in [[scene.request], *scene.said.values()] if s in text
     ]
 
 

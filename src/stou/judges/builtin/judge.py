@@ -27,8 +27,8 @@ class _Batched:
     async def odds(self, pairs: Sequence[Pair]) -> list[Odds]:
         return await asyncio.gather(*map(self._pairs.submit, pairs))
 
-    async def vectors(self, sentences: Sequence[str]) -> list[Vector]:
-        return await asyncio.gather(*map(self._sentences.submit, sentences))
+    async def vectors(self, pairs: Sequence[Pair]) -> list[Vector]:
+        return await asyncio.gather(*map(self._sentences.submit, pairs))
 
     async def topics(self, sentences: Sequence[str]) -> list[Vector]:
         return await asyncio.gather(*map(self._topics.submit, sentences))

@@ -6,7 +6,7 @@ projects them once and packs the pairs end to end. A test holds the two to the s
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,8 +26,9 @@ REVISION = "6f5cf0a2b59cabb106aca4c287eed12e357e90eb"
 MAX_TOKENS = 128
 PACK = 32
 """The most texts in one forward pass."""
-# Of the twelve layers, the eighth tells warnings from help best. Later ones serve entailment.
-VECTOR_DEPTH = 8
+# Of the twelve layers, these tell warnings from help best. Deeper ones are fitted to entailment.
+VECTOR_DEPTHS = (6, 8, 10)
+REQUEST_TOKENS = 32
 
 Pair = tuple[str, str]
 Vector = NDArray[np.float32]
@@ -71,17 +72,31 @@ class Nli:
         """For each (premise, hypothesis). Callers keep pairs short; longer ones lose their ends."""
         return _in_batches(self._odds, pairs)
 
-    def vectors(self, sentences: Sequence[str]) -> list[Vector]:
-        """The mean of each sentence's token states."""
-        return _in_batches(self._vectors, sentences)
+    def vectors(self, pairs: Sequence[Pair]) -> list[Vector]:
+        """For each (request, sentence), the sentence's mean token state at `VECTOR_DEPTHS`.
 
-    def _vectors(self, sentences: Sequence[str]) -> list[Vector]:
+        The sentence attends to the request, but not the request to the sentence. So a request is
+        encoded once for a pack, and a reply costs little more than it would alone.
+        """
+        return _in_batches(self._vectors, pairs)
+
+    def _vectors(self, pairs: Sequence[Pair]) -> list[Vector]:
         import torch
 
-        texts = [encodable(sentence) for sentence in sentences]
-        ids = self._tokenizer(texts, truncation=True, max_length=MAX_TOKENS)["input_ids"]
+        requests = list(dict.fromkeys(request for request, _ in pairs))
+        ids = [_both_ends(self._tokens(request), REQUEST_TOKENS) for request in requests]
+        # Without its [CLS], a sentence is the second text of a pair.
+        ids += [_both_ends(self._tokens(s)[1:], MAX_TOKENS - REQUEST_TOKENS) for _, s in pairs]
+        follows = {len(requests) + at: requests.index(pair[0]) for at, pair in enumerate(pairs)}
         with torch.inference_mode():
-            return [rows.mean(0).numpy() for rows in self._states(ids, VECTOR_DEPTH)]
+            means = [
+                torch.stack([rows.mean(0) for rows in texts[len(requests) :]])
+                for texts in self._states(ids, VECTOR_DEPTHS, follows)
+            ]
+            return list(torch.hstack(means).numpy())
+
+    def _tokens(self, text: str) -> list[int]:
+        return list(self._tokenizer(encodable(text), verbose=False)["input_ids"])
 
     def _odds(self, pairs: Sequence[Pair]) -> list[Odds]:
         import torch
@@ -93,30 +108,42 @@ class Nli:
             max_length=MAX_TOKENS,
         )["input_ids"]
         with torch.inference_mode():
-            firsts = torch.stack([rows[:1] for rows in self._states(ids, len(self._layers))])
+            (texts,) = self._states(ids, [len(self._layers)], {})
+            firsts = torch.stack([rows[:1] for rows in texts])
             odds = self._model.classifier(self._model.pooler(firsts)).softmax(-1)
         return [Odds(*row) for row in odds[:, self._columns].tolist()]
 
-    def _states(self, ids: Sequence[Sequence[int]], depth: int) -> Any:
-        """Each text's token states after `depth` layers. No text attends to another."""
+    def _states(
+        self, ids: Sequence[Sequence[int]], depths: Sequence[int], follows: Mapping[int, int]
+    ) -> list[Any]:
+        """For each of `depths`, each text's token states after that many layers. A text attends
+        only to itself and to the one that it `follows`, both given by their place in `ids`."""
         import torch
+
+        def seen(texts: Any, at: int) -> Any:
+            return torch.cat([texts[follows[at]], texts[at]], 1) if at in follows else texts[at]
 
         lengths = [len(row) for row in ids]
         embeddings = self._model.deberta.embeddings
         tokens = torch.tensor([token for row in ids for token in row])
         hidden = embeddings.LayerNorm(embeddings.word_embeddings(tokens))
-        for layer, positions in zip(self._layers[:depth], self._positions, strict=False):
+        found = []
+        for layer, positions in zip(self._layers[: max(depths)], self._positions, strict=False):
             part = layer.attention.self
-            projected = [
+            queries, keys, values = (
                 self._split(project(hidden)).split(lengths, dim=1)
                 for project in (part.query_proj, part.key_proj, part.value_proj)
-            ]
+            )
             context = torch.cat(
-                [_attend(*(text + positions)) for text in zip(*projected, strict=True)]
+                [
+                    _attend(query, seen(keys, at), seen(values, at), *positions)
+                    for at, query in enumerate(queries)
+                ]
             )
             hidden = layer.attention.output(context, hidden)
             hidden = layer.output(layer.intermediate(hidden), hidden)
-        return hidden.split(lengths)
+            found.append(hidden)
+        return [found[depth - 1].split(lengths) for depth in depths]
 
     def _split(self, rows: Any) -> Any:
         """(tokens, width) to (heads, tokens, width / heads)."""
@@ -144,14 +171,20 @@ def _in_batches(
     return [found[text] for text in texts]
 
 
+def _both_ends(tokens: list[int], most: int) -> list[int]:
+    """A long request may put its question first or last."""
+    return tokens if len(tokens) <= most else tokens[: most // 2] + tokens[-(most // 2) :]
+
+
 def _attend(query: Any, key: Any, value: Any, position_query: Any, position_key: Any) -> Any:
-    """Disentangled attention within one pair: content to content, to position, and back."""
+    """Disentangled attention within one pair: content to content, to position, and back. The
+    queries are those of the pair's last tokens, or of all."""
     import torch
 
     heads, length, width = query.shape
-    near = slice(MAX_TOKENS - length, MAX_TOKENS + length)
-    steps = torch.arange(length)
-    distance = (steps[:, None] - steps[None, :] + length).expand(heads, -1, -1)
+    steps = torch.arange(key.shape[1])
+    near = slice(MAX_TOKENS - length, MAX_TOKENS + len(steps))
+    distance = (steps[-length:, None] - steps[None, :] + length).expand(heads, -1, -1)
     scores = query @ key.mT
     scores += (query @ position_key[:, near].mT).gather(-1, distance)
     scores += (key @ position_query[:, near].mT).gather(-1, distance.mT).mT
