@@ -92,7 +92,7 @@ def test_a_disk_that_fills_with_speech_keeps_no_half_file(job, server, disk):
     def script(call):
         if call.kind != "reply":
             return None
-        if call.n == 1 and len(server.of("reply")) == 2:
+        if len(server.of("reply")) == 2:
             disk.fill(leave_bytes=200_000)
         data = base64.b64encode(wav_bytes(150_000 + call.n)).decode()
         return completion(None, audio={"data": data, "transcript": "CAPTION"})
@@ -103,11 +103,13 @@ def test_a_disk_that_fills_with_speech_keeps_no_half_file(job, server, disk):
     result = job.run(*flags)
     assert_says_full(result)
     assert ".wav" in result.err
-    assert list(contents(job.out / "speech").values()) == [wav_bytes(150_000)]
+    # Media is read in threads, so the instances may be asked in any order.
+    kept, lost = (call.n for call in server.of("reply"))
+    assert list(contents(job.out / "speech").values()) == [wav_bytes(150_000 + kept)]
 
     disk.free()
     assert job.run(*flags).rate() == (3, 3)
-    assert [call.n for call in server.of("reply")] == [0, 1, 1, 2]
+    assert sorted(call.n for call in server.of("reply")) == sorted([0, 1, 2, lost])
 
 
 @pytest.mark.parametrize("fault", ["full", "read-only"])
