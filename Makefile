@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 # projectaria-tools, moviepy and Inspect hold other libraries back, so tests with them run apart.
 PEERS := .venv-peers
 # Real servers: SeaweedFS (S3), llama.cpp and Ollama. Their tests skip without them.
-TOOLS := .venv-tools
+# Ollama stands apart: beside llama.cpp it loads that one's libggml-base, and crashes.
+TOOLS := .venv-servers .venv-ollama
 PEER_TESTS := tests/clips/test_cutting_peers.py tests/exchange/test_export_inspect.py
 
 .PHONY: benchmarks demo docs generated test test-full
@@ -27,7 +28,8 @@ test: $(VENV)/.dev docs
 	$(BIN)/pytest -m "not slow" -n auto --maxprocesses 4 --dist worksteal
 
 test-full: test $(PEERS)/.peers $(TOOLS)
-	PATH="$$PATH:$(abspath $(TOOLS))/bin" $(BIN)/pytest -m slow $(addprefix --ignore ,$(PEER_TESTS))
+	PATH="$$PATH:$(CURDIR)/.venv-servers/bin:$(CURDIR)/.venv-ollama/bin" \
+		$(BIN)/pytest -m slow $(addprefix --ignore ,$(PEER_TESTS))
 	$(PEERS)/bin/pytest $(PEER_TESTS)
 
 benchmarks: $(VENV)/.dev $(PEERS)/.peers
@@ -53,8 +55,9 @@ $(PEERS)/.peers: pyproject.toml | $(PEERS)/bin/python
 	$(PEERS)/bin/python -m pip install --quiet -e ".[aria,inspect]" moviepy==2.2.1 pytest hypothesis playwright
 	@touch $@
 
+.venv-servers: PACKAGES := seaweedfs "llama.cpp>=9222=cpu*"
+.venv-ollama: PACKAGES := "ollama>=0.24=cpu*"
 $(TOOLS):
-	if command -v micromamba; then micromamba create -qy -p $(abspath $@) -c conda-forge \
-		seaweedfs "llama.cpp>=9222=cpu*" "ollama>=0.24=cpu*"; fi
+	if command -v micromamba; then micromamba create -qy -p $(abspath $@) -c conda-forge $(PACKAGES); fi
 
 .PRECIOUS: %/bin/python
